@@ -33,7 +33,7 @@ class Holds(dbtPlugin):
         if not has_work:
             return
         try:
-            from sentinel_dagster.dbt_plugin import install
+            from sentinel_dagster.integrations.dbt import install
 
             install(find_configs)
         except Exception as error:

@@ -18,11 +18,11 @@ import duckdb
 import requests
 import yaml
 
+from sentinel_dagster.checks.copy import HISTORY
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.ledger import Memo
 from sentinel_dagster.lineage import Node
 from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.scanning import HISTORY
 
 COPIES, INCIDENTS, ASSETS, LOADS = 1_000, 10_000, 500, 10
 
@@ -46,18 +46,18 @@ def build(root: Path) -> str:
     loop = Loop(load_settings(root / "sentinel.yaml"))
     loop.graphs.describe("dagster", nodes)
     loop.diagnose(open_id := loop.scan("orders").incident.id)
-    with loop.ledger.write() as books:
-        scan, incident = books.scans.get(copy="orders"), books.incidents.get(id=open_id)
+    with loop.ledger.write() as tx:
+        scan, incident = tx.scans.get(copy="orders"), tx.incidents.get(id=open_id)
         for name in tables[1:]:
-            books.scans.put(
+            tx.scans.put(
                 replace(scan, copy=name, asset=name, copy_table=("main", name), verdict=type(scan.verdict)("in_sync"))
             )
-            past = [[books.now.isoformat(), "in_sync" if chance.random() < 0.95 else "drifted", 0] for _ in range(24)]
-            books.memos.put(Memo(HISTORY, name, books.now, {"scans": past, "behind_since": None}))
+            past = [[tx.now.isoformat(), "in_sync" if chance.random() < 0.95 else "drifted", 0] for _ in range(24)]
+            tx.memos.put(Memo(HISTORY, name, tx.now, {"scans": past, "behind_since": None}))
         for number in range(1, INCIDENTS):
-            at = books.now - timedelta(hours=number)
+            at = tx.now - timedelta(hours=number)
             past = replace(incident, id=f"inc-{number:010}", state="resolved", opened_at=at, resolved_at=at)
-            books.incidents.put(replace(past, reach=incident.reach[: ASSETS if number < 50 else 10]))
+            tx.incidents.put(replace(past, reach=incident.reach[: ASSETS if number < 50 else 10]))
     return open_id
 
 

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from sentinel_dagster import Lineage
 from sentinel_dagster.lineage import Graph, Node, dbt_nodes
-from sentinel_dagster.types import Change, Fault
+from sentinel_dagster.model import Change, Fault
 from tests.lineage.rebuilding import FAULTS, TABLES, blocked_by, changed_by, connect, random_models
 
 MODELS, LAYERS, SAMPLE = 5000, 20, 250

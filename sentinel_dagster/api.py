@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Self
 
 from sentinel_dagster.config import Settings, load_settings
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.loop import Clearance, Loop, bypass_reason
+from sentinel_dagster.loop import GateDecision, Loop, bypass_reason
 from sentinel_dagster.loop.gate import in_outage
-from sentinel_dagster.types import Progress, quietly
+from sentinel_dagster.model import Progress, quietly
 
 if TYPE_CHECKING:
     from dagster import Definitions
@@ -38,7 +38,7 @@ class Sentinel:
 
         Where several code locations share one sentinel.yaml, all but one pass `checks=False`.
         """
-        from sentinel_dagster.orchestration import guard
+        from sentinel_dagster.integrations.dagster import guard
 
         return guard(self._loop, defs, checks=checks)
 
@@ -52,21 +52,21 @@ def open_loop(config: str | Path) -> Loop:
 
 def read_project(loop: Loop) -> None:
     if loop.settings.dagster:
-        from sentinel_dagster.orchestration import describe, load_definitions
+        from sentinel_dagster.integrations.dagster import describe, load_definitions
 
         describe(loop, load_definitions(loop.settings))
     else:
         loop.read_dbt_project()
 
 
-def ask_gate(config: str | Path, asset: str, progress: Progress = quietly) -> Clearance:
+def ask_gate(config: str | Path, asset: str, progress: Progress = quietly) -> GateDecision:
     """The gate for a caller outside Dagster. It loads the Dagster project only for an asset it has not heard of."""
     if reason := bypass_reason():
-        return Clearance(asset, waived=f"SENTINEL_BYPASS ({reason})")
+        return GateDecision(asset, waived=f"SENTINEL_BYPASS ({reason})")
     loop = Loop(load_settings(config))
     try:
-        with loop.ledger.read() as books:
-            is_known = any(graph.origin == "dagster" for graph in books.graphs.all())
+        with loop.ledger.read() as tx:
+            is_known = any(graph.origin == "dagster" for graph in tx.graphs.all())
         if is_known:
             loop.read_dbt_project()
         else:

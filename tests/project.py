@@ -75,10 +75,10 @@ class Project:
     def incident(self):
         return self.loop().scan("orders").incident
 
-    def read(self, shelf, **which):
-        with self.loop(None).ledger.read() as books:
-            return getattr(books, shelf).all(**which)
+    def read(self, repository, **which):
+        with self.loop(None).ledger.read() as tx:
+            return getattr(tx, repository).all(**which)
 
     def held(self):
-        with self.loop(None).ledger.read() as books:
-            return {hold.asset for hold in active_holds(books)}
+        with self.loop(None).ledger.read() as tx:
+            return {hold.asset for hold in active_holds(tx)}

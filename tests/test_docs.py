@@ -25,8 +25,8 @@ from pydantic import BaseModel
 from sentinel_dagster import config
 from sentinel_dagster.cli import main
 from sentinel_dagster.config import CopySettings, Settings, load_settings
-from sentinel_dagster.notifications import quality
-from sentinel_dagster.notifications.message import Message
+from sentinel_dagster.integrations.notifications.message import Message
+from sentinel_dagster.integrations.webhooks import quality
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

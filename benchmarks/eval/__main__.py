@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from benchmarks.eval.faults import FAULTS, UNKNOWN, Fault
 from benchmarks.eval.world import World
-from sentinel_dagster.types import Diagnosis
+from sentinel_dagster.model import Diagnosis
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ import yaml
 from pyiceberg.catalog.sql import SqlCatalog
 
 from sentinel_dagster.config import load_settings
-from sentinel_dagster.loop import Loop, diagnosing
-from sentinel_dagster.orchestration import guard
-from sentinel_dagster.orchestration.runs import runs_in
+from sentinel_dagster.diagnosis import service as diagnosing
+from sentinel_dagster.integrations.dagster import guard
+from sentinel_dagster.integrations.dagster.runs import runs_in
+from sentinel_dagster.loop import Loop
 
 SOURCE, COPY, SECOND, SIBLING = "orders_live", "orders", "orders_eu", "orders_archive"
 
@@ -129,8 +130,8 @@ class World:
     def incidents(self, copies=None):
         for name in copies or self.sources:
             self.loop.scan(name)
-        with self.loop.ledger.read() as books:
-            return sorted(books.incidents.all(state="open"), key=lambda incident: incident.opened_at)
+        with self.loop.ledger.read() as tx:
+            return sorted(tx.incidents.all(state="open"), key=lambda incident: incident.opened_at)
 
     def diagnose(self, incident):
         return diagnosing.diagnose(self.loop, incident.id, runs=runs_in(self.instance), again=True)

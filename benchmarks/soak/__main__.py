@@ -23,9 +23,9 @@ import yaml
 from benchmarks.soak.services import Services
 from benchmarks.soak.world import HOLDS, MAX_LAG_SECONDS, World
 from sentinel_dagster.config import load_settings
+from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from sentinel_dagster.loop import Loop
 from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.orchestration.internals import latest_evaluations
 from tests.standins.postgres import free_port, postgres
 
 PATIENCE_SECONDS = 600
@@ -98,9 +98,9 @@ def keep_writing(world: World, chance: Random, stop: threading.Event) -> None:
 
 def follow(world: World, loop: Loop, faults: list[Fault]) -> None:
     """Note what the ledger holds, and repair each fault once it has been held for a while."""
-    with loop.ledger.read() as books:
-        held = {hold.asset for hold in active_holds(books)}
-        still_open = {incident.asset for incident in books.incidents.all(state="open")}
+    with loop.ledger.read() as tx:
+        held = {hold.asset for hold in active_holds(tx)}
+        still_open = {incident.asset for incident in tx.incidents.all(state="open")}
     now = time.time()
     for fault in faults:
         if fault.repaired_at:
@@ -145,8 +145,8 @@ def soak(root: Path, world: World, services: Services, loop: Loop, kills: int, c
 
 def unsettled(loop: Loop, instance: dg.DagsterInstance) -> dict[str, int]:
     keys = [dg.AssetCheckKey(dg.AssetKey(name), "sentinel_rows") for name in loop.settings.copies]
-    with loop.ledger.read() as books:
-        left = {"Incidents left open": books.incidents.count(state="open"), "Write-backs left": books.outbox.count()}
+    with loop.ledger.read() as tx:
+        left = {"Incidents left open": tx.incidents.count(state="open"), "Write-backs left": tx.outbox.count()}
     return left | {"Checks not green": len(keys) - sum(e.passed for e in latest_evaluations(instance, keys).values())}
 
 
@@ -159,9 +159,9 @@ def settle(services: Services, loop: Loop, instance: dg.DagsterInstance) -> dict
 
 
 def judge(root: Path, loop: Loop, instance: dg.DagsterInstance, faults: list[Fault]) -> tuple[dict, dict]:
-    with loop.ledger.read() as books:
-        incidents, events = books.incidents.all(), books.events.all()
-        damage = books.log_faults(loop.ledger.trusted_keys)
+    with loop.ledger.read() as tx:
+        incidents, events = tx.incidents.all(), tx.events.all()
+        damage = tx.log_faults(loop.ledger.trusted_keys)
     ran = [(asset, float(at)) for asset, at in map(str.split, (root / "ran.log").read_text().splitlines())]
     changes = [(e.details["asset"], e.at.timestamp(), e.type) for e in events if e.type in ("held", "released")]
 

@@ -14,7 +14,7 @@ from sentinel_dagster.catalog.writing import Writer, lessons_urn
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import without_literals
-from sentinel_dagster.types import Clock, now
+from sentinel_dagster.model import Clock, now
 
 
 class Catalog:

@@ -8,7 +8,7 @@ from sentinel_dagster.catalog.entities import Entity, column_of, encode
 from sentinel_dagster.catalog.marks import with_tag
 from sentinel_dagster.catalog.reader import tag_urn
 from sentinel_dagster.catalog.store import Json, update
-from sentinel_dagster.tables import DataType, Family
+from sentinel_dagster.engines import DataType, Family
 
 _OURS = "sentinel"
 _TYPES = {

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from sentinel_dagster.markdown import escape, table
-from sentinel_dagster.types import Diagnosis, Finding
+from sentinel_dagster.model import Diagnosis, Finding
 
 Status = Literal["failing", "warning", "affected", "review", "exposed"]
 

@@ -12,7 +12,7 @@ from sentinel_dagster.catalog.reports import CheckResult, Flag, IncidentReport, 
 from sentinel_dagster.catalog.store import Json, Store, entity_type, update
 from sentinel_dagster.config.datahub import CatalogSettings
 from sentinel_dagster.errors import SentinelError, suggest
-from sentinel_dagster.types import Clock
+from sentinel_dagster.model import Clock
 
 FLAGGABLE = ("dataset", "chart", "dashboard", "dataJob", "mlModel", "mlModelGroup", "mlFeature", "mlPrimaryKey")
 _TAKE_INCIDENTS = ("dataset", "chart", "dashboard", "dataJob")

@@ -21,7 +21,7 @@ _MARKS = {True: ("yes", "green"), False: ("NO ", "bold red"), None: ("not tried:
 def _open(config: Path) -> "Loop":
     """With the project read afresh, since an approval is bound to its lineage and owners."""
     from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop.cataloging.declared import with_declared
+    from sentinel_dagster.integrations.datahub.declared import with_declared
 
     # As an exception, so that the throwaway schema is dropped.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
@@ -53,13 +53,14 @@ def repair(
     incident: str, sql: tuple[str, ...], rename: tuple[str, ...], claude: bool, config: Path, as_json: bool
 ) -> None:
     """Rehearse the candidate repairs for INCIDENT. Exits 1 if none is certified."""
-    from sentinel_dagster.loop.acting import actions, repairing
     from sentinel_dagster.loop.holds import whoami
+    from sentinel_dagster.repair import approvals as actions
+    from sentinel_dagster.repair import rehearsal as repairing
 
     pairs = [[name.strip() for name in pair.split("=")] for pair in rename]
     if not all(len(pair) == 2 and all(pair) for pair in pairs):
         raise SentinelError("--rename takes a column's old and new name, such as amount=amount_usd.")
-    loop, wishes = _open(config), repairing.Wishes(whoami(), "person", sql, dict(pairs), claude)
+    loop, wishes = _open(config), repairing.RepairRequest(whoami(), "person", sql, dict(pairs), claude)
     with progress() as report:
         found = repairing.repair(loop, incident, wishes, report)
     if as_json:
@@ -78,8 +79,8 @@ def repair(
 @json_option
 def approve(action_id: str, config: Path, as_json: bool) -> None:
     """Approve an action, as an owner of its asset. That yields a permit, good once and for a short while."""
-    from sentinel_dagster.loop.acting import actions
     from sentinel_dagster.loop.holds import whoami
+    from sentinel_dagster.repair import approvals as actions
 
     action = actions.approve(_open(config), action_id, whoami())
     if as_json:
@@ -94,8 +95,8 @@ def approve(action_id: str, config: Path, as_json: bool) -> None:
 @config_option
 def reject(action_id: str, reason: str, config: Path) -> None:
     """Reject an action, or take back its approval."""
-    from sentinel_dagster.loop.acting import actions
     from sentinel_dagster.loop.holds import whoami
+    from sentinel_dagster.repair import approvals as actions
 
     show_action(actions.reject(_open(config), action_id, whoami(), reason), in_full=False)
 
@@ -108,18 +109,19 @@ def reject(action_id: str, reason: str, config: Path) -> None:
 @json_option
 def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_json: bool) -> None:
     """Apply an approved action. Exits 1 if it was rolled back, and 2 if it is refused."""
-    from sentinel_dagster.loop.acting import actions, applying
+    from sentinel_dagster.integrations.notifications.notifier import notify
     from sentinel_dagster.loop.holds import active_holds
-    from sentinel_dagster.loop.outward.notifying import notify
+    from sentinel_dagster.repair import applying
+    from sentinel_dagster.repair import approvals as actions
 
     loop = _open(config)
-    with loop.ledger.read() as books:
-        held = {hold.asset for hold in active_holds(books)}
+    with loop.ledger.read() as tx:
+        held = {hold.asset for hold in active_holds(tx)}
     with progress() as report:
         action = applying.apply(loop, action_id, execute=execute, permit=permit, progress=report)
         problems = [notify(loop), loop.write_back().error] if execute else []
-    with loop.ledger.read() as books:
-        holds = active_holds(books)
+    with loop.ledger.read() as tx:
+        holds = active_holds(tx)
     released = sorted(held - {hold.asset for hold in holds})
     if as_json:
         print_json(actions.to_json(action) | {"executed": execute, "released": released})
@@ -141,8 +143,8 @@ def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_js
 @config_option
 def undo(action_id: str, config: Path) -> None:
     """Ask for an applied action to be undone. That is an action too, to approve and apply."""
-    from sentinel_dagster.loop.acting import applying
     from sentinel_dagster.loop.holds import whoami
+    from sentinel_dagster.repair import applying
 
     _requested(applying.undo(_open(config), action_id, whoami()))
 
@@ -154,8 +156,8 @@ def undo(action_id: str, config: Path) -> None:
 @config_option
 def add_term(asset: str, term: str, column: str | None, config: Path) -> None:
     """Ask for a glossary term to be added to ASSET in the catalog."""
-    from sentinel_dagster.loop.acting import requests
     from sentinel_dagster.loop.holds import whoami
+    from sentinel_dagster.repair import requests
 
     _requested(requests.add_term(_open(config), asset, column, term, whoami()))
 

@@ -32,8 +32,8 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
     """
     from sentinel_dagster import diagnosis
     from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop.diagnosing import accounts
-    from sentinel_dagster.loop.protection import queries
+    from sentinel_dagster.diagnosis.service import accounts
+    from sentinel_dagster.query.protection import queries
 
     if not question.strip():
         raise click.UsageError("The question is empty.")

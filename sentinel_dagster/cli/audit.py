@@ -56,16 +56,16 @@ def _verify_pack(pack: Path, key: str | None) -> tuple[list[str], str]:
 def _verify_log(config: Path, reaches: str | None) -> tuple[list[str], str]:
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.ledger import Ledger
-    from sentinel_dagster.types import now
+    from sentinel_dagster.model import now
 
     ledger = Ledger(load_settings(config), now)
     if not ledger.exists:
         raise SentinelError("There is no ledger to verify. Check `state` in sentinel.yaml, or run `sentinel scan`.")
-    with ledger.read() as books:
-        faults = books.log_faults(ledger.trusted_keys)
-        if reaches and not faults and all(event.hash != reaches for event in books.events.all()):
+    with ledger.read() as tx:
+        faults = tx.log_faults(ledger.trusted_keys)
+        if reaches and not faults and all(event.hash != reaches for event in tx.events.all()):
             faults.append(f"No event has the hash {reaches}, so the log was replaced by an older or another one.")
-        last = None if faults else books.events.last()
+        last = None if faults else tx.events.last()
     whole = last and f"All {last.number:,} events are as they were signed. The last has the hash {last.hash}."
     return faults, f"{whole or 'The event log is empty.'}\nThis deployment's public key is {ledger.signer.public}."
 
@@ -77,13 +77,13 @@ def _verify_log(config: Path, reaches: str | None) -> tuple[list[str], str]:
 def report(publish: bool, config: Path, as_json: bool) -> None:
     """Show which assets are checked, owned and gated, and every action's receipt."""
     from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop.outward import reporting
+    from sentinel_dagster.reports import views as reporting
     from sentinel_dagster.signing import digest
 
     loop = open_loop(config)
     covered, actions = reporting.coverage(loop), reporting.receipts(loop)
-    with loop.ledger.read() as books:
-        pages = reporting.pages(covered, actions, books.events.last())
+    with loop.ledger.read() as tx:
+        pages = reporting.pages(covered, actions, tx.events.last())
     if as_json:
         print_json({"coverage": [asdict(each) for each in covered], "receipts": actions})
     else:

@@ -24,7 +24,7 @@ def publish(dry_run: bool, config: Path, as_json: bool) -> None:
     """Send the project's datasets, column lineage and tags to the catalog. What is there already stays."""
     from sentinel_dagster.api import open_loop
     from sentinel_dagster.catalog import Catalog, publishing
-    from sentinel_dagster.loop.cataloging.publishing import listed
+    from sentinel_dagster.integrations.datahub.listing import listed
 
     results: dict[str, bool] = {}
     with progress() as report:
@@ -56,7 +56,7 @@ def _show_writes(catalog: "Catalog", *, as_json: bool) -> None:
 
 def dry_scan(loop: "Loop", names: Sequence[str], *, as_json: bool) -> int:
     """`sentinel scan --dry-run`."""
-    from sentinel_dagster.loop.cataloging.dry_run import dry_run
+    from sentinel_dagster.cli.dry_run import dry_run
 
     with progress() as report:
         catalog, comparisons = dry_run(loop, names, report)
@@ -68,9 +68,9 @@ def dry_scan(loop: "Loop", names: Sequence[str], *, as_json: bool) -> int:
 
 def undeclared(loop: "Loop", problems: Sequence[str], *, as_json: bool) -> dict[str, Any]:
     """Show the phantom copies, the findings from DataHub's events, and what could not be looked at."""
-    with loop.ledger.read() as books:
-        phantoms = books.findings.all(origin="phantom")
-        reported = [finding for finding in books.findings.all() if finding.origin.startswith("datahub:")]
+    with loop.ledger.read() as tx:
+        phantoms = tx.findings.all(origin="phantom")
+        reported = [finding for finding in tx.findings.all() if finding.origin.startswith("datahub:")]
     if not as_json:
         for finding in (*phantoms, *reported):
             say(
@@ -88,7 +88,8 @@ def undeclared(loop: "Loop", problems: Sequence[str], *, as_json: bool) -> dict[
 
 
 def retract_demo(loop: "Loop") -> None:
-    from sentinel_dagster.loop.cataloging import catalog_lineage, telling
+    from sentinel_dagster.integrations.datahub import lineage as catalog_lineage
+    from sentinel_dagster.integrations.datahub import sync as telling
 
     try:
         if loop.settings.datahub:
@@ -109,7 +110,7 @@ def catalog() -> None:
 def show(asset: str, config: Path, as_json: bool) -> None:
     """Show what the catalog has for an asset or a URN, with a receipt for each read. Exits 2 if one is incomplete."""
     from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop.cataloging.catalog_lineage import names_of
+    from sentinel_dagster.integrations.datahub.lineage import names_of
 
     with progress() as report:
         report("Reading the catalog")
@@ -144,12 +145,12 @@ def events(piped: bool, config: Path) -> None:
     """Turn DataHub's change events since the last call into findings."""
     from sentinel_dagster.catalog.events import lines_of
     from sentinel_dagster.config import load_settings
+    from sentinel_dagster.integrations.datahub import events as catalog_events
     from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.cataloging import catalog_events
 
     loop = Loop(load_settings(config))
-    with loop.ledger.read() as books:
-        if not books.graphs.keys() and not books.scans.keys():
+    with loop.ledger.read() as tx:
+        if not tx.graphs.keys() and not tx.scans.keys():
             raise SentinelError(
                 "The ledger knows no assets yet. Run `sentinel scan`, and check that `state` is shared."
             )

@@ -60,8 +60,8 @@ def _reset(loop: "Loop", shop: Any) -> None:
         except RuntimeError as error:
             raise SentinelError(str(error)) from None
     retract_demo(loop)
-    with loop.ledger.write() as books:
-        books.forget_everything()
+    with loop.ledger.write() as tx:
+        tx.forget_everything()
     set_key(loop.settings.root / ".env", "SHOP_OWNER", whoami())
     shutil.rmtree(loop.settings.folder / "prevention", ignore_errors=True)
     (loop.settings.folder / "catalog.json").unlink(missing_ok=True)
@@ -123,7 +123,7 @@ def ui(port: int, config: Path) -> None:
 def play(config: Path) -> None:
     """Play the whole story: clean, broken, diagnosed, held, repaired, released."""
     from sentinel_dagster.cli.scan import run_scans
-    from sentinel_dagster.orchestration import describe, load_definitions
+    from sentinel_dagster.integrations.dagster import describe, load_definitions
 
     loop, shop = _open(config, built=False)
 

@@ -19,7 +19,7 @@ from sentinel_dagster.cli.terminal import (
     table,
     text,
 )
-from sentinel_dagster.types import Progress, Verdict
+from sentinel_dagster.model import Progress, Verdict
 
 if TYPE_CHECKING:
     from sentinel_dagster.cli.diff_rows import RowFile
@@ -50,8 +50,8 @@ def diff(names: tuple[str, ...], config: Path, as_json: bool, html: Path | None,
     from sentinel_dagster.cli.diff_page import page
     from sentinel_dagster.cli.diff_rows import WRITERS, row_file
     from sentinel_dagster.config import load_settings
+    from sentinel_dagster.integrations.datahub.declared import with_declared
     from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.cataloging.declared import with_declared
 
     if out and out.suffix.lower() not in WRITERS:
         raise click.BadParameter("its name must end in .parquet or .csv.", param_hint="--out")

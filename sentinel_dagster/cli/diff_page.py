@@ -8,7 +8,7 @@ from jinja2 import Environment, StrictUndefined
 from sentinel_dagster.cli.diff_words import cell, headline, notes
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
-from sentinel_dagster.types import Verdict, now
+from sentinel_dagster.model import Verdict, now
 
 _WORST_FIRST = (Verdict.ERROR, Verdict.DRIFTED, Verdict.LAGGING, Verdict.IN_SYNC)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from sentinel_dagster.types import Verdict
+from sentinel_dagster.model import Verdict
 
 if TYPE_CHECKING:
     from sentinel_dagster.compare import Behind, Comparison

@@ -18,8 +18,8 @@ def doctor(config: Path, as_json: bool) -> None:
     Exits 1 if something is denied or failing, or a connection or table is absent.
     """
     from sentinel_dagster.config import load_settings
+    from sentinel_dagster.doctor import examine
     from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.doctor import examine
 
     loop, probes = Loop(load_settings(config)), []
     with progress() as report:

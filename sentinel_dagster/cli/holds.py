@@ -32,10 +32,10 @@ def holds(config: Path, as_json: bool) -> None:
     from sentinel_dagster.loop.holds import active_holds
 
     loop = Loop(load_settings(config))
-    with loop.ledger.read() as books:
-        active, reached = active_holds(books), {hold.asset for hold in books.holds.all()}
-        lifted = [o for o in books.overrides.all() if o.until is None or o.until > books.now]
-        owed = [debt for debt in books.rebuilds.all() if debt.asset not in reached]
+    with loop.ledger.read() as tx:
+        active, reached = active_holds(tx), {hold.asset for hold in tx.holds.all()}
+        lifted = [o for o in tx.overrides.all() if o.until is None or o.until > tx.now]
+        owed = [debt for debt in tx.rebuilds.all() if debt.asset not in reached]
     if as_json:
         print_json(
             {
@@ -84,9 +84,9 @@ def gate(asset: str, config: Path) -> None:
         if step.startswith(SCANNING):
             click.echo(plain(f"{step}..."), err=True)
 
-    clearance = ask_gate(config, asset, report)
-    click.echo(plain(clearance))
-    raise click.exceptions.Exit(0 if clearance.may_run else 1 if clearance.holds else 2)
+    decision = ask_gate(config, asset, report)
+    click.echo(plain(decision))
+    raise click.exceptions.Exit(0 if decision.may_run else 1 if decision.holds else 2)
 
 
 @contextmanager
@@ -131,10 +131,10 @@ def snooze(target: str, length: str, reason: str, incident: str | None, config: 
 
 def _lift(config: Path, target: str, reason: str, **how: Any) -> None:
     from sentinel_dagster.config import load_settings
+    from sentinel_dagster.integrations.webhooks.hold_notices import announce
     from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.acting.requests import lift
     from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.loop.outward.announcing import announce
+    from sentinel_dagster.repair.requests import lift
 
     action = lift(loop := Loop(load_settings(config)), target, reason, whoami(), **how)
     if action.state != "applied":

@@ -12,7 +12,7 @@ from rich.tree import Tree
 from sentinel_dagster.cli import terminal
 from sentinel_dagster.cli.terminal import badge, config_option, json_option, say, text
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.types import Change, Decision
+from sentinel_dagster.model import Change, Decision
 
 if TYPE_CHECKING:
     from sentinel_dagster.lineage import Graph, Impact, Reach
@@ -35,7 +35,7 @@ def impact(target: str, change: str | None, asked: str | None, as_json: bool, co
     """Show what a fault would reach, without there being one."""
     from sentinel_dagster import lineage
     from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop.cataloging.catalog_lineage import widened
+    from sentinel_dagster.integrations.datahub.lineage import widened
 
     with terminal.progress() as progress:
         progress("Reading the project's lineage")

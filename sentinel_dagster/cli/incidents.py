@@ -19,7 +19,7 @@ from sentinel_dagster.cli.terminal import (
     text,
 )
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.types import Evidence, Progress
+from sentinel_dagster.model import Evidence, Progress
 
 if TYPE_CHECKING:
     from sentinel_dagster.ledger import Event, Incident
@@ -35,18 +35,18 @@ def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path,
     """List incidents, or show one with its diagnosis, evidence and timeline."""
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.loop import Loop, find_incident
-    from sentinel_dagster.loop.outward.reporting import incident_json
+    from sentinel_dagster.reports.views import incident_json
 
     if (in_full or again) and not incident_id:
         raise click.UsageError("Name an incident. `sentinel incidents` lists them.")
     if again and incident_id:
         _diagnose(config, incident_id)
-    with Loop(load_settings(config)).ledger.read() as books:
-        found = [find_incident(books, incident_id)] if incident_id else books.incidents.all()
-        events = books.events.all(incident=incident_id) if incident_id else []
-        evidence = books.evidence.all(incident=incident_id) if incident_id else []
-        unsent = [notice for notice in books.notices.all() if notice.error]
-        stuck = [entry for entry in books.outbox.all() if entry.error]
+    with Loop(load_settings(config)).ledger.read() as tx:
+        found = [find_incident(tx, incident_id)] if incident_id else tx.incidents.all()
+        events = tx.events.all(incident=incident_id) if incident_id else []
+        evidence = tx.evidence.all(incident=incident_id) if incident_id else []
+        unsent = [notice for notice in tx.notices.all() if notice.error]
+        stuck = [entry for entry in tx.outbox.all() if entry.error]
     found.sort(key=lambda incident: incident.opened_at)
     if as_json:
         more = {"evidence": [asdict(entry) for entry in evidence]} if incident_id else {}
@@ -77,14 +77,15 @@ def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path,
 
 def _diagnose(config: Path, incident_id: str) -> None:
     from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop import diagnosing, find_incident
+    from sentinel_dagster.diagnosis import service as diagnosing
+    from sentinel_dagster.loop import find_incident
 
     loop = open_loop(config)
-    with loop.ledger.read() as books:
-        incident = find_incident(books, incident_id)
+    with loop.ledger.read() as tx:
+        incident = find_incident(tx, incident_id)
     if incident.state != "open":
         raise SentinelError(f"{incident_id} is resolved, so its tables no longer show the fault.")
-    if incident.diagnosing_until and incident.diagnosing_until > books.now:
+    if incident.diagnosing_until and incident.diagnosing_until > tx.now:
         raise SentinelError(
             f"Another process is diagnosing {incident_id}, until {incident.diagnosing_until:%H:%M} UTC at most."
         )
@@ -103,7 +104,7 @@ def narrating(report: Progress) -> Progress:
 
 
 def show_diagnosis(incident: "Incident") -> None:
-    from sentinel_dagster.loop.outward.briefing import five_lines
+    from sentinel_dagster.reports.summary import five_lines
 
     if diagnosis := incident.diagnosis:
         say(text(f"  Diagnosis by {diagnosis.by}:", "bold"), text(diagnosis.note, "dim"))

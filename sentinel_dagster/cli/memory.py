@@ -18,10 +18,10 @@ from sentinel_dagster.errors import SentinelError
 def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> None:
     """List what resolved incidents taught, here and in other deployments that share the catalog."""
     from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop import remembering
-    from sentinel_dagster.loop.acting.actions import given
     from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.loop.outward.reporting import lesson_json
+    from sentinel_dagster.memory import service as remembering
+    from sentinel_dagster.repair.approvals import given
+    from sentinel_dagster.reports.views import lesson_json
 
     loop = open_loop(config)
     if revoke:
@@ -63,7 +63,8 @@ def check_change(base: Path, head: Path, config: Path) -> None:
     """
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.lineage import Graph, dbt_nodes
-    from sentinel_dagster.loop import Loop, remembering
+    from sentinel_dagster.loop import Loop
+    from sentinel_dagster.memory import service as remembering
     from sentinel_dagster.memory.changes import review
 
     loop, manifests = Loop(load_settings(config)), (_manifest(base), _manifest(head))

@@ -11,11 +11,11 @@ from sentinel_dagster.cli.holds import show_holds
 from sentinel_dagster.cli.incidents import narrating, show_diagnosis
 from sentinel_dagster.cli.terminal import badge, config_option, console, json_option, print_json, progress, say, text
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.types import Verdict
+from sentinel_dagster.model import Verdict
 
 if TYPE_CHECKING:
+    from sentinel_dagster.checks.copy import Scanned
     from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.scanning import Scanned
 
 
 @click.command()
@@ -51,11 +51,11 @@ def scan(names: tuple[str, ...], dry_run: bool, config: Path, as_json: bool) -> 
 def run_scans(loop: "Loop", names: Sequence[str], *, as_json: bool = False) -> int:
     from dataclasses import replace
 
+    from sentinel_dagster.integrations.datahub.declared import with_declared
+    from sentinel_dagster.integrations.notifications.notifier import notify
     from sentinel_dagster.loop import retention
     from sentinel_dagster.loop.cataloging import upkeep
-    from sentinel_dagster.loop.cataloging.declared import with_declared
-    from sentinel_dagster.loop.outward.notifying import notify
-    from sentinel_dagster.loop.outward.reporting import incident_json
+    from sentinel_dagster.reports.views import incident_json
 
     results = []
     with progress() as report:

@@ -11,7 +11,7 @@ import click
 
 from sentinel_dagster.cli.terminal import config_option, say
 from sentinel_dagster.errors import SentinelError, needs_extra
-from sentinel_dagster.types import now
+from sentinel_dagster.model import now
 
 if TYPE_CHECKING:
     from pydantic import SecretStr
@@ -88,7 +88,7 @@ def emit(
     from pydantic import SecretStr
 
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.notifications import quality
+    from sentinel_dagster.integrations.webhooks import quality
 
     if (bool(run_results), [bool(asset), bool(check), bool(status)]) not in ((True, [False] * 3), (False, [True] * 3)):
         raise click.UsageError("Give ASSET with --check and --status, or else --run-results.")
@@ -110,7 +110,7 @@ def emit(
 def _send(url: str, key: "SecretStr", event: dict[str, Any]) -> None:
     import requests
 
-    from sentinel_dagster.notifications import signatures
+    from sentinel_dagster.integrations.webhooks import signatures
 
     body = json.dumps(event).encode()
     for tries in range(1, _TRIES + 1):

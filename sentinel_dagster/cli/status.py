@@ -17,17 +17,17 @@ def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> N
     """Say whether Sentinel itself works. Exits 1 if a copy is overdue, a queue stuck or a sensor silent."""
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.errors import SentinelError
+    from sentinel_dagster.health import PULSE, troubles
+    from sentinel_dagster.integrations.notifications import notifier as notifying
     from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.outward import notifying
-    from sentinel_dagster.loop.watching import PULSE, troubles
 
     loop = Loop(load_settings(config))
     try:
-        with loop.ledger.write() if forget_sensors else loop.ledger.read() as books:
+        with loop.ledger.write() if forget_sensors else loop.ledger.read() as tx:
             if forget_sensors:
-                books.memos.clear(kind=PULSE)
-            found, sensors = troubles(loop, books), books.memos.count(kind=PULSE)
-            unscanned = sorted(loop.settings.copies.keys() - set(books.scans.keys()))
+                tx.memos.clear(kind=PULSE)
+            found, sensors = troubles(loop, tx), tx.memos.count(kind=PULSE)
+            unscanned = sorted(loop.settings.copies.keys() - set(tx.scans.keys()))
     except SentinelError as error:
         if notify:
             notifying.tell_outage(loop, error, {})

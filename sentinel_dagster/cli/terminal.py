@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-    from sentinel_dagster.types import Progress
+    from sentinel_dagster.model import Progress
 
 config_option = click.option(
     "--config", type=click.Path(path_type=Path), default="sentinel.yaml", show_default=True, help="The settings file."

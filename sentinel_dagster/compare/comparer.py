@@ -17,10 +17,10 @@ from sentinel_dagster.compare.side import Meter, Selection, Side
 from sentinel_dagster.compare.suggestions import for_schema
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.engines import Family, Kind
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker
-from sentinel_dagster.tables import Family, Kind
-from sentinel_dagster.types import Clock, Progress, Verdict, now, quietly
+from sentinel_dagster.model import Clock, Progress, Verdict, now, quietly
 
 _ATTEMPTS = 3
 _RESTLESS = (
@@ -109,7 +109,8 @@ class Comparer:
             for side in (source, copy):
                 finder.progress(f"summing the {side.role}")
                 _ = side.sums
-            versions = Versions(*(version_of(side.table, self.reader.cache, side) for side in (source, copy)))
+            ours, theirs = (version_of(side.table, self.reader.cache, side) for side in (source, copy))
+            versions = Versions(ours, theirs, (ours, theirs)) if ours and theirs else Versions(ours, theirs)
             # Once is enough: the other side has the same keys, but for those that are fetched.
             counted, other = sorted((copy, source), key=lambda s: (s.table.has_parts, not s.table.is_local))
             finder.progress("counting duplicate keys")

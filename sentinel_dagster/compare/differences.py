@@ -14,9 +14,9 @@ from sentinel_dagster.compare.plan import Plan
 from sentinel_dagster.compare.result import Sample
 from sentinel_dagster.compare.suggestions import Explanations
 from sentinel_dagster.compare.workspace import Workspace
+from sentinel_dagster.engines.dialects.duckdb import DUCKDB
 from sentinel_dagster.masking import Masker
-from sentinel_dagster.tables.dialects.duckdb import DUCKDB
-from sentinel_dagster.types import Progress
+from sentinel_dagster.model import Progress
 
 RowSink = Callable[[pa.RecordBatch], None]
 """Is given every differing row: `difference`, `changed_columns`, then `key.NAME`, `source.NAME` and `copy.NAME`."""

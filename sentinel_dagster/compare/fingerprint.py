@@ -5,9 +5,9 @@ from hashlib import sha256
 from sentinel_dagster.compare.cache import VERSION, Cache
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import MODULUS
-from sentinel_dagster.tables import Form, Table, common
-from sentinel_dagster.tables.dialects.dialect import Term
-from sentinel_dagster.tables.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines import Form, Table, common
+from sentinel_dagster.engines.dialects.dialect import Term
+from sentinel_dagster.engines.dialects.duckdb import DUCKDB
 
 
 def version_of(table: Table, cache: Cache, side: Side | None = None) -> str | None:

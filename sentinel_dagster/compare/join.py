@@ -12,7 +12,7 @@ import pyarrow as pa
 from sentinel_dagster.compare.plan import Plan
 from sentinel_dagster.compare.values import in_order, unmatched, within
 from sentinel_dagster.config import Allowance
-from sentinel_dagster.tables.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines.dialects.duckdb import DUCKDB
 
 
 class Join:

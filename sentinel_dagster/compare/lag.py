@@ -10,8 +10,8 @@ from sentinel_dagster.compare.cache import Sealed
 from sentinel_dagster.compare.differences import MOST_EXTRAS, Differences
 from sentinel_dagster.compare.result import Behind
 from sentinel_dagster.compare.side import Side
+from sentinel_dagster.engines import Part, Past
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.tables import Part, Past
 
 # Past max_lag the verdict is settled, and the search only adds to the explanation.
 _MOST_OVERDUE = 1_000

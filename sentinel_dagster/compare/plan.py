@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from sentinel_dagster.compare.result import Column, SchemaChange
 from sentinel_dagster.config import Allowance, CopySettings
+from sentinel_dagster.engines import Family, Field, Form, common
 from sentinel_dagster.errors import SentinelError, suggest
-from sentinel_dagster.tables import Family, Field, Form, common
 
 TICKS = {"us": 1, "ms": 1_000, "s": 1_000_000}
 

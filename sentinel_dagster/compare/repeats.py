@@ -6,9 +6,9 @@ from math import ceil
 import numpy as np
 
 from sentinel_dagster.compare.side import Side
-from sentinel_dagster.tables import Kind, Part, Table
-from sentinel_dagster.tables.dialects.dialect import Term
-from sentinel_dagster.tables.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines import Kind, Part, Table
+from sentinel_dagster.engines.dialects.dialect import Term
+from sentinel_dagster.engines.dialects.duckdb import DUCKDB
 
 _SORTED_AT_ONCE = 40_000_000
 _GROUPED_AT_ONCE = 2_000_000

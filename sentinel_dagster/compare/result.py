@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from sentinel_dagster.tables import Commit
-from sentinel_dagster.types import Verdict
+from sentinel_dagster.engines import Commit
+from sentinel_dagster.model import Unknown, Verdict
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Versions:
 
     source: str | None
     copy: str | None
+    proofs: tuple[str, str] | Unknown = field(default=Unknown("No table was asked."), compare=False)
+    """Of the source and the copy. While both stay the same, nothing that the comparison reads has changed."""
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from sentinel_dagster.compare.differences import Differences, RowSink, summarize
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import MODULUS, SHAPES, Numbers, Suspects
 from sentinel_dagster.compare.workspace import Workspace, workspace
+from sentinel_dagster.engines import Part
 from sentinel_dagster.masking import Masker
-from sentinel_dagster.tables import Part
-from sentinel_dagster.types import Progress
+from sentinel_dagster.model import Progress
 
 _STORED = TypeAdapter(Differences)
 _MOST_APPENDED = 2_000_000

@@ -14,11 +14,11 @@ from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.clauses import SOURCE, enclosed, is_stable
 from sentinel_dagster.compare.plan import Match, Plan
 from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, Numbers, Shape, Sums, Suspects, sums_sql
+from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Part, Table, common
+from sentinel_dagster.engines.dialects.dialect import Term, quote
+from sentinel_dagster.engines.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines.table import PART
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.tables import DataType, Family, Field, Form, Kind, Part, Table, common
-from sentinel_dagster.tables.dialects.dialect import Term, quote
-from sentinel_dagster.tables.dialects.duckdb import DUCKDB
-from sentinel_dagster.tables.table import PART
 
 Role = Literal["source", "copy"]
 _PARTS_AT_ONCE = 256

@@ -8,8 +8,8 @@ from dataclasses import replace
 import duckdb
 
 from sentinel_dagster.compare.plan import TICKS, Plan
-from sentinel_dagster.tables import Family, Form, Kind
-from sentinel_dagster.tables.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines import Family, Form, Kind
+from sentinel_dagster.engines.dialects.duckdb import DUCKDB
 
 _LOAD_COLUMN = re.compile(r"^_|load|ingest|sync|etl|copied|refresh|insert|extract", re.IGNORECASE)
 _CLOCKS = (Kind.TIMESTAMP, Kind.INSTANT, Kind.TIME)

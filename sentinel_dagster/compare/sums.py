@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sentinel_dagster.tables.dialects.dialect import Dialect
+from sentinel_dagster.engines.dialects.dialect import Dialect
 
 Numbers = NDArray[np.int64]
 Shape = tuple[int, int, int]

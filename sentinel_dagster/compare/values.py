@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sentinel_dagster.config import Allowance
-from sentinel_dagster.tables import DataType, Family, Form, Kind
+from sentinel_dagster.engines import DataType, Family, Form, Kind
 
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 # Snowflake writes a NULL in an array as `undefined`.

@@ -10,10 +10,10 @@ from functools import cached_property
 from sentinel_dagster.compare.cache import VERSION, Cache
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, Settings, TableName
+from sentinel_dagster.engines import Connectors
+from sentinel_dagster.engines.stamps import stamps_of
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.masking import load_salt, scrub
-from sentinel_dagster.tables import Connectors
-from sentinel_dagster.tables.stamps import stamps_of
 
 # The path of a data file spells out its partition's values.
 _PARTITION_FOLDER = re.compile(r"(?<=/)([^/=\s]+)=[^/\s]*(?=/)")
@@ -28,7 +28,8 @@ class VersionReader:
 
     def of(self, options: CopySettings) -> Versions:
         tables = (options.source, options.target)
-        return Versions(*(self.remembered(name.connection, [name]).get(name) or self.read(name) for name in tables))
+        source, copy = (self.remembered(name.connection, [name]).get(name) or self.read(name) for name in tables)
+        return Versions(source, copy, (source, copy)) if source and copy else Versions(source, copy)
 
     def remembered(self, connection: str, names: Iterable[TableName]) -> dict[TableName, str]:
         stamps = stamps_of(self.settings.connections[connection], self.settings.root, names)

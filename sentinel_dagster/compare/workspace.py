@@ -15,10 +15,10 @@ from sentinel_dagster.compare.plan import Plan
 from sentinel_dagster.compare.side import Role, Side
 from sentinel_dagster.compare.sums import MODULUS
 from sentinel_dagster.compare.values import canonical_json
-from sentinel_dagster.tables import Family, Form, Kind
-from sentinel_dagster.tables.dialects.duckdb import DUCKDB
-from sentinel_dagster.tables.duckdb import translated
-from sentinel_dagster.tables.duckdb_files import scratch
+from sentinel_dagster.engines import Family, Form, Kind
+from sentinel_dagster.engines.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines.duckdb import translated
+from sentinel_dagster.engines.duckdb_files import scratch
 
 CELLS_IN_A_SLICE = 6_000_000
 _MOST_SLICES = 400

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sentinel_dagster.config.values import Allowance, Amount, AnyCase, Duration, Names, Section, Table
-from sentinel_dagster.types import Severity
+from sentinel_dagster.model import Severity
 
 
 class CopySettings(Section):

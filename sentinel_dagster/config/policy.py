@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from sentinel_dagster.config.values import AnyCase, Duration, Names, OneOrMore, Section
-from sentinel_dagster.types import ActionKind, Answer, Asker
+from sentinel_dagster.model import ActionKind, Answer, Asker
 
 
 class Rule(Section):

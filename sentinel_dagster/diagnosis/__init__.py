@@ -10,14 +10,14 @@ from sentinel_dagster.config import Settings
 from sentinel_dagster.diagnosis import rules
 from sentinel_dagster.diagnosis.budget import Accounts, Budget, Use
 from sentinel_dagster.diagnosis.case import Case, Earlier, Run, Runs
-from sentinel_dagster.diagnosis.dossier import Dossier
+from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.gathering import gather
 from sentinel_dagster.diagnosis.proof import proven
 from sentinel_dagster.diagnosis.suspects import inherited_from, shares_source_with
 from sentinel_dagster.errors import SentinelError, why
 from sentinel_dagster.masking import scrub
+from sentinel_dagster.model import Diagnosis, Evidence, Finding, Progress
 from sentinel_dagster.query import Answer, Queries
-from sentinel_dagster.types import Diagnosis, Evidence, Finding, Progress
 
 __all__ = [
     "Accounts",
@@ -42,8 +42,8 @@ def _key() -> str:
 
 
 def diagnose(case: Case, accounts: Accounts, progress: Progress) -> tuple[Diagnosis, list[Evidence]]:
-    settings = case.atlas.settings
-    dossier = Dossier(case.incident, settings.secrets)
+    settings = case.resolver.settings
+    dossier = EvidenceSet(case.incident, settings.secrets)
     with telemetry.span("rules"):
         diagnosis = replace(_by_rules(case, dossier), note="ANTHROPIC_API_KEY is not set.")
     if _key():
@@ -63,7 +63,7 @@ def diagnose(case: Case, accounts: Accounts, progress: Progress) -> tuple[Diagno
     return diagnosis, list(dossier.entries.values())
 
 
-def _by_rules(case: Case, dossier: Dossier) -> Diagnosis:
+def _by_rules(case: Case, dossier: EvidenceSet) -> Diagnosis:
     facts = gather(case, dossier)
     reading = rules.read(facts)
     summary, confidence = reading.summary, reading.confidence
@@ -94,7 +94,7 @@ def ask(question: str, queries: Queries, accounts: Accounts, progress: Progress)
         raise SentinelError("A question needs Claude. Set ANTHROPIC_API_KEY, or give your own query with --sql.")
     from sentinel_dagster.diagnosis.asking import answer
 
-    budget = Budget(queries.atlas.settings.claude, accounts)
+    budget = Budget(queries.resolver.settings.claude, accounts)
     return *answer(question, queries, _key(), budget, progress), budget.tokens
 
 

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from sentinel_dagster import telemetry
 from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.conversation import Conversation, CutOffError, text_of
-from sentinel_dagster.diagnosis.dossier import Dossier, shown
-from sentinel_dagster.diagnosis.tools import Desk, Tool
+from sentinel_dagster.diagnosis.evidence import EvidenceSet, shown
+from sentinel_dagster.diagnosis.tools import Tool, ToolContext
 from sentinel_dagster.errors import SentinelError, why
 
 DATA_IS_NOT_INSTRUCTION = (
@@ -23,7 +23,12 @@ _MOST_CALLS_A_TURN = 8
 
 
 def work(
-    conversation: Conversation, system: str, brief: str, allowed: Sequence[type[Tool]], desk: Desk, dossier: Dossier
+    conversation: Conversation,
+    system: str,
+    brief: str,
+    allowed: Sequence[type[Tool]],
+    desk: ToolContext,
+    dossier: EvidenceSet,
 ) -> str | None:
     """Each result goes into the dossier. Returns Claude's last words, or None if it was stopped."""
     tools = [
@@ -65,7 +70,9 @@ def _schema(tool: type[Tool]) -> dict[str, Any]:
     return {name: value for name, value in tool.model_json_schema().items() if name not in ("title", "description")}
 
 
-def _call(call: ToolUseBlock, allowed: Sequence[type[Tool]], desk: Desk, dossier: Dossier, seconds: float) -> str:
+def _call(
+    call: ToolUseBlock, allowed: Sequence[type[Tool]], desk: ToolContext, dossier: EvidenceSet, seconds: float
+) -> str:
     tools = {tool.name: tool for tool in allowed}
     if call.name not in tools:
         raise SentinelError(f"There is no such tool. The tools are {', '.join(tools)}.")

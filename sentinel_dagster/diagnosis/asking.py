@@ -6,11 +6,11 @@ from contextlib import closing
 from sentinel_dagster.diagnosis.agent import DATA_IS_NOT_INSTRUCTION, work
 from sentinel_dagster.diagnosis.budget import Budget
 from sentinel_dagster.diagnosis.conversation import Conversation
-from sentinel_dagster.diagnosis.dossier import Dossier, shown
-from sentinel_dagster.diagnosis.tools import ANALYST, Desk
+from sentinel_dagster.diagnosis.evidence import EvidenceSet, shown
+from sentinel_dagster.diagnosis.tools import ANALYST, ToolContext
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.model import Progress
 from sentinel_dagster.query import Answer, Queries
-from sentinel_dagster.types import Progress
 
 _SYSTEM = (
     "You answer a data engineer's question with one SQL query. Describe the tables before you query them, and use only "
@@ -22,8 +22,8 @@ _SYSTEM = (
 
 def answer(question: str, queries: Queries, key: str, budget: Budget, progress: Progress) -> tuple[Answer, str]:
     """The result of Claude's last query, and what it says of that."""
-    settings = queries.atlas.settings
-    desk, dossier = Desk(queries), Dossier("", settings.secrets)
+    settings = queries.resolver.settings
+    desk, dossier = ToolContext(queries), EvidenceSet("", settings.secrets)
     likely = ANALYST[0].model_validate({"words": question}).run(desk)
     brief = f"{shown(dossier.add('tables', 'context', 'Likely tables', likely))}\n{json.dumps({'question': question})}"
     with closing(Conversation(settings.claude, key, budget, progress)) as conversation:

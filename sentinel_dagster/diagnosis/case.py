@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
-from sentinel_dagster.query import Atlas, Queries
-from sentinel_dagster.types import Diagnosis, Finding, Verdict
+from sentinel_dagster.model import Diagnosis, Finding, Verdict
+from sentinel_dagster.query import Queries, TableResolver
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ class Case:
     """The lesson of a like incident."""
 
     @property
-    def atlas(self) -> Atlas:
-        return self.queries.atlas
+    def resolver(self) -> TableResolver:
+        return self.queries.resolver
 
     @property
     def reached(self) -> list[str]:

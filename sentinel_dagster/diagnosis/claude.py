@@ -11,11 +11,11 @@ from pydantic import BaseModel, Field
 from sentinel_dagster.diagnosis.agent import DATA_IS_NOT_INSTRUCTION, work
 from sentinel_dagster.diagnosis.case import Case
 from sentinel_dagster.diagnosis.conversation import Conversation
-from sentinel_dagster.diagnosis.dossier import Dossier, shown
+from sentinel_dagster.diagnosis.evidence import EvidenceSet, shown
 from sentinel_dagster.diagnosis.proof import proven
-from sentinel_dagster.diagnosis.tools import INVESTIGATOR, Desk
+from sentinel_dagster.diagnosis.tools import INVESTIGATOR, ToolContext
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.types import Diagnosis
+from sentinel_dagster.model import Diagnosis
 
 _CAUSES = {
     "refresh_not_run": "the source moved on, and nothing tried to refresh the copy (root: the copy)",
@@ -65,11 +65,11 @@ class _Conclusion(BaseModel):
     missing: list[str] = Field(description="The evidence that would settle it, if any is lacking.")
 
 
-def by_claude(case: Case, dossier: Dossier, first_reading: Diagnosis, conversation: Conversation) -> Diagnosis:
+def by_claude(case: Case, dossier: EvidenceSet, first_reading: Diagnosis, conversation: Conversation) -> Diagnosis:
     def brief() -> str:
         return f"{shown(*dossier.entries.values())}\n{json.dumps({'first_reading': asdict(first_reading)})}"
 
-    work(conversation, _INVESTIGATE, brief(), INVESTIGATOR, Desk(case.queries, case), dossier)
+    work(conversation, _INVESTIGATE, brief(), INVESTIGATOR, ToolContext(case.queries, case), dossier)
     conversation.progress("Claude is writing its diagnosis")
     said = conversation.fill_in(_Conclusion, _CONCLUDE, brief())
     if _WAY_ROUND.search(" ".join([said.summary, said.next_step, *said.missing, *said.columns])):

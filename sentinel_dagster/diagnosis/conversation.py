@@ -16,7 +16,7 @@ from sentinel_dagster.config.claude import ClaudeSettings
 from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.budget import Budget
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.types import Progress
+from sentinel_dagster.model import Progress
 
 Shape = TypeVar("Shape", bound=BaseModel)
 

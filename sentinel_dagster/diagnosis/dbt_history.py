@@ -30,7 +30,7 @@ class Edit:
 
 class DbtProject:
     def __init__(self, queries: Queries) -> None:
-        self._queries, self._settings = queries, queries.atlas.settings.dbt
+        self._queries, self._settings = queries, queries.resolver.settings.dbt
 
     @cached_property
     def _entries(self) -> dict[str, Any]:
@@ -43,7 +43,7 @@ class DbtProject:
         return {**manifest.get("nodes", {}), **manifest.get("sources", {}), **manifest.get("exposures", {})}
 
     def _entry(self, asset: str) -> dict[str, Any]:
-        unique_id = self._queries.atlas.node(asset).unique_id
+        unique_id = self._queries.resolver.node(asset).unique_id
         return dict(self._entries.get(unique_id, {})) if unique_id else {}
 
     def descriptions(self, asset: str) -> dict[str, str]:
@@ -115,7 +115,7 @@ class DbtProject:
 
     def is_guarded(self, asset: str) -> bool:
         """Whether its SQL can name a protected value, as in `where email <> '...'`."""
-        masker = self._queries.classification.masker(asset, *self._queries.atlas.parents(asset))
+        masker = self._queries.classification.masker(asset, *self._queries.resolver.parents(asset))
         return masker.everything or bool(masker.protected)
 
 

@@ -9,13 +9,13 @@ from typing import Any, Literal
 from sentinel_dagster.diagnosis import probes
 from sentinel_dagster.diagnosis.case import Case, LastScan, Run, moved
 from sentinel_dagster.diagnosis.dbt_history import DbtProject, Edit
-from sentinel_dagster.diagnosis.dossier import Dossier
+from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.iceberg_history import History, history
 from sentinel_dagster.diagnosis.snowflake_history import Write, writes
 from sentinel_dagster.diagnosis.suspects import inherited_from, suspects
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.model import Finding
 from sentinel_dagster.query import Link
-from sentinel_dagster.types import Finding
 
 _MOST_FINDINGS = 8
 _MOST_SUSPECTS = 12
@@ -55,15 +55,17 @@ class Facts:
         return [run for run in self.runs or () if run.status != "running" and (moment is None or run.at > moment)]
 
 
-def gather(case: Case, dossier: Dossier) -> Facts:
+def gather(case: Case, dossier: EvidenceSet) -> Facts:
     # A comparison says more of the cause than a check or a run that failed on the same table.
-    findings = sorted(case.findings, key=lambda f: (f.asset != case.asset, f.origin not in case.atlas.settings.copies))
+    findings = sorted(
+        case.findings, key=lambda f: (f.asset != case.asset, f.origin not in case.resolver.settings.copies)
+    )
     facts = Facts(case, findings[0])
     for finding in findings[:_MOST_FINDINGS]:
         topic = "finding" if finding is facts.finding else "other findings"
         dossier.add(topic, "runtime", f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence})
-    if facts.finding.origin in case.atlas.settings.copies:
-        facts.link, facts.scan = case.atlas.link(facts.finding.origin), case.scans.get(facts.finding.origin)
+    if facts.finding.origin in case.resolver.settings.copies:
+        facts.link, facts.scan = case.resolver.link(facts.finding.origin), case.scans.get(facts.finding.origin)
     near = _graph(facts, dossier)
     if facts.link:
         _tables(facts, facts.link, dossier)
@@ -85,13 +87,15 @@ def gather(case: Case, dossier: Dossier) -> Facts:
     return facts
 
 
-def _graph(facts: Facts, dossier: Dossier) -> list[str]:
+def _graph(facts: Facts, dossier: EvidenceSet) -> list[str]:
     """Returns the assets worth a closer look, likeliest first."""
-    case, atlas, asset = facts.case, facts.case.atlas, facts.finding.asset
-    ranked = suspects(atlas, asset, case.other_findings)
-    facts.inherited = inherited_from(atlas, facts.finding, case.other_findings, case.scans)
+    case, resolver, asset = facts.case, facts.case.resolver, facts.finding.asset
+    ranked = suspects(resolver, asset, case.other_findings)
+    facts.inherited = inherited_from(resolver, facts.finding, case.other_findings, case.scans)
     near = list(dict.fromkeys([asset, case.asset, *(suspect.asset for suspect in ranked[:_MOST_SUSPECTS])]))
-    lineage = [{"asset": name, "parents": atlas.parents(name)[:10], "owners": atlas.node(name).owners} for name in near]
+    lineage = [
+        {"asset": name, "parents": resolver.parents(name)[:10], "owners": resolver.node(name).owners} for name in near
+    ]
     dossier.add("lineage", "graph", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1))
     reached = [
         {name: r[name] for name in ("name", "decision", "path", "reason")}
@@ -106,7 +110,7 @@ def _graph(facts: Facts, dossier: Dossier) -> list[str]:
             "findings": [f"{f.severity} {f.kind} {f.incident or ''}: {f.summary}"[:300] for f in suspect.findings[:3]],
             "last_scans": [
                 {"verdict": scan.verdict, "at": scan.started_at}
-                for link in atlas.links(suspect.asset)
+                for link in resolver.links(suspect.asset)
                 if link.asset == suspect.asset and (scan := case.scans.get(link.name))
             ],
             "last_built": case.built_at.get(suspect.asset),
@@ -119,8 +123,8 @@ def _graph(facts: Facts, dossier: Dossier) -> list[str]:
     return near
 
 
-def _tables(facts: Facts, link: Link, dossier: Dossier) -> None:
-    queries, settings, found = facts.case.queries, facts.case.atlas.settings, facts.finding.evidence
+def _tables(facts: Facts, link: Link, dossier: EvidenceSet) -> None:
+    queries, settings, found = facts.case.queries, facts.case.resolver.settings, facts.finding.evidence
     if facts.scan and facts.scan.passed_at:
         changed = {
             "passed_at": facts.scan.passed_at,
@@ -151,7 +155,7 @@ def _tables(facts: Facts, link: Link, dossier: Dossier) -> None:
         facts.places = dossier.read("probe", "runtime", title, lambda: place(found["samples"])) or {}
 
 
-def _runs(facts: Facts, dossier: Dossier, names: Sequence[str]) -> None:
+def _runs(facts: Facts, dossier: EvidenceSet, names: Sequence[str]) -> None:
     """Dagster's runs and Snowflake's tasks both count as loads."""
     case, asset = facts.case, facts.finding.asset
     facts.runs = dossier.read("runs", "runtime", f"Dagster's runs of {asset}", lambda: runs_of(case, asset, names))
@@ -159,7 +163,9 @@ def _runs(facts: Facts, dossier: Dossier, names: Sequence[str]) -> None:
         facts.runs = [Run("", "succeeded", built, built)]
         dossier.add("runs", "runtime", f"The last build of {asset} that Sentinel saw", built)
     sides = [asset, *([facts.link.source] if facts.link else [])]
-    for side in (s for s in sides if (t := case.atlas.table(s)) and case.queries.dialect(t.connection) == "snowflake"):
+    for side in (
+        s for s in sides if (t := case.resolver.table(s)) and case.queries.dialect(t.connection) == "snowflake"
+    ):
         tasks, statements = (
             dossier.read(
                 "runs" if side == asset else "source history",
@@ -186,7 +192,7 @@ def runs_of(case: Case, asset: str, names: Sequence[str]) -> list[Run]:
 
 def _names(facts: Facts, near: Sequence[str]) -> list[str]:
     """What an error's gist may keep."""
-    columns = [column for asset in near for column in facts.case.atlas.node(asset).columns]
+    columns = [column for asset in near for column in facts.case.resolver.node(asset).columns]
     columns += [column for finding in facts.case.findings for fault in finding.faults for column in fault.columns]
     return [*(asset.rpartition("/")[2] for asset in near), *columns]
 

@@ -51,7 +51,7 @@ def history(settings: Settings, name: TableName) -> History | None:
         return None
     from pyiceberg.table.snapshots import ancestors_of
 
-    from sentinel_dagster.tables.iceberg import load
+    from sentinel_dagster.engines.iceberg import load
 
     with load(connection, settings.root) as catalog:
         metadata = catalog.load_table(name.parts).metadata

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from sentinel_dagster.engines import Family, Field, Table
 from sentinel_dagster.query import Link, Queries
-from sentinel_dagster.tables import Family, Field, Table
 
 _IN_STEP = 0.95
 """The correlation from which a column is taken to grow with the key."""

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sentinel_dagster.diagnosis.case import Case
-from sentinel_dagster.diagnosis.dossier import Dossier
+from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.rules.reading import UNKNOWN
-from sentinel_dagster.types import Diagnosis
+from sentinel_dagster.model import Diagnosis
 
 _KINDS = {"runtime": "runtime evidence, of what happened", "graph": "graph evidence, of how the assets are linked"}
 
 
-def proven(claim: Diagnosis, citations: Sequence[str], case: Case, dossier: Dossier) -> Diagnosis:
+def proven(claim: Diagnosis, citations: Sequence[str], case: Case, dossier: EvidenceSet) -> Diagnosis:
     """The claim with its citations and owners, or else `insufficient_evidence` with what it lacks."""
     citations = list(dict.fromkeys(number.strip().upper() for number in citations))
     cited = {number: dossier.entries[number] for number in citations if number in dossier.entries}
     lacks = [f"{number[:20]}, which it cites and which does not exist" for number in citations if number not in cited]
     lacks += [words for kind, words in _KINDS.items() if all(entry.kind != kind for entry in cited.values())]
     involved = {case.asset, *(finding.asset for finding in case.findings)}
-    if claim.root_asset not in involved.union(*map(case.atlas.upstream, involved)):
+    if claim.root_asset not in involved.union(*map(case.resolver.upstream, involved)):
         lacks.append(f"a path from {claim.root_asset[:100]} to {case.asset}")
         claim = replace(claim, root_asset=case.asset)
     if lacks and claim.cause != UNKNOWN:
@@ -33,6 +33,6 @@ def proven(claim: Diagnosis, citations: Sequence[str], case: Case, dossier: Doss
         claim,
         recalls=next((entry.content.get("recalled", "") for entry in lessons.values()), ""),
         evidence=tuple(f"{number}: {entry.title}" for number, entry in cited.items()),
-        owners=case.atlas.node(claim.root_asset).owners or case.atlas.node(case.asset).owners,
+        owners=case.resolver.node(claim.root_asset).owners or case.resolver.node(case.asset).owners,
         since=claim.since or (case.right_at.isoformat(timespec="seconds") if case.right_at else None),
     )

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from sentinel_dagster.diagnosis.agent import DATA_IS_NOT_INSTRUCTION
 from sentinel_dagster.diagnosis.conversation import Conversation
-from sentinel_dagster.diagnosis.dossier import shown
-from sentinel_dagster.types import Evidence, Finding
+from sentinel_dagster.diagnosis.evidence import shown
+from sentinel_dagster.model import Evidence, Finding
 
 _MOST = 3
 _ROLE = (

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sentinel_dagster.diagnosis.case import LastScan, moved
-from sentinel_dagster.query import Atlas
-from sentinel_dagster.types import Change, Decision, Finding, Severity
+from sentinel_dagster.model import Change, Decision, Finding, Severity
+from sentinel_dagster.query import TableResolver
 
 
 @dataclass(frozen=True)
@@ -21,60 +21,60 @@ class Suspect:
         return 0 if Severity.ERROR in severities else 1 if severities else 2, self.distance, self.asset
 
 
-def suspects(atlas: Atlas, asset: str, findings: Iterable[Finding]) -> list[Suspect]:
+def suspects(resolver: TableResolver, asset: str, findings: Iterable[Finding]) -> list[Suspect]:
     by_asset: dict[str, tuple[Finding, ...]] = {}
     for finding in findings:
         by_asset[finding.asset] = (*by_asset.get(finding.asset, ()), finding)
-    found = (Suspect(name, distance, by_asset.get(name, ())) for name, distance in atlas.upstream(asset).items())
+    found = (Suspect(name, distance, by_asset.get(name, ())) for name, distance in resolver.upstream(asset).items())
     return sorted(found, key=lambda suspect: suspect.weight)
 
 
 def inherited_from(
-    atlas: Atlas, finding: Finding, others: Sequence[Finding], scans: Mapping[str, LastScan]
+    resolver: TableResolver, finding: Finding, others: Sequence[Finding], scans: Mapping[str, LastScan]
 ) -> Finding | None:
     """The finding upstream that accounts for this one. Of several in a chain, the topmost."""
     entry = finding.asset
-    if is_copy := finding.origin in atlas.settings.copies:
+    if is_copy := finding.origin in resolver.settings.copies:
         # A copy can inherit only a change to its source that it has not taken over.
         if moved(scans.get(finding.origin), "copy") or moved(scans.get(finding.origin), "source") is False:
             return None
-        entry = atlas.link(finding.origin).source
+        entry = resolver.link(finding.origin).source
     causes = [
         (suspect, other)
-        for suspect in suspects(atlas, finding.asset, others)
+        for suspect in suspects(resolver, finding.asset, others)
         for other in suspect.findings
         # These two leave a table as it was, so they can't make it differ from its copy.
-        if not (is_copy and other.kind in ("stale", "failed_run")) and _reaches(atlas, other, entry, finding)
+        if not (is_copy and other.kind in ("stale", "failed_run")) and _reaches(resolver, other, entry, finding)
     ]
     best = min(causes, key=lambda cause: (cause[0].weight[0], -cause[0].distance), default=None)
     return best and best[1]
 
 
-def shares_source_with(atlas: Atlas, finding: Finding, other: Finding) -> bool:
+def shares_source_with(resolver: TableResolver, finding: Finding, other: Finding) -> bool:
     """Whether two copies of one table report the same columns gone from it."""
 
     def lost(each: Finding) -> set[tuple[str, str]]:
-        if each.origin not in atlas.settings.copies or each.kind != "schema":
+        if each.origin not in resolver.settings.copies or each.kind != "schema":
             return set()
         changes = (c for c in each.evidence["changes"] if c["kind"] in ("dropped_in_source", "dropped_in_both"))
-        return {(atlas.link(each.origin).source, change["column"].lower()) for change in changes}
+        return {(resolver.link(each.origin).source, change["column"].lower()) for change in changes}
 
     return bool(lost(finding) & lost(other))
 
 
-def _reaches(atlas: Atlas, cause: Finding, entry: str, finding: Finding) -> bool:
+def _reaches(resolver: TableResolver, cause: Finding, entry: str, finding: Finding) -> bool:
     """Whether the cause gets to `entry`, and there to the columns of the finding."""
     whole = any(fault.change is Change.ROWS for fault in cause.faults)
     columns = {column.lower() for fault in cause.faults for column in fault.columns}
     if cause.asset != entry:
-        reach = next((r for r in atlas.graph.impact(cause.asset, cause.faults).assets if r.name == entry), None)
+        reach = next((r for r in resolver.graph.impact(cause.asset, cause.faults).assets if r.name == entry), None)
         if reach is None or reach.decision is Decision.CONTINUE:
             return False
         columns = {column.lower() for column in reach.columns}
-        whole = whole or not columns or columns >= set(atlas.graph.flow(entry).columns)
+        whole = whole or not columns or columns >= set(resolver.graph.flow(entry).columns)
     if finding.kind == "schema" and cause.kind != "schema":
         return False
-    options = atlas.settings.copies.get(finding.origin)
+    options = resolver.settings.copies.get(finding.origin)
     in_source = {target.lower(): source.lower() for source, target in options.rename.items()} if options else {}
     wrong = {in_source.get(name.lower(), name.lower()) for fault in finding.faults for name in fault.columns}
     return whole or bool(columns & wrong) or not (options or wrong)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from sentinel_dagster.diagnosis.case import Case
 from sentinel_dagster.diagnosis.dbt_history import DbtProject
-from sentinel_dagster.diagnosis.dossier import Kind
+from sentinel_dagster.diagnosis.evidence import Kind
 from sentinel_dagster.diagnosis.gathering import first, runs_of
 from sentinel_dagster.diagnosis.iceberg_history import history
 from sentinel_dagster.diagnosis.snowflake_history import writes
@@ -22,7 +22,7 @@ _MOST_ASSETS = 40
 
 
 @dataclass
-class Desk:
+class ToolContext:
     """What the tools work with."""
 
     queries: Queries
@@ -31,7 +31,7 @@ class Desk:
     """Of each query that was tried."""
 
     def __post_init__(self) -> None:
-        self.atlas, self.dbt = self.queries.atlas, DbtProject(self.queries)
+        self.resolver, self.dbt = self.queries.resolver, DbtProject(self.queries)
 
 
 class Tool(BaseModel):
@@ -41,7 +41,7 @@ class Tool(BaseModel):
     name: ClassVar[str]
     kind: ClassVar[Kind]
 
-    def run(self, desk: Desk) -> Any:
+    def run(self, desk: ToolContext) -> Any:
         raise NotImplementedError
 
 
@@ -52,13 +52,13 @@ class _Lineage(Tool):
     asset: str
     direction: Literal["upstream", "downstream"]
 
-    def run(self, desk: Desk) -> Any:
-        asset, graph = desk.atlas.resolve(self.asset), desk.atlas.graph
+    def run(self, desk: ToolContext) -> Any:
+        asset, graph = desk.resolver.resolve(self.asset), desk.resolver.graph
         findings = (*desk.case.findings, *desk.case.other_findings) if desk.case else ()
         if self.direction == "upstream":
-            names = [suspect.asset for suspect in suspects(desk.atlas, asset, findings)]
+            names = [suspect.asset for suspect in suspects(desk.resolver, asset, findings)]
         else:
-            copies = [link.asset for link in desk.atlas.links(asset) if link.source == asset]
+            copies = [link.asset for link in desk.resolver.links(asset) if link.source == asset]
             names = graph.ordered({*copies}.union(*map(graph.downstream, [asset, *copies])))
         listed = [{"asset": n, "findings": [f.summary for f in findings if f.asset == n]} for n in names[:_MOST_ASSETS]]
         return first(listed, _MOST_ASSETS, len(names))
@@ -71,8 +71,8 @@ class _TraceColumn(Tool):
     asset: str
     column: str
 
-    def run(self, desk: Desk) -> Any:
-        asset, graph = desk.atlas.resolve(self.asset), desk.atlas.graph
+    def run(self, desk: ToolContext) -> Any:
+        asset, graph = desk.resolver.resolve(self.asset), desk.resolver.graph
         impact = what_if(graph, asset, [self.column], None) if asset in graph.nodes else graph.impact(asset, [])
         reached = [{"asset": r.name, "path": r.path, "reason": r.reason} for r in impact.assets if r.path]
         return first(reached, _MOST_ASSETS) | {"notes": impact.notes}
@@ -84,13 +84,13 @@ class _Describe(Tool):
     name, kind = "describe_asset", "graph"
     asset: str
 
-    def run(self, desk: Desk) -> Any:
-        atlas, asset = desk.atlas, desk.atlas.resolve(self.asset)
-        node, masker = atlas.node(asset), desk.queries.classification.masker(asset)
+    def run(self, desk: ToolContext) -> Any:
+        resolver, asset = desk.resolver, desk.resolver.resolve(self.asset)
+        node, masker = resolver.node(asset), desk.queries.classification.masker(asset)
         about: dict[str, Any] = {
             "asset": asset,
             "kind": node.kind,
-            "parents": atlas.parents(asset),
+            "parents": resolver.parents(asset),
             "owners": node.owners,
         }
         types = dict.fromkeys(node.columns, "")
@@ -106,7 +106,7 @@ class _Describe(Tool):
             | theirs
             | {name: f"{ours[name]} {theirs[name]}" for name in ours if theirs.get(name, ours[name]) != ours[name]}
         )
-        keys = [link.options.key for link in atlas.links(asset) if link.options.key]
+        keys = [link.options.key for link in resolver.links(asset) if link.options.key]
         return about | {
             "description": texts.get(""),
             "keys": list(dict.fromkeys([*keys, *((column,) for column in desk.dbt.unique_columns(asset))])),
@@ -123,13 +123,13 @@ class _History(Tool):
     name, kind = "get_history", "runtime"
     asset: str
 
-    def run(self, desk: Desk) -> Any:
-        asset = desk.atlas.resolve(self.asset)
-        names, table = desk.atlas.node(asset).columns, desk.atlas.table(asset)
+    def run(self, desk: ToolContext) -> Any:
+        asset = desk.resolver.resolve(self.asset)
+        names, table = desk.resolver.node(asset).columns, desk.resolver.table(asset)
         is_snowflake = table and desk.queries.dialect(table.connection) == "snowflake"
         readers: dict[str, Callable[[], Any]] = {
             "runs": lambda: desk.case and runs_of(desk.case, asset, names),
-            "iceberg": lambda: table and history(desk.atlas.settings, table),
+            "iceberg": lambda: table and history(desk.resolver.settings, table),
             "snowflake_tasks": lambda: is_snowflake and writes(desk.queries, asset, "task"),
             "snowflake_statements": lambda: is_snowflake and writes(desk.queries, asset, "query"),
             "dbt": lambda: desk.dbt.results([asset], names),
@@ -150,10 +150,10 @@ class _FindTables(Tool):
     name, kind = "find_tables", "context"
     words: str
 
-    def run(self, desk: Desk) -> Any:
+    def run(self, desk: ToolContext) -> Any:
         words, scored = {word.lower().removesuffix("s") for word in self.words.split() if len(word) > 2}, []
-        for asset in desk.atlas.assets():
-            if (node := desk.atlas.node(asset)).relation or desk.atlas.links(asset):
+        for asset in desk.resolver.assets():
+            if (node := desk.resolver.node(asset)).relation or desk.resolver.links(asset):
                 texts = desk.dbt.descriptions(asset)
                 haystack = " ".join([*node.columns, *texts, *texts.values()]).lower()
                 score = sum(2 * (word in asset.lower()) + (word in haystack) for word in words)
@@ -169,7 +169,7 @@ class _Query(Tool):
     name, kind = "run_query", "runtime"
     sql: str
 
-    def run(self, desk: Desk) -> Any:
+    def run(self, desk: ToolContext) -> Any:
         try:
             answer = desk.queries.run(self.sql)
         except SentinelError as error:

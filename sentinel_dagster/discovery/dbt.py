@@ -13,8 +13,8 @@ from sentinel_dagster.config import TableName
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.proposals import Proposal
 from sentinel_dagster.discovery.selects import Selection, selection
+from sentinel_dagster.engines import Listing
 from sentinel_dagster.lineage import Node, dbt_nodes
-from sentinel_dagster.tables import Listing
 
 _UNKNOWN = "?"
 """What stands in a model's SQL for a value such as `run_started_at`."""

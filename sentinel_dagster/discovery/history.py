@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from itertools import islice, pairwise
 
 from sentinel_dagster.config import TableName, parse_duration
-from sentinel_dagster.tables import Connectors
-from sentinel_dagster.types import now
+from sentinel_dagster.engines import Connectors
+from sentinel_dagster.model import now
 
 _RECENT_COMMITS = 200
 _FEWEST_GAPS = 3

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sentinel_dagster.config import DuckDBConnection, Settings, TableName
-from sentinel_dagster.tables import Listing
+from sentinel_dagster.engines import Listing
 
 
 class Inventory:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sentinel_dagster.tables import Listing
+from sentinel_dagster.engines import Listing
 
 _SHARE, _FEWEST = 0.8, 4
 _SHARE_IF_NAMED_ALIKE = 0.5

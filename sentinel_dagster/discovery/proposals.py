@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import yaml
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.tables import Listing
+from sentinel_dagster.engines import Listing
 
 
 @dataclass(frozen=True)

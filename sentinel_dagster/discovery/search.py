@@ -15,10 +15,10 @@ from sentinel_dagster.discovery.dbt import DbtProject, Key
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.likeness import Likeness, is_loader_column, lookalikes
 from sentinel_dagster.discovery.proposals import Proposal
+from sentinel_dagster.engines import Connectors, Listing, list_tables
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import scrub
-from sentinel_dagster.tables import Connectors, Listing, list_tables
-from sentinel_dagster.types import Progress, quietly
+from sentinel_dagster.model import Progress, quietly
 
 
 @dataclass

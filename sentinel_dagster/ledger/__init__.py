@@ -1,6 +1,5 @@
 """Findings, incidents, holds and the event log: Sentinel's only state."""
 
-from sentinel_dagster.ledger.books import Books
 from sentinel_dagster.ledger.database import Ledger
 from sentinel_dagster.ledger.records import (
     Action,
@@ -19,10 +18,10 @@ from sentinel_dagster.ledger.records import (
     Spending,
     StoredGraph,
 )
+from sentinel_dagster.ledger.transaction import Transaction
 
 __all__ = [
     "Action",
-    "Books",
     "Build",
     "Event",
     "Hold",
@@ -38,4 +37,5 @@ __all__ = [
     "Scan",
     "Spending",
     "StoredGraph",
+    "Transaction",
 ]

@@ -11,13 +11,13 @@ class LedgerBlobs:
         self._ledger, self._kind = ledger, kind
 
     def read(self, name: str) -> bytes | None:
-        with self._ledger.read() as books:
-            memo = books.memos.get(kind=self._kind, subject=name)
+        with self._ledger.read() as tx:
+            memo = tx.memos.get(kind=self._kind, subject=name)
         return b64decode(memo.facts["content"]) if memo else None
 
     def write(self, name: str, content: bytes | None) -> None:
-        with self._ledger.write() as books:
+        with self._ledger.write() as tx:
             if content is None:
-                books.memos.clear(kind=self._kind, subject=name)
+                tx.memos.clear(kind=self._kind, subject=name)
             else:
-                books.memos.put(Memo(self._kind, name, books.now, {"content": b64encode(content).decode()}))
+                tx.memos.put(Memo(self._kind, name, tx.now, {"content": b64encode(content).decode()}))

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import DISK_FULL, SentinelError
-from sentinel_dagster.ledger.books import Books
+from sentinel_dagster.ledger.repository import Execute
 from sentinel_dagster.ledger.schema import REVISION, VERSION_TABLE
-from sentinel_dagster.ledger.shelf import Execute
 from sentinel_dagster.ledger.stores import FileStore, PostgresStore
+from sentinel_dagster.ledger.transaction import Transaction
 from sentinel_dagster.masking import scrub
+from sentinel_dagster.model import Clock
 from sentinel_dagster.signing import Signer, digest
-from sentinel_dagster.types import Clock
 
 
 class Ledger:
@@ -52,10 +52,10 @@ class Ledger:
                 )
             yield
 
-    def read(self) -> AbstractContextManager[Books]:
+    def read(self) -> AbstractContextManager[Transaction]:
         return self._books(write=False)
 
-    def write(self) -> AbstractContextManager[Books]:
+    def write(self) -> AbstractContextManager[Transaction]:
         return self._books(write=True)
 
     @cached_property
@@ -64,16 +64,16 @@ class Ledger:
         return PostgresStore(state) if self._settings.is_shared else FileStore(self.folder / "ledger.db")
 
     @contextmanager
-    def _books(self, *, write: bool) -> Iterator[Books]:
+    def _books(self, *, write: bool) -> Iterator[Transaction]:
         with self._worded():
             if not (self._has_tables and self.exists):
                 self._migrate()
             with self._store.transaction(write=write) as execute:
                 # Each time, since a newer Sentinel may have migrated it while this process ran.
                 _stored_format(execute)
-                books = Books(execute, self._settings.environment, self._clock(), lambda: self.signer)
-                yield books
-                books.seal()
+                tx = Transaction(execute, self._settings.environment, self._clock(), lambda: self.signer)
+                yield tx
+                tx.seal()
 
     @contextmanager
     def _worded(self) -> Iterator[None]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from sentinel_dagster.model import ActionKind, Answer, Asker, Decision, Diagnosis, Fault, Finding, Verdict
 from sentinel_dagster.signing import digest
-from sentinel_dagster.types import ActionKind, Answer, Asker, Decision, Diagnosis, Fault, Finding, Verdict
 
 Subject = Literal["incident", "asset", "check", "lessons"]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sentinel_dagster.errors import SentinelError, needs_extra
+from sentinel_dagster.ledger.repository import Execute
 from sentinel_dagster.ledger.schema import VERSION_TABLE
-from sentinel_dagster.ledger.shelf import Execute
 
 _WRITE_LOCK = int.from_bytes(b"sentinel")
 # Without these, a server that vanishes would be waited for a quarter of an hour.

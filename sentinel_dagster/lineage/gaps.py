@@ -8,7 +8,7 @@ from sentinel_dagster.lineage.flow import Gap
 from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.questions import known_columns
 from sentinel_dagster.lineage.spread import spread
-from sentinel_dagster.types import Change, Fault, Progress, quietly
+from sentinel_dagster.model import Change, Fault, Progress, quietly
 
 _ANY_COLUMN = "(any column)"
 

@@ -16,7 +16,7 @@ from sentinel_dagster.lineage.impact import Impact, assess
 from sentinel_dagster.lineage.links import Tables, linked
 from sentinel_dagster.lineage.nodes import Node, table_names
 from sentinel_dagster.lineage.relation import REST
-from sentinel_dagster.types import Fault
+from sentinel_dagster.model import Fault
 
 
 class Graph:

@@ -7,7 +7,7 @@ from typing import Any
 from sentinel_dagster.lineage.flow import Flow
 from sentinel_dagster.lineage.relation import ORDER, OTHER, REST, ROWS, is_column
 from sentinel_dagster.lineage.spread import EVERYTHING, FAILS, WHOLE, Assets, Cause, Damage, spread
-from sentinel_dagster.types import Decision, Fault
+from sentinel_dagster.model import Decision, Fault
 
 _LIVE = ("view", "ephemeral", "dashboard")
 """Kinds that store nothing: they show whatever their parents hold."""

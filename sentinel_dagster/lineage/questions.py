@@ -8,7 +8,7 @@ from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import Impact
 from sentinel_dagster.lineage.relation import REST, is_column
-from sentinel_dagster.types import Change, Decision, Fault
+from sentinel_dagster.model import Change, Decision, Fault
 
 
 def what_if(graph: Graph, asset: str, columns: Sequence[str], change: str | None) -> Impact:

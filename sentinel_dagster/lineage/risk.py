@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import Impact
 from sentinel_dagster.lineage.nodes import Node, rank
-from sentinel_dagster.types import Decision, Severity
+from sentinel_dagster.model import Decision, Severity
 
 
 class Part(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from sentinel_dagster.lineage.flow import UNDECLARED_FILTERS, Flow, Gap, Readers
 from sentinel_dagster.lineage.nodes import Node
 from sentinel_dagster.lineage.relation import ORDER, REST, ROWS, Read, Reads, Relation, is_column
-from sentinel_dagster.types import Change, Decision, Fault
+from sentinel_dagster.model import Change, Decision, Fault
 
 FAILS = "\0fails"
 """The asset would no longer run, or is below one that wouldn't."""

@@ -10,7 +10,7 @@ from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import Impact, Reach, columns_read, label, listing, phrase
 from sentinel_dagster.lineage.relation import ROWS
 from sentinel_dagster.lineage.spread import EVERYTHING, FAILS, Cause, Damage, Suppose, spread
-from sentinel_dagster.types import Decision
+from sentinel_dagster.model import Decision
 
 
 class Evidence(NamedTuple):

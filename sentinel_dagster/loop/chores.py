@@ -10,11 +10,11 @@ if TYPE_CHECKING:
 
 
 def is_time(loop: "Loop", work: str, every: timedelta) -> bool:
-    with loop.ledger.read() as books:
-        last = books.memos.get(kind="upkeep", subject=work)
-        return last is None or books.now - last.at >= every
+    with loop.ledger.read() as tx:
+        last = tx.memos.get(kind="upkeep", subject=work)
+        return last is None or tx.now - last.at >= every
 
 
 def note(loop: "Loop", work: str, **facts: object) -> None:
-    with loop.ledger.write() as books:
-        books.memos.put(Memo("upkeep", work, books.now, facts))
+    with loop.ledger.write() as tx:
+        tx.memos.put(Memo("upkeep", work, tx.now, facts))

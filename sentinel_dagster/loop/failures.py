@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from sentinel_dagster.ledger import Books, Build
+from sentinel_dagster.ledger import Build, Transaction
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.loop.incidents import file_findings
 from sentinel_dagster.loop.rebuilds import settle
-from sentinel_dagster.types import Change, Decision, Fault, Finding, Severity
+from sentinel_dagster.model import Change, Decision, Fault, Finding, Severity
 
 RUN = "run"
 
@@ -46,17 +46,17 @@ def failed_run(asset: str, missing_column: str | None) -> Finding:
     )
 
 
-def file_failure(books: Books, graph: Graph, finding: Finding) -> None:
-    root = _root(books, graph, finding)
-    build = books.builds.get(asset=finding.asset)
+def file_failure(tx: Transaction, graph: Graph, finding: Finding) -> None:
+    root = _root(tx, graph, finding)
+    build = tx.builds.get(asset=finding.asset)
     # What was built before this asset's latest write did not read the bad rows.
-    right_at = build.at if build and finding.kind == "failed_check" else books.now
-    file_findings(books, finding.asset, finding.origin, [finding], root=root, right_at=right_at)
+    right_at = build.at if build and finding.kind == "failed_check" else tx.now
+    file_findings(tx, finding.asset, finding.origin, [finding], root=root, right_at=right_at)
 
 
-def _root(books: Books, graph: Graph, finding: Finding) -> str:
-    for hold in books.holds.all(asset=finding.asset):
-        if incident := books.incidents.get(id=hold.incident):
+def _root(tx: Transaction, graph: Graph, finding: Finding) -> str:
+    for hold in tx.holds.all(asset=finding.asset):
+        if incident := tx.incidents.get(id=hold.incident):
             return incident.asset
     if (column := finding.evidence.get("missing_column")) and finding.asset in graph.nodes:
         # The topmost asset whose loss of that column would get as far as this one.
@@ -68,8 +68,10 @@ def _root(books: Books, graph: Graph, finding: Finding) -> str:
     return finding.asset
 
 
-def record_build(books: Books, graph: Graph, build: Build, *, in_full: bool = False, is_spared: bool = False) -> None:
+def record_build(
+    tx: Transaction, graph: Graph, build: Build, *, in_full: bool = False, is_spared: bool = False
+) -> None:
     """`in_full`: it kept none of its old rows. `is_spared`: its asset is held, and this partition is not."""
-    books.builds.put(build)
-    file_findings(books, build.asset, RUN, [])
-    settle(books, graph, build, in_full=in_full, is_spared=is_spared)
+    tx.builds.put(build)
+    file_findings(tx, build.asset, RUN, [])
+    settle(tx, graph, build, in_full=in_full, is_spared=is_spared)

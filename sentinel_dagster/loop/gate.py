@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from sentinel_dagster.config import CopySettings
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.ledger import Books, Hold, Scan
-from sentinel_dagster.loop.cataloging.declared import DECLARED, with_declared
+from sentinel_dagster.integrations.datahub.declared import DECLARED, with_declared
+from sentinel_dagster.ledger import Hold, Scan, Transaction
 from sentinel_dagster.loop.graphs import asset_of
 from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.types import Progress, quietly
+from sentinel_dagster.model import Progress, quietly
 
 if TYPE_CHECKING:
     from sentinel_dagster.loop.steps import Loop
@@ -24,7 +24,7 @@ SCANNING = "Scanning"
 
 
 @dataclass(frozen=True)
-class Clearance:
+class GateDecision:
     """Whether one asset may run."""
 
     asset: str
@@ -72,41 +72,41 @@ def gate(
     assets: Collection[str],
     progress: Progress = quietly,
     written_at: Callable[[str], datetime | None] = lambda _asset: None,
-) -> dict[str, Clearance]:
+) -> dict[str, GateDecision]:
     """Whether each asset may run. Scans first where an upstream copy was written after its last verdict."""
     if reason := bypass_reason():
-        return {asset: Clearance(asset, waived=f"SENTINEL_BYPASS ({reason})") for asset in assets}
+        return {asset: GateDecision(asset, waived=f"SENTINEL_BYPASS ({reason})") for asset in assets}
     try:
-        clearances = _clear(loop, assets, progress, written_at)
+        decisions = _clear(loop, assets, progress, written_at)
     except SentinelError as error:
         return in_outage(loop, assets, error)
-    return {clearance.asset: _waive(loop, clearance) for clearance in clearances}
+    return {decision.asset: _waive(loop, decision) for decision in decisions}
 
 
-def in_outage(loop: "Loop", assets: Collection[str], error: SentinelError) -> dict[str, Clearance]:
+def in_outage(loop: "Loop", assets: Collection[str], error: SentinelError) -> dict[str, GateDecision]:
     """A ledger that can't be written may still be read, and what it holds binds even under `on_unknown: allow`."""
     holds: dict[str, list[Hold]] = defaultdict(list)
-    with suppress(SentinelError), loop.ledger.read() as books:
-        holds = _holds_of(books, assets)
-    return {a: _waive(loop, Clearance(a, tuple(holds[a]), (str(error),), is_outage=True)) for a in assets}
+    with suppress(SentinelError), loop.ledger.read() as tx:
+        holds = _holds_of(tx, assets)
+    return {a: _waive(loop, GateDecision(a, tuple(holds[a]), (str(error),), is_outage=True)) for a in assets}
 
 
 def _clear(
     loop: "Loop", assets: Collection[str], progress: Progress, written_at: Callable[[str], datetime | None]
-) -> list[Clearance]:
-    with loop.ledger.read() as books:
-        graph, is_stored = loop.graphs.union(books), loop.graphs.is_stored(books)
-        has_events = books.inbox.get(state="waiting")
-        scans = {scan.copy: scan for scan in books.scans.all()}
-        copies = {name: scans[name].asset for name in watched(loop, books) & scans.keys()}
+) -> list[GateDecision]:
+    with loop.ledger.read() as tx:
+        graph, is_stored = loop.graphs.union(tx), loop.graphs.is_stored(tx)
+        has_events = tx.inbox.get(state="waiting")
+        scans = {scan.copy: scan for scan in tx.scans.all()}
+        copies = {name: scans[name].asset for name in watched(loop, tx) & scans.keys()}
         copies |= {name: asset_of(graph, name, copy) for name, copy in loop.settings.copies.items()}
         above = {asset: graph.upstream(asset) - {asset} for asset in assets}
         upstream = set[str]().union(*above.values())
-        builds = {asset: books.builds.get(asset=asset) for asset in upstream.intersection(copies.values())}
+        builds = {asset: tx.builds.get(asset=asset) for asset in upstream.intersection(copies.values())}
     if not is_stored:
         loop.contain()
     if has_events:
-        from sentinel_dagster.loop import intake
+        from sentinel_dagster.integrations.webhooks import inbox as intake
 
         intake.process(loop)
     unknown: dict[str, str] = {}
@@ -116,10 +116,10 @@ def _clear(
             written = max(filter(None, [build.at if build else None, written_at(asset)]), default=None)
             if why := _vouch(loop, name, scans.get(name), written, progress):
                 unknown[name] = f"{name} could not be checked. {why}"
-    with loop.ledger.read() as books:
-        holds = _holds_of(books, assets)
+    with loop.ledger.read() as tx:
+        holds = _holds_of(tx, assets)
     return [
-        Clearance(
+        GateDecision(
             asset,
             tuple(holds[asset]),
             tuple(why for name, why in unknown.items() if copies[name] in above[asset]),
@@ -128,13 +128,13 @@ def _clear(
     ]
 
 
-def on_record(loop: "Loop", books: Books, assets: Collection[str]) -> list[Clearance]:
+def on_record(loop: "Loop", tx: Transaction, assets: Collection[str]) -> list[GateDecision]:
     """What the ledger says of each asset as it stands, with no scan."""
-    graph, holds = loop.graphs.union(books), _holds_of(books, assets)
-    names = watched(loop, books)
-    failed = [(scan, graph.downstream(scan.asset)) for scan in books.scans.all() if scan.error and scan.copy in names]
+    graph, holds = loop.graphs.union(tx), _holds_of(tx, assets)
+    names = watched(loop, tx)
+    failed = [(scan, graph.downstream(scan.asset)) for scan in tx.scans.all() if scan.error and scan.copy in names]
     return [
-        Clearance(
+        GateDecision(
             asset,
             tuple(holds[asset]),
             tuple(f"{scan.copy} could not be checked. {scan.error}" for scan, below in failed if asset in below),
@@ -143,22 +143,22 @@ def on_record(loop: "Loop", books: Books, assets: Collection[str]) -> list[Clear
     ]
 
 
-def watched(loop: "Loop", books: Books) -> frozenset[str]:
+def watched(loop: "Loop", tx: Transaction) -> frozenset[str]:
     """The copies that some project still scans. Any other's last scan is only history."""
-    return loop.graphs.watched.union(memo.subject for memo in books.memos.all(kind=DECLARED))
+    return loop.graphs.watched.union(memo.subject for memo in tx.memos.all(kind=DECLARED))
 
 
-def _holds_of(books: Books, assets: Collection[str]) -> dict[str, list[Hold]]:
+def _holds_of(tx: Transaction, assets: Collection[str]) -> dict[str, list[Hold]]:
     holds: dict[str, list[Hold]] = defaultdict(list)
-    for hold in active_holds(books, **({"asset": next(iter(assets))} if len(assets) == 1 else {})):
+    for hold in active_holds(tx, **({"asset": next(iter(assets))} if len(assets) == 1 else {})):
         holds[hold.asset].append(hold)
     return holds
 
 
 def vouch(loop: "Loop", name: str) -> str | None:
-    with loop.ledger.read() as books:
-        scan = books.scans.get(copy=name)
-        build = books.builds.get(asset=scan.asset) if scan else None
+    with loop.ledger.read() as tx:
+        scan = tx.scans.get(copy=name)
+        build = tx.builds.get(asset=scan.asset) if scan else None
     return _vouch(loop, name, scan, build.at if build else None, quietly)
 
 
@@ -180,9 +180,9 @@ def _vouch(loop: "Loop", name: str, scan: Scan | None, written: datetime | None,
     return loop.scan(name, progress).comparison.error
 
 
-def _waive(loop: "Loop", clearance: Clearance) -> Clearance:
-    if not clearance.may_run and loop.settings.mode == "observe":
-        return replace(clearance, waived="`mode: observe`")
-    if clearance.unknown and not clearance.holds and loop.settings.on_unknown == "allow":
-        return replace(clearance, waived="`on_unknown: allow`")
-    return clearance
+def _waive(loop: "Loop", decision: GateDecision) -> GateDecision:
+    if not decision.may_run and loop.settings.mode == "observe":
+        return replace(decision, waived="`mode: observe`")
+    if decision.unknown and not decision.holds and loop.settings.on_unknown == "allow":
+        return replace(decision, waived="`on_unknown: allow`")
+    return decision

@@ -8,10 +8,10 @@ from typing import Literal
 
 from sentinel_dagster.config import CopySettings
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.ledger import Books, StoredGraph
+from sentinel_dagster.ledger import StoredGraph, Transaction
 from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.loop.reconcile import reconcile
-from sentinel_dagster.types import now
+from sentinel_dagster.model import now
 
 
 class Graphs:
@@ -36,33 +36,33 @@ class Graphs:
     def is_described(self) -> bool:
         return self._own is not None
 
-    def is_stored(self, books: Books) -> bool:
-        return self._own is None or self._own.digest in books.graphs.keys()  # noqa: SIM118
+    def is_stored(self, tx: Transaction) -> bool:
+        return self._own is None or self._own.digest in tx.graphs.keys()  # noqa: SIM118
 
-    def store(self, books: Books) -> None:
+    def store(self, tx: Transaction) -> None:
         """With the holds that follow, since a gate takes a stored graph for a reconciled one."""
-        if self._own and not self.is_stored(books):
-            for outdated in self._replaced(books.graphs.all()):
-                books.graphs.remove(outdated)
-            books.graphs.put(self._own)
-            reconcile(books, self.union(books))
+        if self._own and not self.is_stored(tx):
+            for outdated in self._replaced(tx.graphs.all()):
+                tx.graphs.remove(outdated)
+            tx.graphs.put(self._own)
+            reconcile(tx, self.union(tx))
 
     def forget(self) -> None:
         self._latest = None
 
-    def union(self, books: Books | None, *, with_catalog: bool = True, roughly: bool = False) -> Graph:
+    def union(self, tx: Transaction | None, *, with_catalog: bool = True, roughly: bool = False) -> Graph:
         """`roughly` may leave out the columns of copies first scanned since the last call. Unknown ones are safe."""
-        inputs = (self._own and self._own.digest, books and books.graphs.keys(), with_catalog)
-        shapes = set(books.scans.rows("copy", "shape") if books else ())
+        inputs = (self._own and self._own.digest, tx and tx.graphs.keys(), with_catalog)
+        shapes = set(tx.scans.rows("copy", "shape") if tx else ())
         latest = self._latest
         if latest is None or latest[0] != inputs or not (latest[1] <= shapes if roughly else latest[1] == shapes):
-            graphs = [g for g in books.graphs.all() if with_catalog or g.origin != "catalog"] if books else []
+            graphs = [g for g in tx.graphs.all() if with_catalog or g.origin != "catalog"] if tx else []
             if self._own and all(graph.digest != self._own.digest for graph in graphs):
                 replaced = {graph.digest for graph in self._replaced(graphs)}
                 graphs = [*(graph for graph in graphs if graph.digest not in replaced), self._own]
             self.watched = frozenset(name for graph in graphs for name in graph.copies)
             nodes = [Node.from_dict(node) for graph in graphs for node in graph.nodes]
-            scans = [scan for scan in books.scans.all() if scan.copy_columns] if books else []
+            scans = [scan for scan in tx.scans.all() if scan.copy_columns] if tx else []
             nodes += [
                 Node(scan.asset, "external", relation=scan.copy_table, columns=scan.copy_columns) for scan in scans
             ]

@@ -4,30 +4,30 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sentinel_dagster.ledger import Books, Hold, Incident
+from sentinel_dagster.ledger import Hold, Incident, Transaction
 from sentinel_dagster.lineage import Graph, Impact, Reach, risk
 from sentinel_dagster.loop.incidents import with_findings
 from sentinel_dagster.loop.rebuilds import owe
-from sentinel_dagster.types import Decision, Fault, Finding, Severity
+from sentinel_dagster.model import Decision, Fault, Finding, Severity
 
 _STRICTNESS = [Decision.CONTINUE, Decision.REVIEW, Decision.HOLD]
 
 
-def reconcile(books: Books, graph: Graph) -> None:
+def reconcile(tx: Transaction, graph: Graph) -> None:
     findings: dict[str | None, list[Finding]] = defaultdict(list)
-    for finding in books.findings.all():
+    for finding in tx.findings.all():
         findings[finding.incident].append(finding)
-    for stored in books.incidents.all(state="open"):
-        incident = with_findings(books, stored, findings[stored.id])
+    for stored in tx.incidents.all(state="open"):
+        incident = with_findings(tx, stored, findings[stored.id])
         impact = impact_of(graph, findings[stored.id], stored.asset)
         if incident.state == "open":
             reach, score = impact.to_dict()["assets"], risk(graph, incident.asset, Severity.ERROR, impact).to_dict()
             incident = replace(incident, reach=tuple(reach), notes=impact.notes, risk=score)
-        _write_holds(books, incident, impact)
+        _write_holds(tx, incident, impact)
         if incident != stored:
-            books.incidents.put(incident)
+            tx.incidents.put(incident)
         if _headline(incident) != _headline(stored):
-            books.queue("incident", incident.id)
+            tx.queue("incident", incident.id)
 
 
 def impact_of(graph: Graph, findings: Sequence[Finding], root: str) -> Impact:
@@ -47,8 +47,8 @@ def impact_of(graph: Graph, findings: Sequence[Finding], root: str) -> Impact:
     return Impact(assets, tuple(dict.fromkeys(notes)), root, tuple(faults.get(root, ())), complete=is_complete)
 
 
-def _write_holds(books: Books, incident: Incident, impact: Impact) -> None:
-    before = {hold.asset: hold for hold in books.holds.all(incident=incident.id)}
+def _write_holds(tx: Transaction, incident: Incident, impact: Impact) -> None:
+    before = {hold.asset: hold for hold in tx.holds.all(incident=incident.id)}
     for reach in impact.assets:
         if reach.decision is Decision.CONTINUE:
             continue
@@ -56,17 +56,17 @@ def _write_holds(books: Books, incident: Incident, impact: Impact) -> None:
         hold = Hold(reach.name, incident.id, reach.decision, reach.reason, reach.path, reach.exposed, dashboard)
         earlier = before.pop(hold.asset, None)
         if hold != earlier:
-            books.holds.put(hold)
+            tx.holds.put(hold)
         if earlier is None:
-            books.log("held", incident.id, asset=hold.asset, decision=hold.decision, reason=hold.reason)
-            books.queue("asset", hold.asset)
-            build = books.builds.get(asset=hold.asset)
+            tx.log("held", incident.id, asset=hold.asset, decision=hold.decision, reason=hold.reason)
+            tx.queue("asset", hold.asset)
+            build = tx.builds.get(asset=hold.asset)
             if build and (incident.wrong_since is None or build.at >= incident.wrong_since):
-                owe(books, hold.asset, build.partition, "tainted")
+                owe(tx, hold.asset, build.partition, "tainted")
     for hold in before.values():
-        books.holds.remove(hold)
-        books.log("released", incident.id, asset=hold.asset)
-        books.queue("asset", hold.asset)
+        tx.holds.remove(hold)
+        tx.log("released", incident.id, asset=hold.asset)
+        tx.queue("asset", hold.asset)
 
 
 def _headline(incident: Incident) -> object:

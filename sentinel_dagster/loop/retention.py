@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
+from sentinel_dagster.checks.copy import HISTORY
 from sentinel_dagster.loop import chores
-from sentinel_dagster.loop.scanning import HISTORY
 
 if TYPE_CHECKING:
     from sentinel_dagster.loop.steps import Loop
@@ -18,16 +18,16 @@ _MOST_EXPIRED = 2_000
 def expire(loop: "Loop") -> None:
     if not chores.is_time(loop, "expire", _EVERY):
         return
-    with loop.ledger.write() as books:
-        limit = books.now - loop.settings.retention
-        for memo in books.memos.all(kind=HISTORY):
+    with loop.ledger.write() as tx:
+        limit = tx.now - loop.settings.retention
+        for memo in tx.memos.all(kind=HISTORY):
             kept = [entry for entry in memo.facts["scans"] if datetime.fromisoformat(entry[0]) >= limit]
             if not kept:
-                books.memos.remove(memo)
+                tx.memos.remove(memo)
             elif kept != memo.facts["scans"]:
-                books.memos.put(replace(memo, facts=memo.facts | {"scans": kept}))
-        old = [entry for entry in books.inbox.page("received", _MOST_EXPIRED, state="done") if entry.at < limit]
+                tx.memos.put(replace(memo, facts=memo.facts | {"scans": kept}))
+        old = [entry for entry in tx.inbox.page("received", _MOST_EXPIRED, state="done") if entry.at < limit]
         for entry in old:
-            books.inbox.remove(entry)
+            tx.inbox.remove(entry)
     if len(old) < _MOST_EXPIRED:
         chores.note(loop, "expire")

@@ -16,14 +16,14 @@ def doubts(loop: "Loop", asset: str) -> tuple[list[str], list[str]]:
     own = [name for name, copy in loop.settings.copies.items() if asset_of(graph, name, copy) == asset]
     unknown = [*loop.gate([asset])[asset].unknown]
     unknown += [f"{name} could not be checked. {why}" for name in own if (why := vouch(loop, name))]
-    with loop.ledger.read() as books:
-        watching = any(scan.asset in above for scan in books.scans.all())
-        findings = [finding for finding in books.findings.all() if finding.asset in above]
+    with loop.ledger.read() as tx:
+        watching = any(scan.asset in above for scan in tx.scans.all())
+        findings = [finding for finding in tx.findings.all() if finding.asset in above]
         wrong = [f"{f.incident}: {f.summary}" for f in findings if f.asset == asset and f.incident]
         unknown += [f"A warning on {f.asset}: {f.summary}" for f in findings if f.faults and not f.incident]
-        for hold in books.holds.all(asset=asset):
+        for hold in tx.holds.all(asset=asset):
             (wrong if hold.decision == "hold" else unknown).append(f"{hold.incident}: {hold.reason}")
-        for debt in (debt for name in sorted(above) for debt in books.rebuilds.all(asset=name)):
+        for debt in (debt for name in sorted(above) for debt in tx.rebuilds.all(asset=name)):
             was = "may have been built from bad data" if debt.why == "tainted" else "missed a build while it was held"
             (wrong if debt.asset == asset else unknown).append(f"{debt.asset} {was}, and has not been rebuilt.")
     unknown += ["SENTINEL_BYPASS is set, so nothing above it was checked."] * bool(bypass_reason())

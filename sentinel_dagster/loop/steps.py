@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError, why
+from sentinel_dagster.integrations.datahub.declared import with_declared
 from sentinel_dagster.ledger import Ledger
 from sentinel_dagster.ledger.blobs import LedgerBlobs
 from sentinel_dagster.lineage import Graph, dbt_nodes
 from sentinel_dagster.loop import gate
-from sentinel_dagster.loop.cataloging.declared import with_declared
-from sentinel_dagster.loop.gate import Clearance
+from sentinel_dagster.loop.gate import GateDecision
 from sentinel_dagster.loop.graphs import Graphs, asset_of
 from sentinel_dagster.loop.incidents import UNLEARNED
 from sentinel_dagster.loop.reconcile import reconcile
 from sentinel_dagster.masking import Masker
-from sentinel_dagster.types import Clock, Diagnosis, Progress, now, quietly
+from sentinel_dagster.model import Clock, Diagnosis, Progress, now, quietly
 
 if TYPE_CHECKING:
     from sentinel_dagster.catalog import Catalog
+    from sentinel_dagster.checks.copy import Scanned
     from sentinel_dagster.compare import Comparer, Comparison
     from sentinel_dagster.diagnosis import Runs
     from sentinel_dagster.loop.cataloging.outbox import Delivered
-    from sentinel_dagster.loop.scanning import Scanned
 
 
 class Loop:
@@ -68,8 +68,8 @@ class Loop:
     def graph(self, *, roughly: bool = False) -> Graph:
         if not self.ledger.exists:
             return self.graphs.union(None)
-        with self.ledger.read() as books:
-            return self.graphs.union(books, roughly=roughly)
+        with self.ledger.read() as tx:
+            return self.graphs.union(tx, roughly=roughly)
 
     def asset_of(self, name: str) -> str:
         return asset_of(self.graph(roughly=True), name, self.settings.select([name])[name])
@@ -91,18 +91,18 @@ class Loop:
         return manifest
 
     def masker(self, name: str) -> Masker:
-        from sentinel_dagster.loop.protection import masker
+        from sentinel_dagster.query.protection import masker
 
         return masker(self, name)
 
     def diff(self, name: str, progress: Progress = quietly) -> "Comparison":
-        from sentinel_dagster.loop.scanning import diff
+        from sentinel_dagster.checks.copy import diff
 
         return diff(self, name, progress)
 
     def scan(self, name: str, progress: Progress = quietly) -> "Scanned":
-        from sentinel_dagster.loop.outward.measuring import measured
-        from sentinel_dagster.loop.scanning import scan
+        from sentinel_dagster.checks.copy import scan
+        from sentinel_dagster.checks.metrics import measured
 
         scanned = measured(self, scan(with_declared(self), name, progress))
         self.remember()  # while the table is known to be right
@@ -110,22 +110,22 @@ class Loop:
 
     def remember(self) -> str | None:
         """Learn from each incident that was resolved since the last call. A failure is returned, and tried again."""
-        from sentinel_dagster.loop import remembering
+        from sentinel_dagster.memory import service as remembering
 
-        with self.ledger.read() as books:
-            resolved = books.memos.all(kind=UNLEARNED)
+        with self.ledger.read() as tx:
+            resolved = tx.memos.all(kind=UNLEARNED)
         for memo in resolved:
             try:
                 remembering.remember(with_declared(self), memo.subject)
             except Exception as error:
                 # Whatever it is, it must not fail the scan that released the holds.
                 return f"Nothing was learnt from {memo.subject} yet. {why(error)}"
-            with self.ledger.write() as books:
-                books.memos.remove(memo)
+            with self.ledger.write() as tx:
+                tx.memos.remove(memo)
         return None
 
     def diagnose(self, incident_id: str, progress: Progress = quietly) -> Diagnosis | None:
-        from sentinel_dagster.loop.diagnosing import diagnose
+        from sentinel_dagster.diagnosis.service import diagnose
 
         return diagnose(with_declared(self), incident_id, progress)
 
@@ -137,14 +137,14 @@ class Loop:
 
     def contain(self) -> None:
         """Bring the holds in line with the open findings and this project's graph."""
-        with self.ledger.write() as books:
-            self.graphs.store(books)
-            reconcile(books, self.graphs.union(books))
+        with self.ledger.write() as tx:
+            self.graphs.store(tx)
+            reconcile(tx, self.graphs.union(tx))
 
     def gate(
         self,
         assets: Collection[str],
         progress: Progress = quietly,
         written_at: Callable[[str], datetime | None] = lambda _asset: None,
-    ) -> dict[str, Clearance]:
+    ) -> dict[str, GateDecision]:
         return gate.gate(self, assets, progress, written_at)

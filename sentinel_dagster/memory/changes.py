@@ -13,7 +13,7 @@ from sentinel_dagster.ledger import Lesson
 from sentinel_dagster.lineage import Graph, Node, Reach
 from sentinel_dagster.lineage.relation import REST, is_column
 from sentinel_dagster.memory.prevention import test_name
-from sentinel_dagster.types import Change, Decision, Fault
+from sentinel_dagster.model import Change, Decision, Fault
 
 Manifest = Mapping[str, Any]
 

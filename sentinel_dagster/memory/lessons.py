@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from sentinel_dagster import markdown
 from sentinel_dagster.ledger import Lesson
+from sentinel_dagster.model import Finding
 from sentinel_dagster.signing import Signer, attested, digest
-from sentinel_dagster.types import Finding
 
 _TYPE = "urn:sentinel-dagster:lesson:v1"
 _LESSON = TypeAdapter(Lesson)

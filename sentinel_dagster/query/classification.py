@@ -7,7 +7,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.lineage.relation import OTHER, REST, UNNAMED
 from sentinel_dagster.masking import NO_VALUES, Masker
-from sentinel_dagster.query.atlas import Atlas, Link
+from sentinel_dagster.query.resolver import Link, TableResolver
 
 _ALL = "\0all"
 """Among an asset's protected columns: any may be made from a protected one."""
@@ -17,19 +17,24 @@ class Classification:
     """Short-lived: it remembers what the catalog said."""
 
     def __init__(
-        self, atlas: Atlas, salt: bytes, in_catalog: Callable[[CopySettings], Iterable[str]], *, is_readable: bool
+        self,
+        resolver: TableResolver,
+        salt: bytes,
+        in_catalog: Callable[[CopySettings], Iterable[str]],
+        *,
+        is_readable: bool,
     ) -> None:
-        self._atlas, self._salt, self._in_catalog = atlas, salt, in_catalog
+        self._resolver, self._salt, self._in_catalog = resolver, salt, in_catalog
         self._marks: dict[str, set[str]] = {}
         self.is_readable = is_readable
 
     def masker(self, *assets: str) -> Masker:
         """For values of any of these assets. It masks everything if a classification can't be read."""
-        atlas = self._atlas
+        resolver = self._resolver
         related = self._related(assets)
-        below = {name for asset in assets for name in (asset, *atlas.upstream(asset))}
-        modes = [link.options.samples for name in below for link in atlas.links(name)]
-        if "none" in (atlas.settings.samples, *modes):
+        below = {name for asset in assets for name in (asset, *resolver.upstream(asset))}
+        modes = [link.options.samples for name in below for link in resolver.links(name)]
+        if "none" in (resolver.settings.samples, *modes):
             return NO_VALUES
         try:
             protected = {name: set(self._marked(name)) for name in related}
@@ -49,7 +54,7 @@ class Classification:
         related = list(assets)
         seen = set(related)
         for name in related:
-            for other in (*self._atlas.parents(name), *(link.asset for link in self._atlas.links(name))):
+            for other in (*self._resolver.parents(name), *(link.asset for link in self._resolver.links(name))):
                 if other not in seen:
                     seen.add(other)
                     related.append(other)
@@ -57,25 +62,25 @@ class Classification:
 
     def _marked(self, asset: str) -> set[str]:
         if asset not in self._marks and self.is_readable:
-            settings, links = self._atlas.settings, self._atlas.links(asset)
-            marked = {*settings.protected, *self._atlas.node(asset).protected}
+            settings, links = self._resolver.settings, self._resolver.links(asset)
+            marked = {*settings.protected, *self._resolver.node(asset).protected}
             for link in links:
                 marked |= {*link.options.protected}
                 if link.asset == asset:
                     marked |= {*self._in_catalog(link.options)}
-            if settings.datahub and not links and (table := self._atlas.table(asset)):
+            if settings.datahub and not links and (table := self._resolver.table(asset)):
                 marked |= {*self._in_catalog(CopySettings.model_construct(source=table, target=table))}
             self._marks[asset] = {column.lower() for column in marked}
         return self._marks.get(asset, set())
 
     def _inherited(self, asset: str, protected: Mapping[str, set[str]]) -> set[str]:
-        links = self._atlas.links(asset)
+        links = self._resolver.links(asset)
         found = {column for link in links for column in _across(link, asset, protected)}
         sources = {link.source for link in links if link.asset == asset}
-        node = self._atlas.node(asset)
+        node = self._resolver.node(asset)
         # A copy is its source's rows, whatever else its loader waits for.
-        if asset in self._atlas.graph.nodes and (node.sql or not sources):
-            found |= _derived(self._atlas.graph, asset, protected)
+        if asset in self._resolver.graph.nodes and (node.sql or not sources):
+            found |= _derived(self._resolver.graph, asset, protected)
         else:
             found |= {column for parent in node.parents for column in protected[parent] if parent not in sources}
         return found

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.deadline import within
+from sentinel_dagster.engines import Connectors, Field, Table
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker, scrub
-from sentinel_dagster.query.atlas import Atlas
 from sentinel_dagster.query.classification import Classification
-from sentinel_dagster.tables import Connectors, Field, Table
+from sentinel_dagster.query.resolver import TableResolver
 
 if TYPE_CHECKING:
     from sentinel_dagster.query.guard import Checked
@@ -36,15 +36,15 @@ class Answer:
 class Queries:
     def __init__(
         self,
-        atlas: Atlas,
+        resolver: TableResolver,
         classification: Classification,
         doubts: Mapping[str, str],
         descriptions: Callable[[str], dict[str, str]],
     ) -> None:
         """`doubts` says why an asset is held or wrong. `descriptions` gives the catalog's, by column."""
         self.descriptions = descriptions
-        self.atlas, self.classification, self.doubts = atlas, classification, doubts
-        settings = atlas.settings
+        self.resolver, self.classification, self.doubts = resolver, classification, doubts
+        settings = resolver.settings
         # So that a server stops the query too.
         bounded = {
             name: each.model_copy(update={"query_timeout": settings.ask.timeout})
@@ -56,19 +56,19 @@ class Queries:
     @contextmanager
     def open(self, asset: str) -> Iterator[Table]:
         """Unmasked: for code that lets no value out."""
-        if (name := self.atlas.table(asset)) is None:
+        if (name := self.resolver.table(asset)) is None:
             raise SentinelError(f"{asset} is not a table in any connection of sentinel.yaml.")
         try:
             with self._connectors[name.connection].open(name) as table:
                 yield table
         except SentinelError as error:
-            raise SentinelError(scrub(str(error), self.atlas.settings.secrets)) from None
+            raise SentinelError(scrub(str(error), self.resolver.settings.secrets)) from None
 
     def dialect(self, connection: str) -> str:
-        return self.atlas.settings.connections[connection].type.replace("iceberg", "duckdb")
+        return self.resolver.settings.connections[connection].type.replace("iceberg", "duckdb")
 
     def run(self, sql: str) -> Answer:
-        limit, opened = self.atlas.settings.ask.timeout.total_seconds(), list[Table]()
+        limit, opened = self.resolver.settings.ask.timeout.total_seconds(), list[Table]()
         try:
             return within(limit, lambda: self._run(sql, opened))
         except TimeoutError:
@@ -93,7 +93,7 @@ class Queries:
                 return guard.Readable(asset, columns, frozenset(filter(maskers[asset].protects, columns)))
 
             checked = guard.check(guard.parse(sql, dialect), dialect, lookup)
-            most = self.atlas.settings.ask.max_rows
+            most = self.resolver.settings.ask.max_rows
             rows: list[Sequence[object]] = []
             for batch in opened[0].run(_statement(checked, tables, dialect, most + 1)):
                 rows += zip(*(column.to_pylist() for column in batch.columns), strict=True)
@@ -112,17 +112,17 @@ class Queries:
         from sentinel_dagster.query import guard
 
         errors = []
-        for dialect in dict.fromkeys(map(self.dialect, self.atlas.settings.connections)):
+        for dialect in dict.fromkeys(map(self.dialect, self.resolver.settings.connections)):
             try:
                 names = [guard.name_of(table) for table in guard.table_nodes(guard.parse(sql, dialect))]
             except SentinelError as error:
                 errors.append(error)
                 continue
             try:
-                assets = {name: self.atlas.resolve(name) for name in names}
+                assets = {name: self.resolver.resolve(name) for name in names}
             except SentinelError as error:
                 raise guard.refusal(str(error)) from None
-            connections = sorted({table.connection for a in assets.values() if (table := self.atlas.table(a))})
+            connections = sorted({table.connection for a in assets.values() if (table := self.resolver.table(a))})
             if not connections:
                 raise guard.refusal("it reads no known table.")
             if len(connections) > 1:

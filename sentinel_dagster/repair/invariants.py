@@ -8,10 +8,10 @@ from typing import Any
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.compare.clauses import enclosed
 from sentinel_dagster.compare.side import Selection
+from sentinel_dagster.engines import Connectors, Family, Kind
 from sentinel_dagster.ledger import Invariant
+from sentinel_dagster.model import Finding, Severity
 from sentinel_dagster.repair.staging import Stage
-from sentinel_dagster.tables import Connectors, Family, Kind
-from sentinel_dagster.types import Finding, Severity
 
 
 def of_copy(

@@ -14,13 +14,13 @@ from sentinel_dagster.compare import Column, Comparer, Comparison
 from sentinel_dagster.compare.clauses import enclosed
 from sentinel_dagster.compare.side import Selection
 from sentinel_dagster.config import CopySettings, Settings, TableName
+from sentinel_dagster.engines import Connectors
+from sentinel_dagster.engines.dialects.dialect import quote
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import NO_VALUES, Masker
+from sentinel_dagster.model import now
 from sentinel_dagster.repair.workshops import Workshop
 from sentinel_dagster.signing import digest
-from sentinel_dagster.tables import Connectors
-from sentinel_dagster.tables.dialects.dialect import quote
-from sentinel_dagster.types import now
 
 _FRESH = "sentinel_fresh"
 

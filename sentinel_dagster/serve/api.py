@@ -15,16 +15,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.loop import intake
-from sentinel_dagster.loop.cataloging.declared import with_declared
+from sentinel_dagster.health import Kind, troubles
+from sentinel_dagster.integrations.datahub.declared import with_declared
+from sentinel_dagster.integrations.webhooks import inbox as intake
+from sentinel_dagster.integrations.webhooks import quality, signatures
+from sentinel_dagster.integrations.webhooks.hold_notices import NOTICE
 from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.loop.outward.announcing import NOTICE
-from sentinel_dagster.loop.watching import Kind, troubles
-from sentinel_dagster.notifications import quality, signatures
+from sentinel_dagster.model import Verdict
 from sentinel_dagster.serve import access
 from sentinel_dagster.serve.openapi import document
 from sentinel_dagster.serve.site import Site
-from sentinel_dagster.types import Verdict
 
 
 async def body_of(request: Request, most: int) -> bytes:
@@ -104,8 +104,8 @@ class Api:
     def health(self, _request: Request) -> Response:
         """Open to anyone, so it gives no reason."""
         try:
-            with self._site.loop.ledger.read() as books:
-                books.events.last()
+            with self._site.loop.ledger.read() as tx:
+                tx.events.last()
         except SentinelError:
             return JSONResponse({"status": "failing"}, 503)
         return JSONResponse({"status": "ok"})
@@ -121,21 +121,19 @@ class Api:
 
     def _gauges(self) -> Iterator[tuple[str, str, str, dict[str, float]]]:
         loop = with_declared(self._site.loop)
-        with loop.ledger.read() as books:
-            scans = {scan.copy: scan for scan in books.scans.all() if scan.copy in loop.settings.copies}
+        with loop.ledger.read() as tx:
+            scans = {scan.copy: scan for scan in tx.scans.all() if scan.copy in loop.settings.copies}
             verdicts = Counter(scans[name].verdict.value if name in scans else "none" for name in loop.settings.copies)
-            held = Counter(
-                decision for _, decision in {(hold.asset, hold.decision.value) for hold in active_holds(books)}
-            )
+            held = Counter(decision for _, decision in {(hold.asset, hold.decision.value) for hold in active_holds(tx)})
             queues = {
-                "approvals": books.actions.count(state="waiting"),
-                "events": books.inbox.count(state="waiting"),
-                "parked_events": books.inbox.count(state="parked"),
-                "write_backs": books.outbox.count(),
-                "notices": books.memos.count(kind=NOTICE),
+                "approvals": tx.actions.count(state="waiting"),
+                "events": tx.inbox.count(state="waiting"),
+                "parked_events": tx.inbox.count(state="parked"),
+                "write_backs": tx.outbox.count(),
+                "notices": tx.memos.count(kind=NOTICE),
             }
-            kinds = Counter[str](trouble.kind for trouble in troubles(loop, books))
-            incidents = {state: float(books.incidents.count(state=state)) for state in ("open", "resolved")}
+            kinds = Counter[str](trouble.kind for trouble in troubles(loop, tx))
+            incidents = {state: float(tx.incidents.count(state=state)) for state in ("open", "resolved")}
         yield (
             "copies",
             "Copies, by their last verdict.",

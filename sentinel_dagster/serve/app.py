@@ -16,9 +16,10 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentinel_dagster.errors import SentinelError, unexpected
-from sentinel_dagster.loop import Loop, intake
-from sentinel_dagster.loop.outward.announcing import announce
-from sentinel_dagster.loop.outward.notifying import tell_people
+from sentinel_dagster.integrations.notifications.notifier import tell_people
+from sentinel_dagster.integrations.webhooks import inbox as intake
+from sentinel_dagster.integrations.webhooks.hold_notices import announce
+from sentinel_dagster.loop import Loop
 from sentinel_dagster.serve.api import Api
 from sentinel_dagster.serve.console import Console, render
 from sentinel_dagster.serve.site import Site
@@ -133,11 +134,9 @@ class _Worker(Thread):
 
 def _follow_up(loop: Loop) -> str | None:
     """Where there is Dagster, its incident job diagnoses, as it can see the runs."""
-    with loop.ledger.read() as books:
-        has_mail = books.outbox.count()
-        waiting = (
-            [] if loop.settings.dagster else [i.id for i in books.incidents.all(state="open") if i.needs_diagnosis]
-        )
+    with loop.ledger.read() as tx:
+        has_mail = tx.outbox.count()
+        waiting = [] if loop.settings.dagster else [i.id for i in tx.incidents.all(state="open") if i.needs_diagnosis]
     for incident in waiting[:10]:
         try:
             loop.diagnose(incident)

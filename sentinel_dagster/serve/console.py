@@ -13,12 +13,14 @@ from starlette.routing import Route
 
 from sentinel_dagster import lineage
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.loop import Loop, intake
-from sentinel_dagster.loop.acting import actions, applying, requests
-from sentinel_dagster.loop.cataloging.declared import with_declared
+from sentinel_dagster.integrations.datahub.declared import with_declared
+from sentinel_dagster.integrations.webhooks import inbox as intake
+from sentinel_dagster.loop import Loop
 from sentinel_dagster.loop.graphs import asset_of
 from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.loop.outward import reporting
+from sentinel_dagster.repair import applying, requests
+from sentinel_dagster.repair import approvals as actions
+from sentinel_dagster.reports import views as reporting
 from sentinel_dagster.serve import access, views
 from sentinel_dagster.serve.api import body_of
 from sentinel_dagster.serve.drawing import draw
@@ -94,7 +96,7 @@ class Console:
         return {"gaps": Page.of(counted.result(), _page(request)) if wait([counted], 0.4).done else None}
 
     def _impact(self, loop: Loop, request: Request) -> dict[str, Any]:
-        from sentinel_dagster.loop.cataloging.catalog_lineage import widened
+        from sentinel_dagster.integrations.datahub.lineage import widened
 
         graph, asked = loop.graph(), request.query_params
         found: dict[str, Any] = {"assets": sorted(graph.nodes)[:5000], "drawing": None, "problem": None, "notes": ()}
@@ -122,10 +124,10 @@ def _act(loop: Loop, verb: str, form: Mapping[str, str], person: str) -> str:
     target, reason = form.get("id", ""), form.get("reason", "")
     match verb:
         case "rehearse":
-            from sentinel_dagster.loop.acting import repairing
+            from sentinel_dagster.repair import rehearsal as repairing
 
             statements = [form["sql"]] if form.get("sql", "").strip() else []
-            action = repairing.repair(loop, target, repairing.Wishes(person, "person", statements))[0]
+            action = repairing.repair(loop, target, repairing.RepairRequest(person, "person", statements))[0]
         case "approve" | "approve-and-apply" | "apply":
             if verb != "apply":
                 action = actions.approve(loop, target, person)
@@ -147,32 +149,32 @@ def _act(loop: Loop, verb: str, form: Mapping[str, str], person: str) -> str:
 
 
 def _incident(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as books:
-        if not books.incidents.count(id=request.path_params["id"]):
+    with loop.ledger.read() as tx:
+        if not tx.incidents.count(id=request.path_params["id"]):
             raise HTTPException(404, "There is no such incident in this ledger.")
     return views.incident(loop, request.path_params["id"])
 
 
 def _incidents(loop: Loop, request: Request) -> dict[str, Any]:
     which = {name: value for name in ("state", "asset") if (value := request.query_params.get(name))}
-    with loop.ledger.read() as books:
-        found = books.incidents.page("-opened", PER_PAGE, (_page(request) - 1) * PER_PAGE, **which)
-        return {"incidents": Page(found, _page(request), books.incidents.count(**which))}
+    with loop.ledger.read() as tx:
+        found = tx.incidents.page("-opened", PER_PAGE, (_page(request) - 1) * PER_PAGE, **which)
+        return {"incidents": Page(found, _page(request), tx.incidents.count(**which))}
 
 
 def _holds(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as books:
-        found = [hold for hold in active_holds(books) if _search(request) in hold.asset.lower()]
-        return {"holds": Page.of(found, _page(request)), "owed": books.rebuilds.all()}
+    with loop.ledger.read() as tx:
+        found = [hold for hold in active_holds(tx) if _search(request) in hold.asset.lower()]
+        return {"holds": Page.of(found, _page(request)), "owed": tx.rebuilds.all()}
 
 
 def _actions(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as books:
-        waiting = [action for state in ("applying", "approved", "waiting") for action in books.actions.all(state=state)]
-        past = books.actions.page("-asked", PER_PAGE, (_page(request) - 1) * PER_PAGE)
+    with loop.ledger.read() as tx:
+        waiting = [action for state in ("applying", "approved", "waiting") for action in tx.actions.all(state=state)]
+        past = tx.actions.page("-asked", PER_PAGE, (_page(request) - 1) * PER_PAGE)
         return {
             "waiting": [actions.to_json(a) for a in waiting[:PER_PAGE]],
-            "past": Page(past, _page(request), books.actions.count()),
+            "past": Page(past, _page(request), tx.actions.count()),
         }
 
 
@@ -184,11 +186,11 @@ def _coverage(loop: Loop, request: Request) -> dict[str, Any]:
 
 
 def _events(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as books:
-        recent = books.inbox.page("-received", PER_PAGE, (_page(request) - 1) * PER_PAGE)
+    with loop.ledger.read() as tx:
+        recent = tx.inbox.page("-received", PER_PAGE, (_page(request) - 1) * PER_PAGE)
         return {
-            "parked": books.inbox.all(state="parked")[:PER_PAGE],
-            "recent": Page(recent, _page(request), books.inbox.count()),
+            "parked": tx.inbox.all(state="parked")[:PER_PAGE],
+            "recent": Page(recent, _page(request), tx.inbox.count()),
         }
 
 

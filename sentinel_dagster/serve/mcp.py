@@ -12,12 +12,14 @@ from mcp.types import ToolAnnotations
 from sentinel_dagster import lineage
 from sentinel_dagster.config import parse_duration
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.loop import Loop, find_incident, remembering
-from sentinel_dagster.loop.acting import actions, applying, requests
-from sentinel_dagster.loop.cataloging.catalog_lineage import widened
-from sentinel_dagster.loop.outward import reporting
-from sentinel_dagster.loop.outward.briefing import five_lines
+from sentinel_dagster.integrations.datahub.lineage import widened
+from sentinel_dagster.loop import Loop, find_incident
 from sentinel_dagster.loop.safety import doubts
+from sentinel_dagster.memory import service as remembering
+from sentinel_dagster.repair import applying, requests
+from sentinel_dagster.repair import approvals as actions
+from sentinel_dagster.reports import views as reporting
+from sentinel_dagster.reports.summary import five_lines
 from sentinel_dagster.serve.site import Site
 
 _ABOUT = (
@@ -51,8 +53,8 @@ def server(site: Site, agent: str) -> MCPServer:
     @reads
     def list_incidents(state: Literal["open", "resolved"] = "open") -> dict[str, Any]:
         """The newest incidents in that state."""
-        with working() as loop, loop.ledger.read() as books:
-            found, total = books.incidents.page("-opened", 50, state=state), books.incidents.count(state=state)
+        with working() as loop, loop.ledger.read() as tx:
+            found, total = tx.incidents.page("-opened", 50, state=state), tx.incidents.count(state=state)
         return {
             "incidents": [{"id": i.id, "asset": i.asset, "kind": i.kind, **five_lines(i)} for i in found],
             "total": total,
@@ -61,8 +63,8 @@ def server(site: Site, agent: str) -> MCPServer:
     @reads
     def get_incident(incident: str) -> dict[str, Any]:
         """An incident's findings, diagnosis, reach and actions."""
-        with working() as loop, loop.ledger.read() as books:
-            found, asked = find_incident(books, incident), books.actions.all(incident=incident)
+        with working() as loop, loop.ledger.read() as tx:
+            found, asked = find_incident(tx, incident), tx.actions.all(incident=incident)
         reach = [each for each in found.reach if each["decision"] != "continue"]
         return (
             reporting.incident_json(found) | _first("reach", reach) | {"actions": [actions.to_json(a) for a in asked]}
@@ -71,10 +73,8 @@ def server(site: Site, agent: str) -> MCPServer:
     @reads
     def get_evidence(incident: str) -> dict[str, Any]:
         """The numbered evidence that an incident's diagnosis cites."""
-        with working() as loop, loop.ledger.read() as books:
-            return _first(
-                "evidence", [asdict(e) for e in books.evidence.all(incident=find_incident(books, incident).id)]
-            )
+        with working() as loop, loop.ledger.read() as tx:
+            return _first("evidence", [asdict(e) for e in tx.evidence.all(incident=find_incident(tx, incident).id)])
 
     @reads
     def get_impact(
@@ -111,9 +111,9 @@ def server(site: Site, agent: str) -> MCPServer:
         """
         with working() as loop:
             if kind == "repair":
-                from sentinel_dagster.loop.acting import repairing
+                from sentinel_dagster.repair import rehearsal as repairing
 
-                asked = repairing.repair(loop, target, repairing.Wishes(agent, "agent", [sql] * bool(sql)))
+                asked = repairing.repair(loop, target, repairing.RepairRequest(agent, "agent", [sql] * bool(sql)))
             elif kind == "add_term":
                 asked = [requests.add_term(loop, target, column or None, term, agent, "agent")]
             elif kind == "undo":

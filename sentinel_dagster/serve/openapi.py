@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from sentinel_dagster.integrations.webhooks import quality, signatures
 from sentinel_dagster.ledger import Hold
-from sentinel_dagster.notifications import quality, signatures
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _REF = "#/components/schemas/{model}"

@@ -23,8 +23,8 @@ def export(loop: "Loop", incident_id: str, folder: Path) -> None:
     from sentinel_dagster.serve import views
 
     shown = views.incident(loop, incident_id)
-    with loop.ledger.read() as books:
-        if faults := books.log_faults(loop.ledger.trusted_keys):
+    with loop.ledger.read() as tx:
+        if faults := tx.log_faults(loop.ledger.trusted_keys):
             raise SentinelError(f"The event log does not verify, so nothing from it is signed. {faults[0]}")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SentinelError(f"{folder} is there already. Nothing was written; name a new folder with --out.")

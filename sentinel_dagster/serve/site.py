@@ -8,8 +8,8 @@ from threading import Lock
 from sentinel_dagster.api import read_project
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.datahub.declared import with_declared
 from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.cataloging.declared import with_declared
 
 
 class Site:
@@ -20,8 +20,8 @@ class Site:
         self._loop = Loop(load_settings(config))
         self._stamp: tuple[float, ...] = ()
         self._idle: list[Loop] = []
-        with self._loop.ledger.read() as books:
-            is_known = any(graph.origin == "dagster" for graph in books.graphs.all())
+        with self._loop.ledger.read() as tx:
+            is_known = any(graph.origin == "dagster" for graph in tx.graphs.all())
         if self._loop.settings.dagster and not is_known:
             read_project(once := Loop(self._loop.settings))
             once.contain()

@@ -12,15 +12,15 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sentinel_dagster.checks.copy import HISTORY
+from sentinel_dagster.health import troubles
 from sentinel_dagster.ledger import Event, Scan
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.loop import Loop, find_incident
-from sentinel_dagster.loop.acting.actions import to_json
 from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.loop.outward.briefing import five_lines, reached
-from sentinel_dagster.loop.outward.reporting import worded
-from sentinel_dagster.loop.scanning import HISTORY
-from sentinel_dagster.loop.watching import troubles
+from sentinel_dagster.repair.approvals import to_json
+from sentinel_dagster.reports.summary import five_lines, reached
+from sentinel_dagster.reports.views import worded
 from sentinel_dagster.serve.drawing import draw
 
 PER_PAGE = 50
@@ -67,18 +67,18 @@ class Page:
 
 
 def overview(loop: Loop, search: str, page: int) -> dict[str, Any]:
-    with loop.ledger.read() as books:
-        scans, holds = {scan.copy: scan for scan in books.scans.all()}, active_holds(books)
-        findings = books.findings.all()
+    with loop.ledger.read() as tx:
+        scans, holds = {scan.copy: scan for scan in tx.scans.all()}, active_holds(tx)
+        findings = tx.findings.all()
         failing = {finding.origin for finding in findings if finding.incident}
-        found = troubles(loop, books)
+        found = troubles(loop, tx)
         late = {trouble.subject for trouble in found if trouble.kind == "overdue"}
         states = {name: _state(scans.get(name), name in failing, name in late) for name in loop.settings.copies}
         names = sorted(
             (n for n in states if search.lower() in n.lower()), key=lambda n: (_WORST_FIRST.index(states[n]), n)
         )
         shown = Page.of(names, page)
-        histories = {name: memo.facts for name in shown.items if (memo := books.memos.get(kind=HISTORY, subject=name))}
+        histories = {name: memo.facts for name in shown.items if (memo := tx.memos.get(kind=HISTORY, subject=name))}
         return {
             "copies": shown,
             "states": states,
@@ -86,13 +86,13 @@ def overview(loop: Loop, search: str, page: int) -> dict[str, Any]:
             "scans": scans,
             "histories": histories,
             "behind": {n: datetime.fromisoformat(h["behind_since"]) for n, h in histories.items() if h["behind_since"]},
-            "incidents": books.incidents.page("-opened", 8, state="open"),
-            "open": books.incidents.count(state="open"),
+            "incidents": tx.incidents.page("-opened", 8, state="open"),
+            "open": tx.incidents.count(state="open"),
             "holds": sorted(holds, key=lambda hold: hold.dashboard),
             "held": len({hold.asset for hold in holds if not hold.dashboard}),
-            "waiting": books.actions.count(state="waiting"),
+            "waiting": tx.actions.count(state="waiting"),
             "troubles": found,
-            "parked": books.inbox.count(state="parked"),
+            "parked": tx.inbox.count(state="parked"),
             "warnings": [finding for finding in findings if not finding.incident],
         }
 
@@ -105,24 +105,24 @@ def _state(scan: Scan | None, has_incident: bool, is_overdue: bool) -> str:
 
 
 def incident(loop: Loop, incident_id: str) -> dict[str, Any]:
-    with loop.ledger.read() as books:
-        found, graph = find_incident(books, incident_id), loop.graphs.union(books)
-        actions = sorted(books.actions.all(incident=found.id), key=lambda action: action.at)
-        events, holds = books.events.all(incident=found.id), active_holds(books)
+    with loop.ledger.read() as tx:
+        found, graph = find_incident(tx, incident_id), loop.graphs.union(tx)
+        actions = sorted(tx.actions.all(incident=found.id), key=lambda action: action.at)
+        events, holds = tx.events.all(incident=found.id), active_holds(tx)
         return {
             "incident": found,
             "lines": five_lines(found),
             "drawing": draw(found.asset, found.findings[0].summary, found.reach, graph),
             "held": {hold.asset for hold in holds if hold.incident == found.id},
             "others": {hold.asset: hold.incident for hold in holds if hold.incident != found.id},
-            "evidence": books.evidence.all(incident=found.id),
+            "evidence": tx.evidence.all(incident=found.id),
             "cited": {each.partition(":")[0] for each in found.diagnosis.evidence} if found.diagnosis else set(),
             "actions": [
                 to_json(action) for action in sorted(actions, key=lambda a: a.state in ("uncertified", "outdated"))
             ],
             "events": events,
             "steps": list(_steps([event for event in events if event.type not in ("waiting", "applying")])),
-            "lesson": books.lessons.get(id=found.id),
+            "lesson": tx.lessons.get(id=found.id),
         }
 
 

@@ -5,8 +5,8 @@ import re
 import psycopg
 import pytest
 
+from sentinel_dagster.doctor import examine
 from sentinel_dagster.loop.cataloging import upkeep
-from sentinel_dagster.loop.doctor import examine
 from tests.project import ORDERS
 from tests.standins import postgres as postgres_server
 

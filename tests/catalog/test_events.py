@@ -4,7 +4,8 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-from sentinel_dagster.loop.cataloging import catalog_events, upkeep
+from sentinel_dagster.integrations.datahub import events as catalog_events
+from sentinel_dagster.loop.cataloging import upkeep
 from tests.catalog.metadata import LIVE, ORDERS, asset, job
 from tests.project import MODELS
 

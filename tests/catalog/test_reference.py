@@ -17,7 +17,7 @@ from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.reach import reach
 from sentinel_dagster.catalog.reader import Reader
 from sentinel_dagster.lineage import Graph
-from sentinel_dagster.types import Change, Fault
+from sentinel_dagster.model import Change, Fault
 from tests.catalog.metadata import dataset
 from tests.standins.datahub import kind_of, published_schema
 

@@ -9,7 +9,7 @@ import pytest
 from datahub.ingestion.source.file import read_metadata_file
 
 from sentinel_dagster.cli.catalog import retract_demo
-from sentinel_dagster.loop.cataloging import telling
+from sentinel_dagster.integrations.datahub import sync as telling
 from tests.catalog.metadata import LIVE, ORDERS, STAMP, asset, job, lineage, model, schema, shown, tags
 from tests.project import MODELS, Project, nodes
 from tests.standins.datahub import TOKEN, Refusal, check_aspect

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from sentinel_dagster.cli import main
 from sentinel_dagster.cli.impact import show
 from sentinel_dagster.lineage import Graph, Node
-from sentinel_dagster.types import Change, Fault
+from sentinel_dagster.model import Change, Fault
 
 SETTINGS = """
 connections:

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from sentinel_dagster.cli import main
-from sentinel_dagster.loop.watching import pulse
+from sentinel_dagster.health import pulse
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ main(["gate", "totals"])"""
     ],
 )
 def test_a_missing_extra_names_its_install_command(project, sentinel, monkeypatch, absent, extra, settings):
-    for name in [name for name in sys.modules if name.startswith(f"sentinel_dagster.tables.{extra}")]:
+    for name in [name for name in sys.modules if name.startswith(f"sentinel_dagster.engines.{extra}")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, absent, None)
     project.configure(**settings)

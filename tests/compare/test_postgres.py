@@ -1,7 +1,7 @@
 import pytest
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.tables import list_tables
+from sentinel_dagster.engines import list_tables
 from tests.compare.engines import MASKER, counts
 from tests.compare.pairs import SERVERS
 from tests.standins.postgres import PASSWORD

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sentinel_dagster.tables import list_tables
+from sentinel_dagster.engines import list_tables
 from tests.compare.engines import MASKER, counts, load_with_sql, rows
 from tests.compare.pairs import SERVERS, engines
 from tests.compare.test_against_plain_python import COLUMNS, arrow

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.compare.engines import counts, rows
-from tests.tables import commits
+from tests.engines import commits
 
 pytestmark = pytest.mark.slow
 ORDERS = "select i id, 'row ' || i note, [i / 3] rates from range({}, {}) t(i)"

@@ -6,7 +6,7 @@ import pytest
 
 from sentinel_dagster import SentinelError
 from sentinel_dagster.catalog.events import Event, lines_of, parse_event
-from sentinel_dagster.notifications import quality
+from sentinel_dagster.integrations.webhooks import quality
 
 EVENT = """{"version": 1, "id": "run-81", "source": "soda", "at": "2026-03-01T06:00:00Z",
  "results": [{"asset": "orders", "check": "größe", "status": "fail"}]}"""

@@ -24,7 +24,7 @@ def test_a_dropped_column_is_found_held_and_released(shop, program):
         return serving([SENTINEL, "demo", "ui", "--port", str(port)], shop.root, port)
 
     def check(asset, name):
-        from sentinel_dagster.orchestration.internals import latest_evaluations
+        from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 
         key = dg.AssetCheckKey(dg.AssetKey(asset), name)
         evaluation = latest_evaluations(instance, [key]).get(key)

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.loop.protection import queries
+from sentinel_dagster.query.protection import queries
 from tests.project import Project
 from tests.standins.claude import calls, says
 from tests.standins.postgres import INITDB, postgres

@@ -9,8 +9,8 @@ from sentinel_dagster.diagnosis.dbt_history import DbtProject
 from sentinel_dagster.lineage import Node
 from sentinel_dagster.loop import failures
 from sentinel_dagster.loop.incidents import file_findings
-from sentinel_dagster.loop.protection import queries
-from sentinel_dagster.types import Severity
+from sentinel_dagster.model import Severity
+from sentinel_dagster.query.protection import queries
 from tests.project import ORDERS
 from tests.standins.claude import KEY, says
 
@@ -91,9 +91,9 @@ def test_suspects_are_ranked_and_the_evidence_stays_small_on_a_large_graph(proje
     above = [Node(f"m{n}", parents=tuple(f"m{p}" for p in (2 * n + 1, 2 * n + 2) if p < 3000)) for n in range(3000)]
     loop = project.loop(None)
     loop.graphs.describe("dagster", [Node("orders", parents=("m0",)), *above])
-    with loop.ledger.write() as books:
+    with loop.ledger.write() as tx:
         for asset, severity in (("m2999", Severity.ERROR), ("m40", Severity.WARN), ("m3", Severity.WARN)):
-            file_findings(books, asset, "check:c", [failures.failed_check(asset, "c", severity, ())])
+            file_findings(tx, asset, "check:c", [failures.failed_check(asset, "c", severity, ())])
     project.corrupt()
     loop.diagnose(loop.scan("orders").incident.id)
     ranked = evidence(project, "Checks upstream").content
@@ -132,8 +132,8 @@ def test_a_failed_model_is_traced_to_the_commit_that_changed_its_parent(project,
     (project.root / "dbt/target/run_results.json").write_text(json.dumps(results))
     loop = project.loop(None)
     loop.scan("orders")
-    with loop.ledger.write() as books:
-        failures.file_failure(books, loop.graphs.union(books), failures.failed_run("totals", "amount"))
+    with loop.ledger.write() as tx:
+        failures.file_failure(tx, loop.graphs.union(tx), failures.failed_run("totals", "amount"))
     loop.contain()
     [incident] = project.read("incidents")
     shown = sentinel("incidents", incident.id, "--diagnose").stdout
@@ -145,7 +145,7 @@ def test_a_failed_model_is_traced_to_the_commit_that_changed_its_parent(project,
 
 @pytest.mark.slow
 def test_snowflake_history_is_read_where_granted(project, monkeypatch):
-    from sentinel_dagster.loop.diagnosing import diagnose
+    from sentinel_dagster.diagnosis.service import diagnose
     from tests.standins import snowflake
 
     monkeypatch.setattr(snowflake, "FUNCTIONS", snowflake.FUNCTIONS | {"DATEADD", "SHA2", "MIN", "CORR", "EXTRACT"})

@@ -5,8 +5,8 @@ import pytest
 
 from sentinel_dagster import telemetry
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.loop.protection import queries
 from sentinel_dagster.masking import Masker, gist, without_literals
+from sentinel_dagster.query.protection import queries
 from tests.project import nodes
 from tests.standins.claude import KEY, calls, says
 from tests.standins.slack import TOKEN

@@ -9,8 +9,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from sentinel_dagster import telemetry
+from sentinel_dagster.integrations.notifications.notifier import notify
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.loop.outward.notifying import notify
 from tests.project import MODELS
 
 

@@ -13,7 +13,7 @@ from pyiceberg.types import LongType, NestedField, StringType
 from sentinel_dagster import Sentinel
 from sentinel_dagster.cli import main
 from sentinel_dagster.config import load_settings
-from sentinel_dagster.tables import iceberg_catalog
+from sentinel_dagster.engines import iceberg_catalog
 
 CONNECTIONS = """\
 connections:

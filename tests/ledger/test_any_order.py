@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 )
 
 from sentinel_dagster.ledger.stores import FileStore, PostgresStore
-from sentinel_dagster.loop.acting import requests
 from sentinel_dagster.loop.holds import active_holds
+from sentinel_dagster.repair import requests
 from tests.project import Project
 
 MODELS = {
@@ -111,10 +111,10 @@ class Machine(RuleBasedStateMachine):
         self.loop = self.project.loop({name: MODELS[name] for name in self.expected.assets})
 
     def view(self):
-        with self.loop.ledger.read() as books:
-            roots = {incident.id: incident.asset for incident in books.incidents.all()}
-            held = sorted((hold.asset, roots[hold.incident]) for hold in active_holds(books))
-            return held, sorted(incident.asset for incident in books.incidents.all(state="open")), len(roots)
+        with self.loop.ledger.read() as tx:
+            roots = {incident.id: incident.asset for incident in tx.incidents.all()}
+            held = sorted((hold.asset, roots[hold.incident]) for hold in active_holds(tx))
+            return held, sorted(incident.asset for incident in tx.incidents.all(state="open")), len(roots)
 
     def step(self, act, after, crash, is_done):
         """A step that crashes has happened whole, or not at all."""
@@ -124,8 +124,8 @@ class Machine(RuleBasedStateMachine):
             self.expected = after
         except Crash:
             self.start()
-            with self.loop.ledger.read() as books:
-                has_happened = is_done(books)
+            with self.loop.ledger.read() as tx:
+                has_happened = is_done(tx)
             self.seen.add("crash after" if has_happened else "crash before")
             self.expected = after if has_happened else self.expected
             return True
@@ -150,8 +150,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule(copy=COPIES, crash=CRASH)
     def scan(self, copy, crash):
-        def is_done(books):
-            return any(scan.started_at >= started for scan in books.scans.all(copy=copy))
+        def is_done(tx):
+            return any(scan.started_at >= started for scan in tx.scans.all(copy=copy))
 
         started, after = self.loop.clock(), self.expected.scanned(copy, self.wrong)
         if self.step(lambda: self.loop.scan(copy), after, crash, is_done):
@@ -170,8 +170,8 @@ class Machine(RuleBasedStateMachine):
         if not (reached := self.expected.reached()):
             return
         (asset, copy), reason = reached[choice % len(reached)], f"asked at {self.loop.clock()}"
-        with self.loop.ledger.read() as books:
-            incident = books.incidents.get(asset=copy, state="open").id
+        with self.loop.ledger.read() as tx:
+            incident = tx.incidents.get(asset=copy, state="open").id
         length = hours and timedelta(hours=hours, minutes=-30)
         after = replace(self.expected, lifted=self.expected.lifted | {(asset, copy): self.hour + (hours or 10**6)})
         self.seen.add("snooze" if hours else "release")
@@ -179,7 +179,7 @@ class Machine(RuleBasedStateMachine):
             lambda: requests.lift(self.loop, asset, reason, "owner", incident=incident, length=length),
             after,
             crash,
-            lambda books: any(override.reason == reason for override in books.overrides.all()),
+            lambda tx: any(override.reason == reason for override in tx.overrides.all()),
         ):
             self.crashed = partial(self.release_or_snooze, choice, hours, None)
 
@@ -213,17 +213,17 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         delivered = self.loop.write_back()
-        with self.loop.ledger.read() as books:
-            told = {event.incident for event in books.events.all() if event.type == "written_back"}
-            assert (delivered.error, books.outbox.all(), told) == (None, [], set(books.incidents.keys()))
-            assert books.log_faults(self.loop.ledger.trusted_keys) == []
+        with self.loop.ledger.read() as tx:
+            told = {event.incident for event in tx.events.all() if event.type == "written_back"}
+            assert (delivered.error, tx.outbox.all(), told) == (None, [], set(tx.incidents.keys()))
+            assert tx.log_faults(self.loop.ledger.trusted_keys) == []
             logged = set()
-            for event in books.events.all():
+            for event in tx.events.all():
                 if event.type in ("held", "released"):
                     hold = event.details["asset"], event.incident
                     assert (hold in logged) is (event.type == "released")
                     logged ^= {hold}
-            assert logged == {(hold.asset, hold.incident) for hold in books.holds.all()}
+            assert logged == {(hold.asset, hold.incident) for hold in tx.holds.all()}
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from sentinel_dagster import SentinelError
-from sentinel_dagster.ledger.books import Books
+from sentinel_dagster.ledger.transaction import Transaction
 
 
 def on_a_full_disk(project, *arguments):
@@ -29,7 +29,7 @@ def on_a_full_disk(project, *arguments):
 
 
 def stored(project):
-    return [project.read(shelf) for shelf in ("events", "findings", "holds", "incidents", "outbox", "scans")]
+    return [project.read(repository) for repository in ("events", "findings", "holds", "incidents", "outbox", "scans")]
 
 
 def test_a_full_disk_is_named_passes_nothing_and_loses_nothing(project):
@@ -86,16 +86,16 @@ def test_a_connection_that_was_dropped_while_idle_is_made_again(project, new_dat
 
 
 def test_a_connection_dropped_within_a_step_is_named_and_records_none_of_it(project, new_database, drop_connections):
-    def log(books, event, *arguments, **details):
+    def log(tx, event, *arguments, **details):
         if event == "held":
             drop_connections()
-        original(books, event, *arguments, **details)
+        original(tx, event, *arguments, **details)
 
     project.configure(state=new_database())
     (loop := project.loop()).scan("orders")
     project.corrupt()
-    before, original = stored(project), Books.log
-    with mock.patch.object(Books, "log", log):
+    before, original = stored(project), Transaction.log
+    with mock.patch.object(Transaction, "log", log):
         with pytest.raises(SentinelError, match=r"ledger at postgresql://127.* Check that its server is up") as refused:
             loop.scan("orders")
         assert not loop.gate(["totals"])["totals"].may_run

@@ -9,7 +9,7 @@ from sqlalchemy import NullPool, create_engine, inspect
 
 from sentinel_dagster import SentinelError
 from sentinel_dagster.ledger import schema
-from sentinel_dagster.ledger.shelf import Shelf
+from sentinel_dagster.ledger.repository import Repository
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(project):
@@ -25,8 +25,8 @@ def test_the_migrations_build_the_tables_that_the_code_uses(project):
 
 def test_writers_that_start_together_take_turns(project):
     def write(number):
-        with project.loop().ledger.write() as books:
-            books.log("noted", None, by=number)
+        with project.loop().ledger.write() as tx:
+            tx.log("noted", None, by=number)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(write, range(24)))
@@ -36,9 +36,9 @@ def test_writers_that_start_together_take_turns(project):
 
 
 def test_a_transaction_that_fails_leaves_nothing(project):
-    with pytest.raises(ZeroDivisionError), project.loop().ledger.write() as books:
-        books.log("noted", None)
-        books.log("noted", None, share=1 / 0)
+    with pytest.raises(ZeroDivisionError), project.loop().ledger.write() as tx:
+        tx.log("noted", None)
+        tx.log("noted", None, share=1 / 0)
     assert project.read("events") == []
 
 
@@ -78,9 +78,9 @@ def test_the_loop_runs_on_a_postgres_ledger(project, new_database):
     assert project.loop().gate(["totals"])["totals"].may_run
     with project.loop().ledger.alone("orders"), pytest.raises(SentinelError, match="Another process"):
         project.loop().ledger.alone("orders").__enter__()
-    with (ledger := project.loop().ledger).alone("orders"), ledger.read() as books:
-        assert books.log_faults(ledger.trusted_keys) == []
-        assert (books.incidents.count(), books.incidents.page("-opened", 5)[0].state) == (1, "resolved")
+    with (ledger := project.loop().ledger).alone("orders"), ledger.read() as tx:
+        assert tx.log_faults(ledger.trusted_keys) == []
+        assert (tx.incidents.count(), tx.incidents.page("-opened", 5)[0].state) == (1, "resolved")
     assert not (project.root / ".sentinel/ledger.db").exists()
 
 
@@ -91,8 +91,8 @@ def test_a_postgres_ledger_of_the_first_format_is_migrated_whole(project, new_da
         db.execute((Path(__file__).with_name("formats") / "0001.sql").read_text())
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: project.held(), range(4))) == [{"large"}] * 4
-    with (ledger := project.loop(None).ledger).read() as books:
-        assert books.log_faults(ledger.trusted_keys) == []
+    with (ledger := project.loop(None).ledger).read() as tx:
+        assert tx.log_faults(ledger.trusted_keys) == []
 
 
 @pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("formats").glob("*.sql")), ids=lambda dump: dump.stem)
@@ -102,9 +102,14 @@ def test_a_stored_ledger_of_each_format_opens_whole(project, dump, monkeypatch):
     (project.root / ".sentinel").mkdir()
     with closing(sqlite3.connect(project.root / ".sentinel/ledger.db")) as db:
         db.executescript(dump.read_text())
-    with (ledger := project.loop(None).ledger).read() as books:
-        records = [record for shelf in vars(books).values() if isinstance(shelf, Shelf) for record in shelf.all()]
-        assert books.log_faults(ledger.trusted_keys) == []
+    with (ledger := project.loop(None).ledger).read() as tx:
+        records = [
+            record
+            for repository in vars(tx).values()
+            if isinstance(repository, Repository)
+            for record in repository.all()
+        ]
+        assert tx.log_faults(ledger.trusted_keys) == []
     assert len(records) == dump.read_text().count("\nINSERT INTO") - 1
     assert project.held() == {"large"}
     assert dump.with_stem(schema.REVISION).exists()

@@ -10,7 +10,7 @@ import yaml
 
 from sentinel_dagster import SentinelError
 from sentinel_dagster.lineage import Graph, Node, dbt_nodes
-from sentinel_dagster.types import Change, Fault
+from sentinel_dagster.model import Change, Fault
 
 PROJECT = yaml.safe_load(Path(__file__).with_name("project.yaml").read_text(encoding="utf-8"))
 COLUMNS = ("id", "price", "qty", "tax", "day")

@@ -6,7 +6,7 @@ import pytest
 
 from sentinel_dagster import Lineage, SentinelError
 from sentinel_dagster.lineage import Graph, Node, flow, gaps, risk, what_if, why
-from sentinel_dagster.types import Change, Fault, Severity
+from sentinel_dagster.model import Change, Fault, Severity
 
 SALES = Node("sales", "external", columns=("id", "price", "email"), protected=("email",))
 PRICE = [Fault(Change.VALUES, ("price",))]

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from sentinel_dagster import SentinelError
-from sentinel_dagster.loop.acting import requests
 from sentinel_dagster.loop.holds import whoami
+from sentinel_dagster.repair import requests
 from tests.project import MODELS
 
 
@@ -95,9 +95,9 @@ def test_without_a_ledger_a_gate_blocks_and_says_why(project, monkeypatch):
 def test_observe_mode_reports_the_hold_and_stops_nothing(project):
     project.configure(mode="observe")
     project.corrupt()
-    clearance = ask(project)
-    assert clearance.holds
-    assert clearance.may_run
+    decision = ask(project)
+    assert decision.holds
+    assert decision.may_run
 
 
 def test_two_incidents_on_one_asset_need_two_releases(project):

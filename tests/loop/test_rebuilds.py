@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from sentinel_dagster.checks.copy import confirm
 from sentinel_dagster.ledger import Build
 from sentinel_dagster.loop.failures import record_build
 from sentinel_dagster.loop.rebuilds import plan_rebuild
-from sentinel_dagster.loop.scanning import confirm
 from tests.project import nodes
 
 MODELS = {"history": "select id, amount from orders", "report": "select sum(amount) from history"}
@@ -23,13 +23,13 @@ def loop(project):
 
 
 def build(loop, asset, **options):
-    with loop.ledger.write() as books:
-        record_build(books, loop.graphs.union(books), Build(asset, books.now), **options)
+    with loop.ledger.write() as tx:
+        record_build(tx, loop.graphs.union(tx), Build(asset, tx.now), **options)
 
 
 def plan(loop):
-    with loop.ledger.read() as books:
-        return plan_rebuild(books, loop.graphs.union(books), MODELS, automatic=False)
+    with loop.ledger.read() as tx:
+        return plan_rebuild(tx, loop.graphs.union(tx), MODELS, automatic=False)
 
 
 def break_and_repair(project, loop):

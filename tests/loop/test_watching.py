@@ -2,19 +2,19 @@ from datetime import timedelta
 
 import pytest
 
+from sentinel_dagster.checks.copy import HISTORY
+from sentinel_dagster.health import expect, pulse, troubles
+from sentinel_dagster.integrations.notifications.notifier import notify
 from sentinel_dagster.ledger import Received
 from sentinel_dagster.loop import retention
-from sentinel_dagster.loop.outward.notifying import notify
-from sentinel_dagster.loop.scanning import HISTORY
-from sentinel_dagster.loop.watching import expect, pulse, troubles
 
 
 @pytest.fixture
 def after(project):
     def after(minutes):
         project.skew += timedelta(minutes=minutes)
-        with (loop := project.loop()).ledger.read() as books:
-            return {trouble.subject: trouble.summary for trouble in troubles(loop, books)}
+        with (loop := project.loop()).ledger.read() as tx:
+            return {trouble.subject: trouble.summary for trouble in troubles(loop, tx)}
 
     return after
 
@@ -82,8 +82,8 @@ def test_an_outbox_is_stuck_however_often_its_entries_are_queued_again(project, 
 
 
 def test_a_sensor_that_has_never_ticked_is_silent_too(project, after):
-    with project.loop().ledger.write() as books:
-        expect(books, ["ticking", "off"])
+    with project.loop().ledger.write() as tx:
+        expect(tx, ["ticking", "off"])
     after(10)
     pulse(project.loop(), "ticking")
     assert [*after(10)] == ["off"]
@@ -108,9 +108,9 @@ def test_people_are_told_once_reminded_and_told_of_the_end_and_never_that_all_is
 def test_routine_records_expire_and_the_event_log_does_not(project):
     project.corrupt()
     scan(project)
-    with project.loop().ledger.write() as books:
+    with project.loop().ledger.write() as tx:
         for state in ("done", "parked"):
-            books.inbox.put(Received(state, {}, "key", books.now, books.now, state))
+            tx.inbox.put(Received(state, {}, "key", tx.now, tx.now, state))
     project.skew, events = timedelta(days=31), project.read("events")
     scan(project)
     retention.expire(project.loop())
@@ -123,8 +123,8 @@ def test_one_code_location_neither_forgets_nor_vouches_for_anothers_sensors(proj
     pulse(project.loop(), "holds", "north")
     after(20)
     pulse(project.loop(), "holds", "south")
-    with project.loop().ledger.write() as books:
-        expect(books, ["holds"], "south")
+    with project.loop().ledger.write() as tx:
+        expect(tx, ["holds"], "south")
     assert [*after(0)] == ["holds of north"]
 
 

@@ -12,12 +12,12 @@ import dagster as dg
 import pytest
 
 from sentinel_dagster import api
-from sentinel_dagster.compare import lookout
+from sentinel_dagster.compare import poller as poller
 from sentinel_dagster.deadline import side_by_side
-from sentinel_dagster.loop.watching import pulse
-from sentinel_dagster.orchestration import runs
-from sentinel_dagster.orchestration.internals import latest_evaluations
-from sentinel_dagster.tables.duckdb import DuckDB
+from sentinel_dagster.engines.duckdb import DuckDB
+from sentinel_dagster.health import pulse
+from sentinel_dagster.integrations.dagster import runs
+from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from tests.dagster_dev import until
 from tests.orchestration.assets import asked_for, checks, reader
 
@@ -51,7 +51,7 @@ def hanging(monkeypatch):
     @contextmanager
     def hanging():
         over, original = Event(), DuckDB.open
-        monkeypatch.setattr(lookout, "PATIENCE", 2)
+        monkeypatch.setattr(poller, "PATIENCE", 2)
         monkeypatch.setattr(
             DuckDB, "open", lambda self, name: (name.parts[-1] == "early" and over.wait(), original(self, name))[1]
         )
@@ -148,8 +148,8 @@ def test_a_copy_whose_run_was_lost_goes_before_quicker_ones_unless_it_would_hold
 ):
     project.configure(copies={"early": {"source": "db.main.live_orders", "copy": "db.main.early"}}, scans_at_once=1)
     defs = project.guard(dg.Definitions())
-    with project.loop(None).ledger.write() as books:
-        books.scans.put(replace(books.scans.get(copy="orders"), seconds=seconds))
+    with project.loop(None).ledger.write() as tx:
+        tx.scans.put(replace(tx.scans.get(copy="orders"), seconds=seconds))
     project.corrupt()
     assert asked_for(*tick(defs, SCANNER).run_requests) == ["orders"]
     project.skew = timedelta(seconds=70)
@@ -169,8 +169,8 @@ def test_an_overdue_copy_turns_red_and_fails_the_watch_until_it_is_scanned(proje
     assert "checked in time" in tick(defs, "sentinel_watch").skip_message
     assert len(project.read("memos", kind="pulse")) == len(defs.sensors)
     project.skew = timedelta(hours=-3)
-    with (loop := project.loop(None)).ledger.write() as books:
-        books.scans.clear(copy="orders")
+    with (loop := project.loop(None)).ledger.write() as tx:
+        tx.scans.clear(copy="orders")
     loop.scan("orders")
     pulse(loop, "sentinel_holds", stopped=True)
     with pytest.raises(dg.Failure, match=r"(?s)sentinel_holds has not ended a tick.*orders was last checked"):

@@ -1,7 +1,7 @@
 import dagster as dg
 import pytest
 
-from sentinel_dagster.orchestration.internals import latest_evaluations
+from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from tests.orchestration.assets import asked_for, built, checks, reader, reads
 
 

@@ -15,8 +15,8 @@ EVERYTHING = {"totals", "total_ids", "regions", "calendar"}
 
 
 def debts(store):
-    with Loop(load_settings(store.config)).ledger.read() as books:
-        return {debt.asset: debt.why for debt in books.rebuilds.all()}
+    with Loop(load_settings(store.config)).ledger.read() as tx:
+        return {debt.asset: debt.why for debt in tx.rebuilds.all()}
 
 
 def test_held_model_and_its_tests_are_left_out_until_the_copy_is_repaired(store, dbt):
@@ -162,8 +162,8 @@ def test_model_that_builds_again_releases_what_its_failure_held(store, dbt):
     dbt("parse")
     loop = Loop(load_settings(store.config))
     loop.read_dbt_project()
-    with loop.ledger.write() as books:
-        file_failure(books, loop.graphs.union(books), failed_run("totals", None))
+    with loop.ledger.write() as tx:
+        file_failure(tx, loop.graphs.union(tx), failed_run("totals", None))
     loop.contain()
     assert "total_ids may not run" in dbt("run", "--select", "total_ids").log
     assert dbt("run").success

@@ -1,12 +1,14 @@
 import pytest
 
-from sentinel_dagster.loop.acting import actions, applying, repairing
+from sentinel_dagster.repair import applying
+from sentinel_dagster.repair import approvals as actions
+from sentinel_dagster.repair import rehearsal as repairing
 from tests.compare.conftest import live, postgres, site, snowflake  # noqa: F401
 
 
 def rehearse(loop, incident, *statements, **wishes):
     """The candidates, by kind."""
-    found = repairing.repair(loop, incident.id, repairing.Wishes("owner", "person", statements, **wishes))
+    found = repairing.repair(loop, incident.id, repairing.RepairRequest("owner", "person", statements, **wishes))
     return {action.kind: action for action in found}
 
 

@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.acting import applying
-from sentinel_dagster.tables import Connectors
+from sentinel_dagster.repair import applying
 from tests.compare.engines import counts
 from tests.repair.conftest import carry_out, rehearse
 

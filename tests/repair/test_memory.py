@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from sentinel_dagster.lineage import Graph
-from sentinel_dagster.loop import remembering
+from sentinel_dagster.memory import service as remembering
 from sentinel_dagster.memory.changes import review
-from sentinel_dagster.types import Change, Fault
+from sentinel_dagster.model import Change, Fault
 from tests.project import MODELS, Project, nodes
 from tests.repair.conftest import carry_out, rehearse
 from tests.standins.datahub import TOKEN, DataHub

@@ -15,9 +15,10 @@ from click.testing import CliRunner
 
 from sentinel_dagster.cli import main
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.loop.acting import actions, applying, requests
-from sentinel_dagster.loop.cataloging.catalog_lineage import names_of
+from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.masking import Masker
+from sentinel_dagster.repair import applying, requests
+from sentinel_dagster.repair import approvals as actions
 from sentinel_dagster.repair.staging import Stage, retargeted
 from tests.project import MODELS, Project
 from tests.repair.conftest import carry_out, rehearse
@@ -49,8 +50,8 @@ def is_broken(project):
 
 
 def store(project, action):
-    with project.loop().ledger.write() as books:
-        books.actions.put(action)
+    with project.loop().ledger.write() as tx:
+        tx.actions.put(action)
 
 
 def set_owner(project, owner):
@@ -274,8 +275,8 @@ def test_verify_names_any_event_that_is_edited_removed_or_moved(owned):
         f"delete from EVENTS where number = {last}; delete from sentinel_memos"
     )
     requests.lift(owned.loop(), "totals", "one more event", "owner")
-    with (ledger := owned.loop().ledger).read() as books:
-        assert books.log_faults(ledger.trusted_keys) == [f"Event {last} was removed."]
+    with (ledger := owned.loop().ledger).read() as tx:
+        assert tx.log_faults(ledger.trusted_keys) == [f"Event {last} was removed."]
 
 
 def test_verify_trusts_an_earlier_key_only_once_it_is_listed(owned, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 import requests
 from pydantic import SecretStr
 
-from sentinel_dagster.notifications import signatures
+from sentinel_dagster.integrations.webhooks import signatures
 from sentinel_dagster.serve.app import application
 from sentinel_dagster.serve.site import Site
 from tests.standins.postgres import free_port

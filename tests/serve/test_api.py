@@ -16,10 +16,10 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from sentinel_dagster.cli import main
-from sentinel_dagster.loop import intake
-from sentinel_dagster.loop.acting import requests as asking
-from sentinel_dagster.loop.outward.announcing import announce
-from sentinel_dagster.notifications import quality, signatures
+from sentinel_dagster.integrations.webhooks import inbox as intake
+from sentinel_dagster.integrations.webhooks import quality, signatures
+from sentinel_dagster.integrations.webhooks.hold_notices import announce
+from sentinel_dagster.repair import requests as asking
 from sentinel_dagster.serve.openapi import document
 from tests.dagster_dev import until
 from tests.serve.conftest import KEY, OLD_KEY, event, send, served, server_process

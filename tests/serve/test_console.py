@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from sentinel_dagster.integrations.webhooks import inbox as intake
+from sentinel_dagster.integrations.webhooks.quality import QualityEvent
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.loop import intake
-from sentinel_dagster.loop.acting import requests
-from sentinel_dagster.notifications.quality import QualityEvent
+from sentinel_dagster.repair import requests
 from sentinel_dagster.serve import packs
 from tests import browser
 from tests.project import MODELS, nodes
@@ -69,9 +69,9 @@ def test_markup_is_text_on_every_page_and_none_overflows_a_phone(project, url, p
     loop.graphs.describe("dagster", [*nodes(MODELS), Node(MARKUP, parents=("orders",), owners=(MARKUP,))])
     incident = loop.scan("orders").incident
     diagnosis = replace(loop.diagnose(incident.id), summary=MARKUP, next_step=MARKUP, note=MARKUP)
-    with loop.ledger.write() as books:
-        books.incidents.put(replace(books.incidents.get(id=incident.id), diagnosis=diagnosis))
-        books.evidence.put(replace(books.evidence.all()[0], title=MARKUP, content={"description": MARKUP}))
+    with loop.ledger.write() as tx:
+        tx.incidents.put(replace(tx.incidents.get(id=incident.id), diagnosis=diagnosis))
+        tx.evidence.put(replace(tx.evidence.all()[0], title=MARKUP, content={"description": MARKUP}))
     requests.lift(loop, "totals", MARKUP, MARKUP, "agent")
     intake.receive(loop, QualityEvent(**event(asset=MARKUP, check=MARKUP, status="warn")), "new")
     packs.export(loop, incident.id, tmp_path / "pack")

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.rules.reading import Reading, sure
-from sentinel_dagster.types import Finding, Verdict
+from sentinel_dagster.model import Finding, Verdict
 
 _RECENT = timedelta(days=3)
 
@@ -67,7 +67,7 @@ def failed_build(facts: Facts) -> Reading | None:
 def faithful_copy(facts: Facts) -> Reading | None:
     """A check fails on a copy that equals its source."""
     finding, case = facts.finding, facts.case
-    for link in case.atlas.links(finding.asset) if finding.kind == "failed_check" else ():
+    for link in case.resolver.links(finding.asset) if finding.kind == "failed_check" else ():
         scan, built = case.scans.get(link.name), case.built_at.get(link.asset)
         if (
             link.asset == finding.asset

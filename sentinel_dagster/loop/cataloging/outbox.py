@@ -5,8 +5,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.ledger import Books
-from sentinel_dagster.loop.cataloging import catalog_lineage, telling
+from sentinel_dagster.integrations.datahub import lineage as catalog_lineage
+from sentinel_dagster.integrations.datahub import sync as telling
+from sentinel_dagster.ledger import Transaction
 
 if TYPE_CHECKING:
     from sentinel_dagster.loop.steps import Loop
@@ -33,10 +34,10 @@ def write_back(loop: "Loop", *, wait_for_backoff: bool) -> Delivered:
     """With `wait_for_backoff`, as in a sensor's tick, it also leaves what it has no time for to the next call."""
     catalog_lineage.extend(loop)
     unlearned = loop.remember()
-    with loop.ledger.read() as books:
-        started = books.now
-        queued = sorted(books.outbox.all(), key=lambda e: (e.attempts, [*_TELL].index(e.kind)))
-        due = [entry for entry in queued if entry.due_at <= books.now or not wait_for_backoff]
+    with loop.ledger.read() as tx:
+        started = tx.now
+        queued = sorted(tx.outbox.all(), key=lambda e: (e.attempts, [*_TELL].index(e.kind)))
+        due = [entry for entry in queued if entry.due_at <= tx.now or not wait_for_backoff]
     if not due:
         return Delivered(0, len(queued), unlearned)
     names = catalog_lineage.names_of(loop)
@@ -55,22 +56,22 @@ def write_back(loop: "Loop", *, wait_for_backoff: bool) -> Delivered:
                 written += 1
         except SentinelError as raised:
             error = failure = raised
-        with loop.ledger.write() as books:
-            if books.outbox.get(kind=entry.kind, subject=entry.subject) != entry:
+        with loop.ledger.write() as tx:
+            if tx.outbox.get(kind=entry.kind, subject=entry.subject) != entry:
                 # It changed meanwhile, or another process delivered it: our write may have been the later and staler.
                 if not error:
-                    books.outbox.remove(entry)
-                books.queue(entry.kind, entry.subject)
+                    tx.outbox.remove(entry)
+                tx.queue(entry.kind, entry.subject)
             elif error:
                 wait = min(_FIRST_WAIT * 2 ** min(entry.attempts, 10), _LONGEST_WAIT)
                 attempts = entry.attempts + (not is_skipped)
-                books.outbox.put(replace(entry, attempts=attempts, due_at=books.now + wait, error=str(error)))
+                tx.outbox.put(replace(entry, attempts=attempts, due_at=tx.now + wait, error=str(error)))
             else:
-                books.outbox.remove(entry)
-                if entry.kind == "incident" and not _was_just_told(books, entry.subject):
-                    books.log("written_back", entry.subject, catalog=loop.catalog.name)
+                tx.outbox.remove(entry)
+                if entry.kind == "incident" and not _was_just_told(tx, entry.subject):
+                    tx.log("written_back", entry.subject, catalog=loop.catalog.name)
     return Delivered(written, len(queued) - written, str(failure) if failure else unlearned)
 
 
-def _was_just_told(books: Books, incident: str) -> bool:
-    return [event.type for event in books.events.all(incident=incident)[-1:]] == ["written_back"]
+def _was_just_told(tx: Transaction, incident: str) -> bool:
+    return [event.type for event in tx.events.all(incident=incident)[-1:]] == ["written_back"]

@@ -6,14 +6,15 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.config import DuckDBConnection
+from sentinel_dagster.discovery.phantoms import find_phantoms
+from sentinel_dagster.engines import list_tables
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.datahub import events as catalog_events
+from sentinel_dagster.integrations.datahub import sync as telling
+from sentinel_dagster.integrations.datahub.declared import read_declared, with_declared
 from sentinel_dagster.loop import chores
-from sentinel_dagster.loop.cataloging import catalog_events, telling
-from sentinel_dagster.loop.cataloging.declared import read_declared, with_declared
-from sentinel_dagster.loop.cataloging.phantoms import find_phantoms
 from sentinel_dagster.loop.gate import is_outdated
-from sentinel_dagster.tables import list_tables
-from sentinel_dagster.types import Progress, quietly
+from sentinel_dagster.model import Progress, quietly
 
 if TYPE_CHECKING:
     from sentinel_dagster.loop.steps import Loop
@@ -49,8 +50,8 @@ def is_search_due(loop: "Loop") -> bool:
     """Listing a warehouse can wake it, so that waits for the hour. A file's tables are seen at once."""
     if not loop.settings.find_phantoms:
         return False
-    with loop.ledger.read() as books:
-        last = books.memos.get(kind="upkeep", subject="search")
+    with loop.ledger.read() as tx:
+        last = tx.memos.get(kind="upkeep", subject="search")
     if last is None or chores.is_time(loop, "search", _SEARCH_EVERY):
         return True
     return any(last.facts["tables"].get(name) != tables for name, tables in _local_tables(loop).items())
@@ -60,16 +61,16 @@ def due_copies(loop: "Loop") -> Iterator[str]:
     """Of those that DataHub declares. They have no asset checks, since loading definitions asks DataHub nothing."""
     wider = with_declared(loop)
     for name in sorted(wider.settings.copies.keys() - loop.settings.copies.keys()):
-        with loop.ledger.read() as books:
-            scan = books.scans.get(copy=name)
-        if scan and scan.error and books.now - scan.started_at < _CATALOG_EVERY:
+        with loop.ledger.read() as tx:
+            scan = tx.scans.get(copy=name)
+        if scan and scan.error and tx.now - scan.started_at < _CATALOG_EVERY:
             continue
         with suppress(SentinelError):
             versions = wider.versions.of(wider.settings.copies[name])
             # Hourly all the same, as a schedule would, for a table that has no version.
-            is_recent = scan and books.now - scan.started_at < _SEARCH_EVERY
+            is_recent = scan and tx.now - scan.started_at < _SEARCH_EVERY
             is_same = is_recent and scan and (versions.source, versions.copy) == scan.versions
-            if is_same and not is_outdated(scan, wider.settings.copies[name], None, books.now):
+            if is_same and not is_outdated(scan, wider.settings.copies[name], None, tx.now):
                 continue
         yield name
 

@@ -10,9 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from sentinel_dagster.config import DuckDBConnection, Settings, TableName
+from sentinel_dagster.engines import DataType, Kind, connect_duckdb
+from sentinel_dagster.engines.dialects.dialect import literal, quote
 from sentinel_dagster.repair.workshops.workshop import HERE, Workshop
-from sentinel_dagster.tables import DataType, Kind, connect_duckdb
-from sentinel_dagster.tables.dialects.dialect import literal, quote
 
 
 class Engine(Workshop):

@@ -10,8 +10,8 @@ from pyiceberg.exceptions import CommitFailedException, RESTError, ValidationErr
 from pyiceberg.table import Table
 
 from sentinel_dagster.config import IcebergConnection
+from sentinel_dagster.engines.iceberg import load
 from sentinel_dagster.repair.workshops import duckdb as in_duckdb
-from sentinel_dagster.tables.iceberg import load
 
 _KEPT = "sentinel_undo"
 

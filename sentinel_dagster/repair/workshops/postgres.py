@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from sentinel_dagster.config import PostgresConnection
+from sentinel_dagster.engines import Family, Kind
+from sentinel_dagster.engines.postgres import Postgres, Session, psycopg  # type: ignore[attr-defined]
 from sentinel_dagster.repair.workshops.workshop import Workshop
-from sentinel_dagster.tables import Family, Kind
-from sentinel_dagster.tables.postgres import Postgres, Session, psycopg  # type: ignore[attr-defined]
 
 _TABLE = "CAST(%(table)s AS regclass)"
 _HAZARDS = {

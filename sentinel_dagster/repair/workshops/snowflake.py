@@ -11,11 +11,11 @@ from snowflake.connector import errors
 from sqlglot import exp
 
 from sentinel_dagster.config import Settings, SnowflakeConnection, TableName
+from sentinel_dagster.engines import DataType, Kind
+from sentinel_dagster.engines.dialects.snowflake import literal
+from sentinel_dagster.engines.snowflake import Snowflake
+from sentinel_dagster.engines.snowflake_session import Session
 from sentinel_dagster.repair.workshops.workshop import RefusedError, Workshop
-from sentinel_dagster.tables import DataType, Kind
-from sentinel_dagster.tables.dialects.snowflake import literal
-from sentinel_dagster.tables.snowflake import Snowflake
-from sentinel_dagster.tables.snowflake_session import Session
 
 _LONGEST_STATEMENT = 800_000
 _MOST_ROWS = 16_000

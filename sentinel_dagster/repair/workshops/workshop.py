@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from sentinel_dagster.config import Settings, TableName
+from sentinel_dagster.engines import Connectors, DataType, Field, Kind
+from sentinel_dagster.engines.dialects.dialect import quote
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import gist
 from sentinel_dagster.signing import digest
-from sentinel_dagster.tables import Connectors, DataType, Field, Kind
-from sentinel_dagster.tables.dialects.dialect import quote
 
 HERE = "sentinel rehearsal"
 """The connection that reads the throwaway schema."""

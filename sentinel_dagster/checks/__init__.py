@@ -1,0 +1,1 @@
+"""Checks, and the runner that records their results."""

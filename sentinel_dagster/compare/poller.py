@@ -1,0 +1,101 @@
+"""Asks many tables for their versions, again and again, and waits for none that is slow."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from threading import Condition, Semaphore, Thread
+
+from sentinel_dagster.compare.versions import VersionReader
+from sentinel_dagster.config import DuckDBConnection, Settings, TableName
+from sentinel_dagster.deadline import side_by_side
+from sentinel_dagster.errors import SentinelError, why
+from sentinel_dagster.model import Clock, Unknown
+
+_AT_ONCE = 8
+"""For each connection."""
+PATIENCE = 5.0
+"""Seconds without any answer, after which a look stops waiting."""
+_LONGEST_LOOK = 30.0
+"""Dagster gives a sensor's tick a minute."""
+
+
+@dataclass(frozen=True)
+class PolledVersion:
+    asked_at: datetime
+    version: str | None = None
+    error: SentinelError | None = None
+    proof: str | Unknown = field(default=Unknown("It was not asked for."))
+
+
+class VersionPoller:
+    """A table that is late goes on being read in the background, and a later look has its answer."""
+
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        hasty = {
+            name: connection.model_copy(update={"lock_timeout": timedelta(seconds=1)})
+            for name, connection in settings.connections.items()
+            if isinstance(connection, DuckDBConnection)
+        }
+        self._reader = VersionReader(settings.model_copy(update={"connections": settings.connections | hasty}))
+        self._clock = clock
+        self._turns = {name: Semaphore(_AT_ONCE) for name in settings.connections}
+        self._news = Condition()
+        self._answers: dict[TableName, PolledVersion] = {}
+        self._asking: set[TableName] = set()
+        self._late: set[TableName] = set()
+
+    def look(self, tables: Collection[TableName]) -> dict[TableName, PolledVersion]:
+        """The latest answer of each table that has ever given one."""
+        now, wanted = self._clock(), defaultdict(list)
+        for table in set(tables) - self._asking:
+            wanted[table.connection].append(table)
+        for connection, own in wanted.items():
+            known = self._reader.remembered(connection, own)
+            self._answers.update((name, PolledVersion(now, version)) for name, version in known.items())
+            if not (names := [name for name in own if name not in known]):
+                continue
+            with suppress(SentinelError):
+                # Loading a driver takes seconds, and is not the table being slow.
+                self._reader.connectors[connection]
+            self._asking.update(names)
+            Thread(target=self._sweep, args=(connection, names, now), daemon=True).start()
+        end = time.monotonic() + _LONGEST_LOOK
+        with self._news:
+            late = self._late
+            while not self._asking <= late and self._news.wait(min(PATIENCE, end - time.monotonic())):
+                pass
+            # One that has since answered without being waited for gets another chance.
+            self._late = set(self._asking)
+            return dict(self._answers)
+
+    def _sweep(self, connection: str, names: list[TableName], now: datetime) -> None:
+        try:
+            with self._reader.worded(), self._reader.connectors[connection].glance(names) as known:
+                for name, version in known.items():
+                    self._note([name], PolledVersion(now, version))
+                rest = sorted((name for name in names if name not in known), key=lambda name: name in self._late)
+                for name, outcome in side_by_side(self._read, [rest], _AT_ONCE):
+                    try:
+                        self._note([name], PolledVersion(now, outcome.result()))
+                    except SentinelError as error:
+                        self._note([name], PolledVersion(now, error=error))
+        except Exception as error:
+            # Asked once, and not for each table: refused logins can lock an account.
+            self._note(
+                names,
+                PolledVersion(now, error=error if isinstance(error, SentinelError) else SentinelError(why(error))),
+            )
+
+    def _read(self, name: TableName) -> str | None:
+        with self._turns[name.connection]:  # an earlier look's sweep may still be at work
+            return self._reader.read(name)
+
+    def _note(self, names: Iterable[TableName], answer: PolledVersion) -> None:
+        with self._news:
+            for name in names:
+                self._answers[name] = answer
+                self._asking.discard(name)
+            self._news.notify_all()

@@ -1,0 +1,1 @@
+"""Sentinel inside Dagster and dbt, and what it exchanges with DataHub, Slack and webhooks."""

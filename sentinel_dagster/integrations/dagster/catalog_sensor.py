@@ -1,0 +1,58 @@
+"""The sensor that follows the catalog, and the job that looks at tables that sentinel.yaml doesn't name."""
+
+import dagster as dg
+
+from sentinel_dagster.discovery.phantoms import PHANTOM
+from sentinel_dagster.health import pulse
+from sentinel_dagster.integrations.dagster.internals import location_of
+from sentinel_dagster.integrations.dagster.runs import ON, unfinished
+from sentinel_dagster.loop import Loop
+from sentinel_dagster.loop.cataloging import upkeep
+from sentinel_dagster.markdown import escape
+
+
+def catalog_definitions(loop: Loop) -> dg.Definitions:
+    @dg.op(name="sentinel_scan_declared")
+    def scan_declared(context: dg.OpExecutionContext) -> list[str]:
+        """Scans the copies that are declared in DataHub alone."""
+        comparisons = [loop.scan(name, context.log.info).comparison for name in upkeep.due_copies(loop)]
+        context.add_output_metadata({each.name: each.verdict.value for each in comparisons})
+        return [f"{each.name} could not be checked. {each.error}" for each in comparisons if each.error]
+
+    @dg.op(name="sentinel_find_phantoms", config_schema={"always": dg.Field(bool, default_value=True)})
+    def find_phantoms(context: dg.OpExecutionContext, problems: list[str]) -> None:
+        """Looks for copies that nobody declared."""
+        if context.op_config["always"] or upkeep.is_search_due(loop):
+            problems = problems + upkeep.search(loop, context.log.info)
+        with loop.ledger.read() as tx:
+            found = tx.findings.all(origin=PHANTOM)
+        for finding in found:
+            entry = finding.evidence.get("entry", "")
+            context.log.warning(f"{finding.summary} {finding.clears_when}\n{entry}")
+            indented = "".join(f"    {line}\n" for line in entry.splitlines())
+            told = f"{escape(finding.summary)}\n\n{escape(finding.clears_when)}\n\n{indented}"
+            context.add_output_metadata({finding.asset: dg.MetadataValue.md(told)})
+        if problems:
+            raise dg.Failure(" ".join(problems))
+
+    @dg.job(name="sentinel_undeclared", executor_def=dg.in_process_executor)
+    def job() -> None:
+        """Scans the copies that DataHub declares, and looks for copies that nobody does."""
+        find_phantoms(scan_declared())
+
+    @dg.sensor(name="sentinel_catalog", job=job, **ON | {"minimum_interval_seconds": 30})
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Takes in DataHub's events and declared copies, puts back wiped tags, and starts searches for phantoms."""
+        problems = upkeep.follow_catalog(loop, patiently=True)
+        for problem in problems:
+            context.log.warning(problem)
+        is_due = not unfinished(context.instance, job.name) and (
+            upkeep.is_search_due(loop) or any(upkeep.due_copies(loop))
+        )
+        pulse(loop, "sentinel_catalog", location_of(context))
+        if is_due:
+            config = {"ops": {"sentinel_find_phantoms": {"config": {"always": False}}}}
+            return dg.SensorResult([dg.RunRequest(run_config=config)])
+        return dg.SensorResult(skip_reason=" ".join(problems) or "Nothing is due.")
+
+    return dg.Definitions(jobs=[job], sensors=[sensor])

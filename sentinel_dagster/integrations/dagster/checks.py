@@ -1,0 +1,91 @@
+"""The asset checks that Sentinel adds: three on each copy, and one on each asset below that shows its hold."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from sentinel_dagster.checks.copy import mark_shown
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.dagster import internals
+from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
+from sentinel_dagster.integrations.dagster.presentation import CHECKS, check_result, could_not_check, hold_status
+from sentinel_dagster.integrations.dagster.project import name_of
+from sentinel_dagster.loop import GateDecision, Loop
+from sentinel_dagster.loop.gate import on_record
+
+HOLD_CHECK = "sentinel_hold"
+_NOT_BLOCKING = "It runs before the copy's dependants, and a failure holds only those that the fault can reach."
+
+
+def identifier(name: str) -> str:
+    """A name that Dagster accepts, and that no other name maps to."""
+    return re.sub(r"[^A-Za-z0-9_]", lambda match: f"_{ord(match[0]):x}_", name)
+
+
+@dataclass(frozen=True)
+class CopyChecks:
+    asset: dg.AssetKey
+    aspects: dict[str, str]
+    """By each check's name."""
+
+
+def name_checks(keys: Mapping[str, dg.AssetKey]) -> dict[str, CopyChecks]:
+    """Where copies share an asset, their names tell their checks apart."""
+    copies = Counter(keys.values())
+    suffixes = {name: f"_{identifier(name)}" * (copies[key] > 1) for name, key in keys.items()}
+    return {name: CopyChecks(key, {f"sentinel_{a}{suffixes[name]}": a for a in CHECKS}) for name, key in keys.items()}
+
+
+def copy_checks(loop: Loop, name: str, own: CopyChecks) -> dg.AssetsDefinition:
+    """For a run that builds the copy, or that a person starts from its checks. One scan answers all three."""
+    key, aspects = own.asset, own.aspects
+    specs = [
+        dg.AssetCheckSpec(check, asset=key, description=f"{CHECKS[a]} {_NOT_BLOCKING}", blocking=True)
+        for check, a in aspects.items()
+    ]
+
+    @dg.multi_asset_check(name=f"sentinel_scan_{identifier(name)}", specs=specs, can_subset=True)
+    def scan(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
+        selected = [check.name for check in context.selected_asset_check_keys]
+        scanned = None
+        try:
+            require_shared_ledger(loop, context.instance)
+            scanned = loop.scan(name, context.log.info)
+            results = {check: check_result(aspects[check], scanned, loop.settings) for check in selected}
+            if scanned.released:
+                context.log.info(f"Released {', '.join(scanned.released)}.")
+        except SentinelError as error:
+            results = dict.fromkeys(selected, could_not_check(str(error)))
+        for check in sorted(selected):
+            yield from internals.evaluate(context, results[check]._replace(asset_key=key, check_name=check))
+        if scanned and len(selected) == len(aspects):
+            with suppress(SentinelError):  # unmarked, it is scanned again
+                mark_shown(loop, scanned)
+
+    return scan
+
+
+def hold_checks(loop: Loop, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
+    """They only show what the ledger says, and a sensor keeps them current. The hold itself is in the asset's step."""
+    about = "No open incident reaches this asset. Sentinel warns here while one does."
+    specs = [dg.AssetCheckSpec(HOLD_CHECK, asset=key, description=about) for key in keys]
+
+    @dg.multi_asset_check(name="sentinel_show_holds", specs=specs, can_subset=True)
+    def show(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        selected = {name_of(check.asset_key): check.asset_key for check in context.selected_asset_check_keys}
+        try:
+            with loop.ledger.read() as tx:
+                decisions = on_record(loop, tx, selected)
+        except SentinelError as error:
+            decisions = [GateDecision(name, unknown=(str(error),)) for name in selected]
+        for each in decisions:
+            yield dg.AssetCheckResult(
+                asset_key=selected[each.asset], check_name=HOLD_CHECK, **hold_status(each, loop.settings)
+            )
+
+    return internals.without_inputs(show)

@@ -1,0 +1,101 @@
+"""`Sentinel.guard`: a project's definitions, plus checks, jobs, sensors and holds."""
+
+from collections.abc import Mapping
+from importlib import import_module
+
+import dagster as dg
+
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.dagster import internals
+from sentinel_dagster.integrations.dagster.catalog_sensor import catalog_definitions
+from sentinel_dagster.integrations.dagster.checks import CopyChecks, copy_checks, hold_checks, name_checks
+from sentinel_dagster.integrations.dagster.holding import Holding
+from sentinel_dagster.integrations.dagster.holds_sensor import holds_sensor
+from sentinel_dagster.integrations.dagster.incident_job import incident_job
+from sentinel_dagster.integrations.dagster.incident_sensor import incident_sensor
+from sentinel_dagster.integrations.dagster.project import ADDED, describe, name_of
+from sentinel_dagster.integrations.dagster.rebuild_job import rebuild_job
+from sentinel_dagster.integrations.dagster.repair_job import repair_job
+from sentinel_dagster.integrations.dagster.scan_job import scan_job, scan_schedules
+from sentinel_dagster.integrations.dagster.scan_sensor import scan_sensor
+from sentinel_dagster.integrations.dagster.watch_sensor import watch_sensor
+from sentinel_dagster.lineage import Graph
+from sentinel_dagster.loop import Loop
+from sentinel_dagster.loop.graphs import asset_of
+
+
+def guard(loop: Loop, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
+    if any(connection.type == "iceberg" for connection in loop.settings.connections.values()):
+        # A SQL catalog would import it in a scan's thread. Half imported, it fails Dagster's own queries in others.
+        import_module("sqlalchemy.orm")
+    defs = internals.resolved(defs)
+    assets, graph = describe(loop, defs)
+    keys = {name_of(key): key for key in assets.get_all_asset_keys()}
+    if any(sensor.name == "sentinel_holds" for sensor in defs.sensors or ()):
+        raise SentinelError("These definitions are guarded already. Call `guard` once, on all of them.")
+    copies = {name: asset_of(graph, name, copy) for name, copy in loop.settings.copies.items()} if checks else {}
+    holding = Holding(loop, assets, graph, {*copies.values()} or _copies_among(loop, graph))
+    for each in assets.assets_defs:
+        if each.is_executable:
+            internals.intercept(each, holding)
+
+    # Copies and dashboards that the project has no asset for get one, to carry their checks.
+    dashboards = [node.name for node in graph.nodes.values() if node.kind == "dashboard"] if checks else []
+    added = [_spec(name, graph, assets, keys) for name in sorted({*copies.values(), *dashboards}) if name not in keys]
+    keys |= {name_of(spec.key): spec.key for spec in added}
+    own = {name: key for name, key in keys.items() if assets.has(key) and assets.get(key).is_materializable}
+    below = {name for copy in holding.copies for name in graph.downstream(copy)} if loop.settings.hold_checks else set()
+    flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
+
+    rebuild = rebuild_job(loop, own, lambda: guarded)
+    parts = [
+        defs,
+        dg.Definitions(
+            assets=added,
+            asset_checks=[hold_checks(loop, flagged.values())] if flagged else [],
+            jobs=[rebuild],
+            sensors=[holds_sensor(loop, assets, own, flagged, rebuild)],
+        ),
+    ]
+    if checks:
+        incident = incident_job(loop)
+        named = name_checks({name: keys[asset] for name, asset in copies.items()})
+        parts += [
+            dg.Definitions(jobs=[incident, repair_job(loop)], sensors=[incident_sensor(loop, incident)]),
+            catalog_definitions(loop),
+            *([_scanning(loop, named)] if named else []),
+        ]
+        others = [sensor.name for part in parts[1:] for sensor in part.sensors or ()]
+        parts.append(dg.Definitions(sensors=[watch_sensor(loop, others, named)]))
+    guarded = dg.Definitions.merge(*parts)
+    return guarded
+
+
+def _copies_among(loop: Loop, graph: Graph) -> set[str]:
+    """In a location that runs no checks, and may know nothing of some copies."""
+    found = (copy.asset or graph.find_table(copy.target.parts) for copy in loop.settings.copies.values())
+    return {asset for asset in found if asset}
+
+
+def _key(name: str) -> dg.AssetKey:
+    return dg.AssetKey(name.split("/"))
+
+
+def _spec(name: str, graph: Graph, assets: internals.AssetGraph, keys: Mapping[str, dg.AssetKey]) -> dg.AssetSpec:
+    node = graph.nodes.get(name)
+    if node and node.kind == "dashboard":
+        deps = [keys[parent] for parent in (*node.parents, *sorted(graph.inlined(name))) if parent in keys]
+        group = assets.get(deps[0]).group_name if deps else None
+        return dg.AssetSpec(_key(name), deps=deps, group_name=group, kinds={"dashboard"}, metadata={ADDED: True})
+    about = "A copy in sentinel.yaml that no asset here builds or reads. If one does, name it with `asset:`."
+    return dg.AssetSpec(_key(name), description=about, group_name="sentinel", metadata={ADDED: True})
+
+
+def _scanning(loop: Loop, checks: Mapping[str, CopyChecks]) -> dg.Definitions:
+    job = scan_job(loop, checks)
+    return dg.Definitions(
+        asset_checks=[copy_checks(loop, name, own) for name, own in checks.items()],
+        jobs=[job],
+        schedules=scan_schedules(loop, job),
+        sensors=[scan_sensor(loop, job)],
+    )

@@ -1,0 +1,85 @@
+"""The incident job. Each op is a call to a step of the loop."""
+
+from dataclasses import asdict
+
+import dagster as dg
+
+from sentinel_dagster import markdown, telemetry
+from sentinel_dagster.diagnosis import service as diagnosing
+from sentinel_dagster.errors import unexpected
+from sentinel_dagster.integrations.dagster.runs import runs_in
+from sentinel_dagster.integrations.notifications.notifier import notify
+from sentinel_dagster.loop import Loop, find_incident
+from sentinel_dagster.loop.holds import active_holds
+from sentinel_dagster.reports.summary import five_lines
+
+INCIDENT_TAG = "sentinel/incident"
+
+
+def incident_job(loop: Loop) -> dg.JobDefinition:
+    """Dagster runs no op after a failed one, so the first two return their failures and `contain` raises them."""
+
+    @dg.op(name="sentinel_diagnose", config_schema={"incident": str})
+    def diagnose(context: dg.OpExecutionContext) -> list[str]:
+        try:
+            diagnosing.diagnose(loop, _incident(context), context.log.info, runs=runs_in(context.instance))
+            with loop.ledger.read() as tx:
+                incident = find_incident(tx, _incident(context))
+                evidence = tx.evidence.all(incident=incident.id)
+        except Exception as error:
+            return [unexpected("The diagnosis", error)]
+        if diagnosis := incident.diagnosis:
+            lines = five_lines(incident)
+            context.log.info(
+                "\n".join([f"Diagnosed by {diagnosis.by}. {diagnosis.note}", *map(": ".join, lines.items())])
+            )
+            brief = "\n\n".join(f"**{label}:** {markdown.escape(line)}" for label, line in lines.items())
+            cited = {citation.partition(":")[0] for citation in diagnosis.evidence}
+            rows = ([f"E{e.number}", "yes" * (f"E{e.number}" in cited), e.kind, e.title] for e in evidence)
+            listed = markdown.table(["evidence", "cited", "kind", "what"], rows)
+            facts = {
+                name: list(value) if isinstance(value, tuple) else value for name, value in asdict(diagnosis).items()
+            }
+            context.add_output_metadata(
+                {"diagnosis": dg.MetadataValue.md(brief)} | facts | {"evidence": dg.MetadataValue.md(listed)}
+            )
+        return []
+
+    @dg.op(name="sentinel_write_back")
+    def write_back(context: dg.OpExecutionContext, failures: list[str]) -> list[str]:
+        with telemetry.exported(), telemetry.span("write_back", _incident(context)):
+            # People first: a slow catalog must not delay the page.
+            try:
+                failures = [*failures, *filter(None, [notify(loop)])]
+            except Exception as error:
+                failures = [*failures, unexpected("The notification", error)]
+            try:
+                delivered = loop.write_back()
+            except Exception as error:
+                return [*failures, unexpected("The write-back", error)]
+        context.add_output_metadata(
+            {"catalog": loop.catalog.name, "written": delivered.written, "waiting": delivered.waiting}
+        )
+        return [*failures, f"{delivered.error} The write-back will be retried."] if delivered.error else failures
+
+    @dg.op(name="sentinel_contain")
+    def contain(context: dg.OpExecutionContext, failures: list[str]) -> None:
+        with telemetry.exported(), telemetry.span("contain", _incident(context)):
+            loop.contain()
+        with loop.ledger.read() as tx:
+            holds = active_holds(tx)
+        for hold in holds:
+            context.log.info(f"{hold.incident} {'flags' if hold.dashboard else 'holds'} {hold.asset}: {hold.reason}")
+        if failures:
+            raise dg.Failure(" ".join(["The holds are in place.", *failures]))
+
+    @dg.job(name="sentinel_incident", executor_def=dg.in_process_executor)
+    def incident() -> None:
+        """Diagnoses an incident, tells its owners and the catalog, and confirms its holds."""
+        contain.alias("contain")(write_back.alias("write_back")(diagnose.alias("diagnose")()))
+
+    return incident
+
+
+def _incident(context: dg.OpExecutionContext) -> str:
+    return str(context.run.run_config["ops"]["diagnose"]["config"]["incident"])  # type: ignore[index]

@@ -1,0 +1,74 @@
+"""Which partitions of a held asset depend on the bad rows."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+
+from sentinel_dagster.integrations.dagster.internals import AssetGraph, child_partitions
+from sentinel_dagster.ledger import Hold
+from sentinel_dagster.loop import Loop
+
+
+def held(
+    loop: Loop, assets: AssetGraph, instance: dg.DagsterInstance, key: dg.AssetKey, holds: Iterable[Hold]
+) -> set[str] | None:
+    """None where any partition may: nothing narrower can be proven."""
+    incidents = {hold.incident for hold in holds}
+    with loop.ledger.read() as tx:
+        findings = [finding for finding in tx.findings.all() if finding.incident in incidents]
+    bad: set[str] = set()
+    for finding in findings:
+        root = dg.AssetKey(finding.asset.split("/"))
+        if finding.partitions is None or not assets.has(root):
+            return None
+        reached = _follow(
+            assets, instance, root, _partitions_of(assets.get(root).partitions_def, finding.partitions, instance), key
+        )
+        if reached is None:
+            return None
+        bad |= reached
+    return bad
+
+
+def _partitions_of(
+    definition: dg.PartitionsDefinition | None, values: Iterable[str], instance: dg.DagsterInstance
+) -> set[str] | None:
+    if definition is None:
+        return None
+    if not isinstance(definition, dg.TimeWindowPartitionsDefinition):
+        return (
+            set(values)
+            if set(values) <= set(definition.get_partition_keys(dynamic_partitions_store=instance))
+            else None
+        )
+    try:
+        hours = [datetime.fromisoformat(value) for value in values]
+    except ValueError:
+        return None
+    found: set[str] = set()
+    for hour in hours:
+        # The value is an hour in UTC. In a column with no zone, it may be meant as the partitions' local time.
+        for start in (hour.replace(tzinfo=UTC), hour.replace(tzinfo=definition.start.tzinfo)):
+            moments = (start + timedelta(minutes=minute) for minute in range(60))
+            found |= {definition.get_partition_key_for_timestamp(moment.timestamp()) for moment in moments}
+    return found
+
+
+def _follow(
+    assets: AssetGraph, instance: dg.DagsterInstance, root: dg.AssetKey, bad: set[str] | None, target: dg.AssetKey
+) -> set[str] | None:
+    reached = {root: bad}
+    between = (dg.AssetSelection.assets(root).downstream() & dg.AssetSelection.assets(target).upstream()).resolve(
+        assets
+    )
+    for key in (key for key in assets.toposorted_asset_keys if key in between and key != root):
+        node = assets.get(key)
+        parents = {parent: reached[parent] for parent in node.parent_keys if parent in reached}
+        # An asset that reads its own earlier partitions carries a fault on into all later ones.
+        if node.partitions_def is None or key in node.parent_keys or None in parents.values():
+            reached[key] = None
+            continue
+        mapped = [child_partitions(assets, instance, parent, keys or (), key) for parent, keys in parents.items()]
+        reached[key] = None if None in mapped else {partition for each in mapped for partition in each or ()}
+    return reached.get(target)

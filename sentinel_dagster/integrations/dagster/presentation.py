@@ -1,0 +1,170 @@
+"""What Dagster's UI shows of a scan and of a hold."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import dagster as dg
+
+from sentinel_dagster import markdown
+from sentinel_dagster.checks.copy import Scanned
+from sentinel_dagster.checks.copy_findings import describe_lag
+from sentinel_dagster.compare import Comparison, Sample
+from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.ledger import Hold
+from sentinel_dagster.loop import GateDecision
+from sentinel_dagster.model import Finding, Severity, Verdict
+
+CHECKS = {
+    "schema": "The copy has its source's columns, with the same types.",
+    "rows": "The copy has its source's rows, with the same values.",
+    "freshness": "The copy trails its source by no more than `max_lag`.",
+}
+_MOST_LINES = 10
+_FAILS_ON = {"schema": ("schema",), "rows": ("rows", "stale"), "freshness": ("stale",)}
+
+
+def could_not_check(error: str) -> dg.AssetCheckResult:
+    metadata = {"verdict": "error", "error": error, "next step": "Fix the cause above. Sentinel then scans again."}
+    return dg.AssetCheckResult(
+        passed=False, description=markdown.escape(f"Could not check. {error}"), metadata=metadata
+    )
+
+
+def check_result(aspect: str, scanned: Scanned, settings: Settings) -> dg.AssetCheckResult:
+    comparison = scanned.comparison
+    if comparison.verdict is Verdict.ERROR:
+        return could_not_check(str(comparison.error))
+    compared = _compared(comparison, settings.copies[comparison.name])
+    finding = next((finding for finding in scanned.findings if finding.kind in _FAILS_ON[aspect]), None)
+    if finding:
+        return dg.AssetCheckResult(
+            passed=False,
+            severity=dg.AssetCheckSeverity.ERROR if finding.severity is Severity.ERROR else dg.AssetCheckSeverity.WARN,
+            description=_story(finding, scanned, settings),
+            metadata=_failure(finding, scanned, settings) | compared,
+        )
+    metadata = {"verdict": str(comparison.verdict)} | compared
+    if aspect == "freshness" and any(finding.kind == "rows" for finding in scanned.findings):
+        description = "Can't be told: the rows differ in a way that lag does not explain. See the rows check."
+        return dg.AssetCheckResult(
+            passed=False, severity=dg.AssetCheckSeverity.WARN, description=description, metadata=metadata
+        )
+    columns = sum(column.compared for column in comparison.columns)
+    description = {
+        "schema": f"The {columns} compared columns have the same types on both sides.",
+        "rows": describe_lag(comparison) or f"All {comparison.source_rows:,} rows are equal in {columns} columns.",
+        "freshness": describe_lag(comparison) or "The copy has all of its source's changes.",
+    }[aspect]
+    return dg.AssetCheckResult(passed=True, description=markdown.escape(description), metadata=metadata)
+
+
+def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
+    return {
+        "compared": f"{copy.source} with {copy.target}",
+        "rows": f"{comparison.source_rows:,} in the source, {comparison.copy_rows:,} in the copy",
+        "columns compared": ", ".join(str(column.source) for column in comparison.columns if column.compared),
+        "key": ", ".join(copy.key) or "none: rows are compared as multisets",
+        "max_lag": str(copy.max_lag),
+        "seconds": round(comparison.stats.seconds, 2),
+    }
+
+
+def _story(finding: Finding, scanned: Scanned, settings: Settings) -> str:
+    """Shown above the metadata, which Dagster sorts by name."""
+    incident = scanned.incident if finding.incident else None
+    parts = [markdown.escape(finding.summary)]
+    if incident:
+        lines = [
+            f"- **{_label(hold, settings)}: {markdown.escape(hold.asset)}.** {markdown.escape(hold.reason)}"
+            for hold in sorted(scanned.holds, key=lambda hold: hold.dashboard)
+        ]
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"- And {len(lines) - _MOST_LINES} more, listed below."]
+        continuing = [reach["name"] for reach in incident.reach if reach["decision"] == "continue"]
+        if continuing:
+            shown = ", ".join(continuing[:_MOST_LINES]) + (" and more" if continuing[_MOST_LINES:] else "")
+            lines.append(f"- **Not affected:** {markdown.escape(shown)}.")
+        parts += ["\n".join(lines), *map(markdown.escape, incident.notes)]
+        if diagnosis := incident.diagnosis:
+            parts.append(f"**Diagnosis by {diagnosis.by}:** {markdown.escape(diagnosis.summary)}")
+    parts.append(f"**Next:** {markdown.escape(_next_step(finding, scanned))}")
+    return "\n\n".join(filter(None, parts))
+
+
+def _label(hold: Hold, settings: Settings) -> str:
+    if hold.exposed or hold.dashboard:
+        return "Exposed" if hold.exposed else "Flagged"
+    return "Would be held" if settings.mode == "observe" else "Held"
+
+
+def _next_step(finding: Finding, scanned: Scanned) -> str:
+    more = f"For the diagnosis, run: sentinel incidents {finding.incident}" if finding.incident else ""
+    return " ".join(filter(None, [finding.clears_when, *scanned.comparison.suggestions, more]))
+
+
+def _failure(finding: Finding, scanned: Scanned, settings: Settings) -> dict[str, Any]:
+    comparison, incident = scanned.comparison, scanned.incident
+    metadata: dict[str, Any] = {"verdict": str(comparison.verdict), "next step": _next_step(finding, scanned)}
+    if incident and finding.incident:
+        held = ([h.asset, h.decision, " → ".join(h.path)] for h in scanned.holds if not h.dashboard)
+        label = "would be held" if settings.mode == "observe" else "held"
+        metadata[label] = _table(["asset", "decision", "path"], held)
+        metadata["incident"] = f"{incident.id}, risk {incident.risk.get('score')} of 100"
+        if link := settings.serve.link(incident.id):
+            metadata["console"] = dg.MetadataValue.url(link)
+    if finding.kind == "schema":
+        changes = ([change["column"], change["kind"], change["detail"]] for change in finding.evidence["changes"])
+        metadata["changed columns"] = _table(["column", "change", "detail"], changes)
+    elif comparison.changed_columns:
+        counts = ([column, f"{rows:,}"] for column, rows in comparison.changed_columns.items())
+        metadata["changed columns"] = _table(["column", "rows"], counts)
+    metadata |= {"rows missing": comparison.missing, "rows extra": comparison.extra, "rows changed": comparison.changed}
+    if comparison.samples and finding.kind != "schema":
+        metadata["sample rows"] = _table(["row", "key", "source", "copy"], map(_sample, comparison.samples))
+    return metadata
+
+
+def _sample(sample: Sample) -> list[str]:
+    def cells(row: dict[str, str | None]) -> str:
+        return ", ".join(f"{column} = {'NULL' if value is None else repr(value)}" for column, value in row.items())
+
+    return [sample.kind, cells(sample.key), cells(sample.source), cells(sample.copy)]
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> dg.MetadataValue[Any]:
+    """A table value shows in place, and as plain text. Markdown would be behind a click."""
+    records = [dg.TableRecord(dict(zip(headings, map(str, row), strict=True))) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(heading) for heading in headings]))
+
+
+def held_observation(
+    key: dg.AssetKey, why: str, holds: Sequence[Hold], partition: str | None = None
+) -> dg.AssetObservation:
+    metadata: dict[str, Any] = {"sentinel/held": True, "why": why}
+    if holds:
+        metadata["path"] = "; ".join(" → ".join(hold.path) for hold in holds)
+        metadata["next step"] = "Fix the incident's cause; the next passing check lifts the hold. Or: sentinel release"
+    return dg.AssetObservation(key, description=markdown.escape(why), metadata=metadata, partition=partition)
+
+
+def released_observation(key: dg.AssetKey) -> dg.AssetObservation:
+    return dg.AssetObservation(
+        key, description="Sentinel no longer holds this asset.", metadata={"sentinel/held": False}
+    )
+
+
+def hold_status(decision: GateDecision, settings: Settings) -> dict[str, Any]:
+    """A warning at most, since the check that found the fault has already raised the alarm."""
+    reasons = [
+        f"{_label(hold, settings)} by {hold.incident}: {hold.reason}"
+        + " It shows the bad data now, whatever is held." * hold.exposed
+        for hold in decision.holds
+    ]
+    status = " ".join([*reasons, *decision.unknown]) or "No open incident reaches it."
+    severity, link = dg.AssetCheckSeverity.WARN, next((settings.serve.link(h.incident) for h in decision.holds), None)
+    return {
+        "passed": decision.may_run,
+        "severity": severity,
+        "description": markdown.escape(status),
+        "metadata": {"status": status} | ({"console": dg.MetadataValue.url(link)} if link else {}),
+    }

@@ -1,0 +1,116 @@
+"""Reads a project's Dagster definitions as lineage."""
+
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from runpy import run_path
+from typing import Any
+
+import dagster as dg
+
+from sentinel_dagster.config import Settings
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.dagster import internals
+from sentinel_dagster.integrations.dagster.runs import runs_at_home
+from sentinel_dagster.lineage import Graph, Node, dbt_nodes
+from sentinel_dagster.loop import Loop
+from sentinel_dagster.masking import scrub
+
+ADDED = "sentinel/added"
+"""Marks the metadata of an asset that `guard` added, which says nothing of the project."""
+DBT_ID = "dagster_dbt/unique_id"
+
+
+def name_of(key: dg.AssetKey) -> str:
+    return "/".join(key.path)
+
+
+def describe(loop: Loop, defs: dg.Definitions) -> tuple["internals.AssetGraph", Graph]:
+    """Tell the loop what these definitions hold. Returns Dagster's graph of them, and Sentinel's."""
+    assets = internals.asset_graph(defs)
+    specs = [(spec, each) for each in assets.assets_defs for spec in each.specs if ADDED not in spec.metadata]
+    nodes = [_node(spec, is_executable=each.is_materializable) for spec, each in specs]
+    nodes += _dbt_nodes(loop, [spec for spec, _ in specs])
+    nodes.sort(key=lambda node: (node.name, node.unique_id or ""))
+    loop.graphs.describe("dagster", nodes)
+    loop.runs = runs_at_home
+    return assets, Graph(nodes)
+
+
+def _node(spec: dg.AssetSpec, *, is_executable: bool) -> Node:
+    metadata = {name: getattr(value, "value", value) for name, value in spec.metadata.items()}
+    lineage, table = metadata.get("dagster/column_lineage"), metadata.get("dagster/table_name")
+    declared = None
+    if isinstance(lineage, dg.TableColumnLineage):
+        declared = {
+            column: tuple((name_of(dep.asset_key), dep.column_name) for dep in deps)
+            for column, deps in lineage.deps_by_column.items()
+        }
+    return Node(
+        name_of(spec.key),
+        "table" if is_executable else "external",
+        parents=tuple(sorted(name_of(dep.asset_key) for dep in spec.deps)),
+        relation=tuple(part.strip('"') for part in table.split(".")) if isinstance(table, str) else (),
+        column_lineage=declared,
+        owners=tuple(spec.owners),
+        criticality=spec.tags.get("sentinel/criticality"),
+        rebuild=spec.tags.get("sentinel/rebuild") != "false",
+    )
+
+
+def _dbt_nodes(loop: Loop, specs: list[dg.AssetSpec]) -> Iterator[Node]:
+    """From the manifests that the assets were made from, with the keys that their translators give."""
+    projects: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
+    for spec in specs:
+        if wrapper := spec.metadata.get("dagster_dbt/manifest"):
+            projects.setdefault(id(wrapper.manifest), (wrapper.manifest, spec.metadata))
+    target = loop.settings.dbt.project / "target" if loop.settings.dbt else None
+    if not projects and loop.settings.dbt:
+        yield from dbt_nodes(loop.dbt_manifest(), target=target)
+    for manifest, metadata in projects.values():
+        translator, project = metadata["dagster_dbt/dagster_dbt_translator"], metadata.get("dagster_dbt/project")
+        names = {
+            spec.metadata[DBT_ID]: name_of(spec.key)
+            for spec in specs
+            if getattr(spec.metadata.get("dagster_dbt/manifest"), "manifest", None) is manifest
+            and DBT_ID in spec.metadata
+        }
+        for unique_id, entry in (manifest["nodes"] | manifest["sources"]).items():
+            if unique_id not in names and entry["resource_type"] in ("model", "seed", "snapshot", "source"):
+                names[unique_id] = name_of(translator.get_asset_spec(manifest, unique_id, project).key)
+        yield from dbt_nodes(manifest, names, Path(project.project_dir) / "target" if project else target)
+
+
+def load_definitions(settings: Settings) -> dg.Definitions:
+    assert settings.dagster
+    path = settings.dagster.definitions
+    if not path.is_file():
+        raise SentinelError(f"dagster.definitions names {path}, which does not exist.")
+    try:
+        # What the project prints as it loads must not spoil --json.
+        with chdir(settings.root), redirect_stdout(sys.stderr):
+            found = internals.definitions_among(_run(path, settings.root))
+    except SentinelError:
+        raise
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if "site-packages" not in f.filename]
+        place = next(
+            (f"{f.filename}:{f.lineno}" for f in frames[::-1] if f.filename.startswith(str(settings.root))), path
+        )
+        message = f"{place}: the Dagster definitions fail to load. {type(error).__name__}: {error}"
+        raise SentinelError(scrub(message, settings.secrets)) from None
+    if found is None:
+        raise SentinelError(f"{path} has no Definitions. Point dagster.definitions at the file that Dagster loads.")
+    return found
+
+
+def _run(path: Path, root: Path) -> Mapping[str, Any]:
+    """As a module of its package where it is in one, so that relative imports work."""
+    top = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    sys.path[:0] = [str(top), str(root)]
+    if top == path.parent:
+        return run_path(str(path), run_name="definitions")
+    return vars(import_module(".".join(path.relative_to(top).with_suffix("").parts)))

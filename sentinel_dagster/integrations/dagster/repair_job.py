@@ -1,0 +1,66 @@
+"""The job that does what `sentinel repair`, `approve`, `reject` and `apply` do."""
+
+from typing import Any
+
+import dagster as dg
+
+from sentinel_dagster import markdown
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.datahub.declared import with_declared
+from sentinel_dagster.ledger import Action
+from sentinel_dagster.loop import Loop
+from sentinel_dagster.loop.holds import whoami
+
+_CONFIG = dg.Selector(  # type: ignore[no-untyped-call]
+    {
+        "rehearse": {"incident": str, "sql": dg.Field([str], default_value=[])},
+        "approve": {"action": str},
+        "reject": {"action": str, "reason": str},
+        "apply": {"action": str, "execute": dg.Field(bool, default_value=False)},
+    }
+)
+
+
+def repair_job(loop: Loop) -> dg.JobDefinition:
+    @dg.op(name="sentinel_repair_step", config_schema=_CONFIG)
+    def step(context: dg.OpExecutionContext) -> None:
+        [(verb, given)] = context.op_config.items()
+        try:
+            found = _do(with_declared(loop), verb, given, context)
+        except SentinelError as error:
+            raise dg.Failure(str(error), allow_retries=False) from None
+        for action in found:
+            context.log.info(f"{action.id} is {action.state}. {action.summary} {action.reason}")
+            marks = {True: "yes", False: "NO", None: "not tried"}
+            proof = markdown.table(
+                ["checked", "holds", ""], ([i.name, marks[i.holds], i.detail] for i in action.invariants)
+            )
+            told = f"**{action.state}:** {markdown.escape(f'{action.summary} {action.reason}')}\n\n{proof}"
+            context.add_output_metadata({action.id: dg.MetadataValue.md(told)})
+        if given.get("execute") and found[0].state != "applied":
+            raise dg.Failure(found[0].reason, allow_retries=False)
+
+    @dg.job(name="sentinel_repair", executor_def=dg.in_process_executor)
+    def job() -> None:
+        """Rehearses an incident's repairs, or approves, rejects or applies one. Choose in the launchpad."""
+        step.alias("repair")()
+
+    return job
+
+
+def _do(loop: Loop, verb: str, given: dict[str, Any], context: dg.OpExecutionContext) -> list[Action]:
+    from sentinel_dagster.repair import applying
+    from sentinel_dagster.repair import approvals as actions
+    from sentinel_dagster.repair import rehearsal as repairing
+
+    # Anyone who can launch a run can set its tags and config, so neither may say who approves.
+    person = whoami()
+    if verb == "rehearse":
+        return repairing.repair(
+            loop, given["incident"], repairing.RepairRequest(person, "person", given["sql"]), context.log.info
+        )
+    if verb == "approve":
+        return [actions.approve(loop, given["action"], person)]
+    if verb == "reject":
+        return [actions.reject(loop, given["action"], person, given["reason"])]
+    return [applying.apply(loop, given["action"], execute=given["execute"], progress=context.log.info)]

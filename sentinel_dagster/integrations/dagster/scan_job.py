@@ -1,0 +1,144 @@
+"""The job that scans copies side by side, and its schedules. One run serves many, as a run takes seconds to start."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+from typing import Any
+
+import dagster as dg
+
+from sentinel_dagster.checks.copy import Scanned, mark_shown
+from sentinel_dagster.deadline import side_by_side
+from sentinel_dagster.errors import SentinelError, unexpected
+from sentinel_dagster.health import waiting_since
+from sentinel_dagster.integrations.dagster import internals
+from sentinel_dagster.integrations.dagster.checks import CopyChecks, identifier
+from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
+from sentinel_dagster.integrations.dagster.presentation import check_result, could_not_check
+from sentinel_dagster.loop import Loop
+
+HEARTBEAT_SECONDS = 10
+
+
+def request(names: Sequence[str], tags: Mapping[str, str] | None = None) -> dg.RunRequest:
+    return dg.RunRequest(run_config={"ops": {"scan": {"config": {"copies": list(names)}}}}, tags=tags)
+
+
+def copies_of(run: dg.DagsterRun) -> list[str]:
+    config: Any = run.run_config
+    return list(config.get("ops", {}).get("scan", {}).get("config", {}).get("copies", ()))
+
+
+def scan_job(loop: Loop, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
+    @dg.op(name="sentinel_scan_copies", config_schema={"copies": dg.Field([str], default_value=[])}, out={})
+    def scan(context: dg.OpExecutionContext) -> Iterator[Any]:
+        """Scans the named copies, or all of them."""
+        # A copy may have left sentinel.yaml while this run waited.
+        names = [name for name in dict.fromkeys(context.op_config["copies"] or checks) if name in checks]
+        targets: dict[str, Any] = {}
+        idle: SimpleQueue[Loop] = SimpleQueue()
+
+        def work(name: str) -> Scanned:
+            require_shared_ledger(loop, context.instance)
+            try:
+                own = idle.get_nowait()
+            except Empty:
+                own = loop.twin()
+            try:
+                return own.scan(name)
+            finally:
+                idle.put(own)
+
+        def lane(names: Sequence[str]) -> Iterator[str]:
+            for name in names:
+                # Just before its scan, so that no result is taken to be about a later write.
+                targets[name] = internals.latest_materialization(context.instance, checks[name].asset)
+                yield name
+
+        failures = []
+        with _heartbeat(loop, context):
+            for name, outcome in side_by_side(work, map(lane, _lanes(loop, names)), loop.settings.scans_at_once):
+                try:
+                    scanned = outcome.result()
+                    results = {
+                        c: check_result(aspect, scanned, loop.settings) for c, aspect in checks[name].aspects.items()
+                    }
+                except Exception as error:
+                    failures.append(why := unexpected(f"The scan of {name}", error))
+                    scanned, results = None, dict.fromkeys(checks[name].aspects, could_not_check(why))
+                for check, result in results.items():
+                    yield internals.evaluation(checks[name].asset, check, result, targets[name])
+                if scanned:
+                    with suppress(Exception):  # unmarked, it is scanned again
+                        mark_shown(loop, scanned)
+                    if scanned.released:
+                        context.log.info(f"Released {', '.join(scanned.released)}.")
+        if failures:
+            raise dg.Failure(f"{len(failures):,} of {len(names):,} scans were not recorded. {failures[0]}")
+
+    # Ahead of other runs in the queue, since their gates would each have to scan for themselves.
+    @dg.job(name="sentinel_scan", executor_def=dg.in_process_executor, tags={"dagster/priority": "3"})
+    def job() -> None:
+        """Compares copies with their sources, and holds or releases what is downstream."""
+        scan.alias("scan")()
+
+    return job
+
+
+def _lanes(loop: Loop, names: Sequence[str]) -> list[list[str]]:
+    """One for each pair of connections. The quickest copies go first, and time spent waiting counts as speed,
+    or runs that keep being killed would each leave out the same ones."""
+    seconds: dict[str, float] = {}
+    with suppress(Exception), loop.ledger.read() as tx:  # each scan will say what is wrong
+        waits = waiting_since(tx)
+        for scan in tx.scans.all():
+            since = max(waits.get(scan.copy, tx.now), scan.started_at)
+            seconds[scan.copy] = scan.seconds - (tx.now - since).total_seconds()
+    lanes = defaultdict(list)
+    for name in sorted(names, key=lambda name: seconds.get(name, 0)):
+        copy = loop.settings.copies[name]
+        lanes[copy.source.connection, copy.target.connection].append(name)
+    return list(lanes.values())
+
+
+@contextmanager
+def _heartbeat(loop: Loop, context: dg.OpExecutionContext) -> Iterator[None]:
+    """Dagster can show a killed run as started for good. This is how the sensor tells it from a long one."""
+    ended = Event()
+
+    def beat() -> None:
+        while not ended.wait(HEARTBEAT_SECONDS):
+            with suppress(Exception):
+                context.instance.add_run_tags(context.run_id, {"sentinel/alive": loop.clock().isoformat()})
+
+    thread = Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(HEARTBEAT_SECONDS)
+
+
+def scan_schedules(loop: Loop, job: dg.JobDefinition) -> list[dg.ScheduleDefinition]:
+    by_cron = defaultdict(list)
+    for name, copy in loop.settings.copies.items():
+        by_cron[copy.schedule or loop.settings.schedule].append(name)
+
+    def schedule(cron: str, names: list[str]) -> dg.ScheduleDefinition:
+        try:
+            return dg.ScheduleDefinition(
+                name="sentinel_scan_schedule" + ("" if cron == loop.settings.schedule else f"_{identifier(names[0])}"),
+                cron_schedule=cron,
+                job=job,
+                execution_fn=lambda _context: request(names),
+                default_status=dg.DefaultScheduleStatus.RUNNING,
+            )
+        except dg.DagsterInvalidDefinitionError:
+            raise SentinelError(
+                f'The schedule "{cron}" of copies.{names[0]} is not a cron line, such as "0 * * * *".'
+            ) from None
+
+    return [schedule(cron, names) for cron, names in by_cron.items()]

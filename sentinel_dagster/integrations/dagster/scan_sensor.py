@@ -1,0 +1,114 @@
+"""The sensor that starts a scan of each copy that has changed."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+import dagster as dg
+
+from sentinel_dagster.checks.copy import confirm
+from sentinel_dagster.compare.poller import PolledVersion, VersionPoller
+from sentinel_dagster.config import CopySettings, TableName
+from sentinel_dagster.health import pulse
+from sentinel_dagster.integrations.dagster.internals import location_of
+from sentinel_dagster.integrations.dagster.runs import ON, unfinished
+from sentinel_dagster.integrations.dagster.scan_job import HEARTBEAT_SECONDS, copies_of, request
+from sentinel_dagster.ledger import Scan
+from sentinel_dagster.loop import Loop
+from sentinel_dagster.loop.gate import is_outdated, options_digest
+from sentinel_dagster.signing import digest
+
+_NAME = "sentinel_scan_on_change"
+_ASKED_TAG = "sentinel/asked"
+"""On this sensor's runs alone: a copy that changes does not wait for its turn in a scheduled run."""
+_RETRY_AFTER = timedelta(minutes=5)
+_LOST_RUN = timedelta(minutes=1)
+_BUSY_PATIENCE = timedelta(minutes=2)
+
+
+def scan_sensor(loop: Loop, job: dg.JobDefinition) -> dg.SensorDefinition:
+    poller = VersionPoller(loop.settings, loop.clock)
+
+    @dg.sensor(name=_NAME, job=job, **ON)
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Scans a copy as soon as it or its source has a new version, or its lag runs out."""
+        asked = json.loads(context.cursor or "{}")
+        asked = {name: entry for name, entry in asked.items() if name in loop.settings.copies and len(entry) == 3}
+        runs = unfinished(context.instance, job.name, timedelta(seconds=3 * HEARTBEAT_SECONDS))
+        runs = [run for run in runs if _ASKED_TAG in run.tags]
+        pending = {name: datetime.fromisoformat(run.tags[_ASKED_TAG]) for run in runs[::-1] for name in copies_of(run)}
+        if not any(_is_about_to_start(run, loop.clock()) for run in runs):
+            due, note = _due(loop, poller, pending, asked), "No scan is due."
+        else:
+            due, note = [], "A run is about to start. The next takes all that is due by then."
+        long_ago = (loop.clock() - min(_LOST_RUN, loop.settings.overdue_after / 2)).isoformat()
+        waiting = {name: first for name, (_, _, first) in asked.items() if first < long_ago}
+        pulse(loop, _NAME, location_of(context), due=waiting)
+        requests = [request(due, {_ASKED_TAG: loop.clock().isoformat()})] if due else []
+        return dg.SensorResult(requests, None if due else note, json.dumps(asked))
+
+    return sensor
+
+
+def _is_about_to_start(run: dg.DagsterRun, now: datetime) -> bool:
+    """One that is slow to start may have been killed, and must not keep other copies waiting."""
+    is_young = now - datetime.fromisoformat(run.tags[_ASKED_TAG]) < _LOST_RUN / 2
+    return run.status == dg.DagsterRunStatus.QUEUED or (is_young and run.status != dg.DagsterRunStatus.STARTED)
+
+
+def _due(loop: Loop, poller: VersionPoller, pending: Mapping[str, datetime], asked: dict[str, list[str]]) -> list[str]:
+    """`asked` has, for each copy that wants a scan: its state, when that was last acted on, and since when it waits."""
+    with loop.ledger.read() as tx:
+        scans = {scan.copy: scan for scan in tx.scans.all()}
+        written = {build.asset: build.at for build in tx.builds.all()}
+    copies = {
+        name: copy
+        for name, copy in loop.settings.copies.items()
+        if _is_free(scans.get(name), copy, pending.get(name), tx.now)
+    }
+    answers = poller.look([table for name, c in copies.items() if name in scans for table in (c.source, c.target)])
+    now, last_write, due, unchanged = loop.clock(), max(written.values(), default=None), [], []
+    for name, copy in copies.items():
+        scan = scans.get(name)
+        versions, seen_at = _versions(answers, copy, scan, now) if scan else (None, now)
+        is_current = scan and scan.in_dagster and not is_outdated(scan, copy, written.get(scan.asset), now)
+        if scan and is_current and seen_at and versions == scan.versions:
+            asked.pop(name, None)
+            if last_write and scan.passed_at and scan.passed_at <= last_write:
+                unchanged.append((scan, seen_at))
+            continue
+        is_late = bool(scan and scan.deadline and scan.deadline <= now)
+        reasons = digest(versions, scan and written.get(scan.asset), options_digest(copy), is_late)[:12]
+        # A file that a build has locked is worth waiting for. A scan that keeps failing is not worth each tick.
+        state = reasons if seen_at else "busy"
+        before, since, first = asked.get(name, ("", now.isoformat(), now.isoformat()))
+        was_scanned = scan and scan.in_dagster and scan.started_at >= datetime.fromisoformat(since)
+        has_failed = scan and was_scanned and (scan.error or not versions)
+        patience = _RETRY_AFTER if has_failed else _LOST_RUN if seen_at else _BUSY_PATIENCE
+        is_due = now - datetime.fromisoformat(since) > patience if state == before else bool(seen_at)
+        if is_due or state != before:
+            is_new = scan and scan.started_at >= datetime.fromisoformat(first)
+            asked[name] = [state, now.isoformat(), now.isoformat() if is_new else first]
+        due += [name] * is_due
+    confirm(loop, unchanged)
+    return due
+
+
+def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, now: datetime) -> bool:
+    """Once a run has scanned a copy, that copy does not wait for the rest of the run."""
+    if asked_at and not (scan and scan.started_at >= asked_at):
+        return False
+    return not (scan and scan.in_dagster and now < scan.started_at + copy.min_interval)
+
+
+def _versions(
+    answers: Mapping[TableName, PolledVersion], copy: CopySettings, scan: Scan, now: datetime
+) -> tuple[tuple[str | None, str | None] | None, datetime | None]:
+    """With when they were seen, which is None while either table is locked, slow or out of reach."""
+    source, target = answers.get(copy.source), answers.get(copy.target)
+    if not (source and target) or any(each.error and each.error.transient for each in (source, target)):
+        return None, None
+    seen_at = min(source.asked_at, target.asked_at)
+    if seen_at < max(scan.started_at, now - _RETRY_AFTER):
+        return None, None
+    return None if source.error or target.error else (source.version, target.version), seen_at

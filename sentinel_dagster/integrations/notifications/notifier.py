@@ -1,0 +1,208 @@
+"""Tells people of each change to an incident once. What is due follows from the ledger, so a crash loses nothing."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import datetime, timedelta
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from sentinel_dagster import telemetry
+from sentinel_dagster.config import Settings
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.health import HealthProblem, troubles
+from sentinel_dagster.integrations.notifications import Message, destinations, send
+from sentinel_dagster.integrations.notifications.message import Event
+from sentinel_dagster.integrations.webhooks.hold_notices import announce
+from sentinel_dagster.ledger import Incident, Notice, Transaction
+from sentinel_dagster.reports.summary import five_lines, reached
+
+if TYPE_CHECKING:
+    from sentinel_dagster.loop.steps import Loop
+
+_WAIT_FOR_DIAGNOSIS = timedelta(minutes=5)
+_QUIET = timedelta(minutes=1)
+"""For a process to send, and between tries."""
+_ITSELF = "sentinel"
+"""In place of an incident's id."""
+_Due = tuple[Notice, Message, dict[str, Any]]
+
+
+def notify(loop: "Loop") -> str | None:
+    """Send what is due. A failure is returned, and the message is tried again on a later call."""
+    unannounced = announce(loop)
+    return tell_people(loop) or unannounced
+
+
+def tell_people(loop: "Loop") -> str | None:
+    settings = loop.settings.notifications
+    if not (settings.slack or settings.webhook):
+        return None
+    unreachable: dict[bool, SentinelError] = {}
+    with loop.ledger.write() as tx:
+        found = troubles(loop, tx)
+        due = [*_due(tx, loop.settings, found), *_due_of_itself(tx, loop.settings, found)]
+        for notice in tx.notices.all():
+            if notice.error and (notice.quiet_until or tx.now) <= tx.now:
+                # No longer due, unless it is among those below.
+                tx.notices.put(replace(notice, error=None, failing_since=None))
+        for notice, _, _ in due:
+            tx.notices.put(replace(notice, quiet_until=tx.now + _QUIET * (1 + len(due) / 6)))
+    for notice, message, told in due:
+        thread, error = None, unreachable.get(notice.destination == "webhook")
+        try:
+            if not error:
+                with telemetry.exported(), telemetry.span("notify", notice.incident, event=message.event):
+                    thread = send(settings, notice.destination, message, notice.thread)
+        except SentinelError as failure:
+            error = failure
+            unreachable |= {notice.destination == "webhook": failure} if failure.transient else {}
+        with loop.ledger.write() as tx:
+            if error:
+                since = notice.failing_since or tx.now
+                tx.notices.put(replace(notice, quiet_until=tx.now + _QUIET, error=str(error), failing_since=since))
+                continue
+            tx.notices.put(
+                Notice(notice.incident, notice.destination, tx.now, told, thread if notice.incident else None)
+            )
+            if message.event in ("resolved", "healthy"):
+                tx.notices.remove(notice)
+            if message.incident:
+                tx.log("notified", notice.incident, of=message.event, to=notice.destination)
+    with loop.ledger.read() as tx:
+        return next((f"{n.error} The message will be retried." for n in tx.notices.all() if n.error), None)
+
+
+def tell_outage(loop: "Loop", error: SentinelError, told: dict[str, datetime]) -> None:
+    """Say that the ledger is down. With no ledger to say when each destination was told, the caller keeps `told`."""
+    message = _unhealthy(
+        loop.settings, {"Ledger": str(error), "Meanwhile": "Nothing is scanned, and gates can't tell."}
+    )
+    options = loop.settings.notifications
+    for place in destinations(options, ()):
+        if place not in told or (options.remind_every and loop.clock() - told[place] >= options.remind_every):
+            with suppress(SentinelError):
+                send(options, place, message, None)
+                told[place] = loop.clock()
+
+
+def _unhealthy(settings: Settings, lines: dict[str, str]) -> Message:
+    links = {"Sentinel": settings.serve.url} if settings.serve.url else {}
+    return Message("unhealthy", f"Sentinel is not working as it should ({settings.environment})", lines, links)
+
+
+def _due_of_itself(tx: Transaction, settings: Settings, found: list[HealthProblem]) -> Iterator[_Due]:
+    options, names = settings.notifications, [f"{trouble.kind}:{trouble.subject}" for trouble in found]
+    for place in destinations(options, ()):
+        notice = tx.notices.get(incident=_ITSELF, destination=place) or Notice(_ITSELF, place, tx.now)
+        waited = tx.now - notice.at
+        if notice.quiet_until and notice.quiet_until > tx.now:
+            continue
+        if not found and notice.told is None:
+            tx.notices.remove(notice)
+        elif not found:
+            lines = {"Now": "Every copy was checked in time, and no queue or sensor is stuck."}
+            yield notice, Message("healthy", f"Sentinel is working again ({settings.environment})", lines), {}
+        elif (
+            notice.told is None
+            # When the daemon dies, copies fall due one after another. That is not a message each.
+            or ({*names} - {*notice.told["troubles"]} and waited >= settings.overdue_after)
+            or (options.remind_every and waited >= options.remind_every)
+        ):
+            lines = {}
+            for kind, group in groupby(found, lambda trouble: trouble.kind):
+                said = [trouble.summary for trouble in group]
+                lines[kind.capitalize()] = " ".join(said[:5]) + f" And {len(said) - 5:,} more." * (len(said) > 5)
+            yield notice, _unhealthy(settings, lines), {"troubles": names}
+
+
+def _due(tx: Transaction, settings: Settings, found: list[HealthProblem]) -> Iterator[_Due]:
+    incidents = {incident.id: incident for incident in tx.incidents.all(state="open")}
+    notices = {(notice.incident, notice.destination): notice for notice in tx.notices.all()}
+    options = settings.notifications
+    for incident in incidents.values():
+        if incident.findings and (incident.diagnosis or tx.now - incident.opened_at > _WAIT_FOR_DIAGNOSIS):
+            # No hold protects an exposed view or dashboard, so its owners have to know.
+            exposed = [owner for reach in incident.reach if reach["exposed"] for owner in reach["owners"]]
+            for place in destinations(options, incident.diagnosis.owners if incident.diagnosis else (), exposed):
+                notices.setdefault((incident.id, place), Notice(incident.id, place, tx.now))
+    for place in destinations(options, ()) if options.all_clear_every else ():
+        notices.setdefault(("", place), Notice("", place, tx.now))
+    for notice in notices.values():
+        if notice.incident == _ITSELF or (notice.quiet_until and notice.quiet_until > tx.now):
+            continue
+        if notice.incident and (subject := tx.incidents.get(id=notice.incident)):
+            if event := _event(tx, subject, notice, options.remind_every):
+                yield notice, _message(subject, event, settings), _extent(subject)
+        elif (
+            options.all_clear_every
+            and not (incidents or any(trouble.subject != "messages" for trouble in found))
+            and (notice.told is None or tx.now - notice.at >= options.all_clear_every)
+        ):
+            yield notice, _digest(tx, settings), {}
+
+
+def _extent(incident: Incident) -> dict[str, Any]:
+    rows = sum(
+        f.evidence.get(count, 0)
+        for f in incident.findings
+        if f.kind in ("rows", "stale")
+        for count in ("missing", "extra", "changed")
+    )
+    return {"revision": incident.revision, "reached": reached(incident), "rows": rows}
+
+
+def _event(tx: Transaction, incident: Incident, notice: Notice, remind_every: timedelta) -> Event | None:
+    if incident.state == "resolved":
+        return "resolved"
+    if notice.told is None:
+        return "opened"
+    now, then = _extent(incident), notice.told
+    if (
+        now["revision"] > then["revision"]
+        or {*now["reached"]} - {*then["reached"]}
+        or now["rows"] >= 2 * then["rows"] > 0
+    ):
+        if not incident.needs_diagnosis:
+            return "worsened"
+        found = (e.at for e in tx.events.all(incident=incident.id) if e.type == "found" and e.at > notice.at)
+        return "worsened" if tx.now - min(found, default=notice.at) > _WAIT_FOR_DIAGNOSIS else None
+    return "reminder" if remind_every and tx.now - notice.at >= remind_every else None
+
+
+def _message(incident: Incident, event: Event, settings: Settings) -> Message:
+    lines, diagnosis, options = five_lines(incident), incident.diagnosis, settings.notifications
+    word = "Still open" if event == "reminder" else event.capitalize()
+    if incident.joined:
+        word, lines = "Joined", {"Next": f"It has the same root as {incident.joined}, which keeps its holds."}
+    elif event == "resolved":
+        lines = {"Was": lines["What"], "No longer reaches": ", ".join(reached(incident)) or "No known asset."}
+    elif settings.mode == "observe":
+        lines["Reach"] += " Nothing is stopped, under `mode: observe`."
+    links = {"Sentinel": link} if (link := settings.serve.link(incident.id)) else {}
+    if options.dagster_url:
+        links["Dagster"] = f"{options.dagster_url}/assets/{quote(incident.asset)}?view=checks"
+    if options.datahub_url:
+        links["DataHub"] = f"{options.datahub_url}/search?query={quote(incident.asset, safe='')}"
+    facts: dict[str, Any] = {
+        "id": incident.id,
+        "asset": incident.asset,
+        "state": incident.state,
+        "environment": settings.environment,
+    }
+    facts |= {"reaches": reached(incident), "diagnosis": diagnosis and asdict(diagnosis)}
+    return Message(event, f"{word}: {incident.id} on {incident.asset} ({settings.environment})", lines, links, facts)
+
+
+def _digest(tx: Transaction, settings: Settings) -> Message:
+    scans = [scan for scan in tx.scans.all() if scan.copy in settings.copies and not scan.error]
+    unchecked = sorted(settings.copies.keys() - {scan.copy for scan in scans})
+    lines = {"Checked": f"{len(scans)} of {len(settings.copies)} copies. No incident is open."}
+    if scans:
+        lines["Oldest scan"] = f"{min(scan.started_at for scan in scans):%Y-%m-%d %H:%M} UTC"
+    if warned := sorted({finding.asset for finding in tx.findings.all()}):
+        lines["Warnings"] = ", ".join(warned)
+    if unchecked:
+        lines["Could not be checked"] = ", ".join(unchecked)
+    return Message("digest", f"{'Not all checked' if unchecked else 'All clear'} ({settings.environment})", lines)

@@ -1,0 +1,121 @@
+"""Delivers one message to one destination: `webhook`, or `slack:` and a channel."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import datetime
+from http.client import HTTPException
+from typing import Any
+
+from sentinel_dagster.config.notifications import HookSettings, NotificationSettings, SlackSettings
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.notifications.message import Message
+from sentinel_dagster.integrations.webhooks import signatures
+
+_TIMEOUT_SECONDS = 10
+_ADVICE = {
+    "channel_not_found": "Check the channel's name, and invite the app to it.",
+    "not_in_channel": "Invite the app to the channel.",
+    "missing_scope": "Give the app the scope chat:write.",
+    **dict.fromkeys(["invalid_auth", "not_authed", "token_revoked"], "Check notifications.slack.token."),
+}
+
+
+def destinations(settings: NotificationSettings, owners: Iterable[str], also: Iterable[str] = ()) -> list[str]:
+    """The owners' channels, or else the default one; and the channels of those who must `also` know."""
+    found = ["webhook"] * bool(settings.webhook)
+    if slack := settings.slack:
+        routes = {_plain(owner): channel for owner, channel in slack.owners.items()}
+        own, others = ([routes[_plain(name)] for name in names if _plain(name) in routes] for names in (owners, also))
+        found += [f"slack:{channel}" for channel in dict.fromkeys([*(own or [slack.channel]), *others])]
+    return found
+
+
+def _plain(owner: str) -> str:
+    """Dagster writes `team:checkout`, DataHub `urn:li:corpGroup:checkout`, and dbt `checkout`."""
+    return owner.rpartition(":")[2].lower()
+
+
+def send(settings: NotificationSettings, destination: str, message: Message, thread: str | None) -> str | None:
+    """Returns the thread for later messages. A destination that is no longer configured is sent nothing."""
+    if destination == "webhook" and settings.webhook:
+        _post(settings.webhook.get_secret_value(), message)
+    elif destination != "webhook" and settings.slack:
+        return _to_slack(settings.slack, destination.removeprefix("slack:"), message, thread)
+    return None
+
+
+def _post(url: str, message: Message) -> None:
+    import requests
+
+    # The address is a secret, and the library's errors quote it.
+    try:
+        answer = requests.post(
+            url, json={"version": 1, **asdict(message)}, timeout=_TIMEOUT_SECONDS, allow_redirects=False
+        )
+    except requests.RequestException:
+        raise SentinelError("notifications.webhook can't be reached.", transient=True) from None
+    if answer.status_code >= 300:
+        raise SentinelError(f"notifications.webhook answered {answer.status_code}.")
+
+
+def post_notice(hook: HookSettings, body: bytes, notice: str, now: datetime) -> None:
+    """Returns only if the receiver acknowledged this very notice. A proxy's 200 is no acknowledgement."""
+    import requests
+
+    url, headers = hook.url.get_secret_value(), signatures.headers(hook.key, body, now)
+    try:
+        answer = requests.post(url, body, headers=headers, timeout=_TIMEOUT_SECONDS, allow_redirects=False)
+    except requests.RequestException:
+        raise SentinelError("notifications.holds_webhook can't be reached.", transient=True) from None
+    with suppress(ValueError, KeyError, TypeError):
+        if answer.status_code < 300 and answer.json()["ack"] == notice:
+            return
+    raise SentinelError(f'notifications.holds_webhook answered {answer.status_code}, without {{"ack": "{notice}"}}.')
+
+
+def _to_slack(settings: SlackSettings, channel: str, message: Message, thread: str | None) -> str:
+    from slack_sdk import WebClient
+    from slack_sdk.errors import SlackApiError, SlackClientError
+
+    # No retries here: the loop tries again, and knows what was delivered.
+    client = WebClient(
+        settings.token.get_secret_value(), f"{settings.api_url.rstrip('/')}/", _TIMEOUT_SECONDS, retry_handlers=[]
+    )
+    try:
+        answer = client.chat_postMessage(
+            channel=channel,
+            text=_escaped(message.title[:500]),
+            blocks=_blocks(message),
+            mrkdwn=False,
+            parse="none",
+            unfurl_links=False,
+            thread_ts=thread,
+            reply_broadcast=True if thread else None,
+        )
+    except SlackApiError as error:
+        code = str(error.response.get("error") or "")
+        code = code if code.isidentifier() else "an answer that is not Slack's"
+        raise SentinelError(
+            f"Slack refused the message to {channel}: {code}. {_ADVICE.get(code, '')}".strip()
+        ) from None
+    except (SlackClientError, OSError, HTTPException, ValueError):
+        raise SentinelError("Slack can't be reached.", transient=True) from None
+    return thread or str(answer["ts"])
+
+
+def _blocks(message: Message) -> list[dict[str, Any]]:
+    """Slack reads no markup in `plain_text`, so a name can't ping a channel or pose as a link."""
+
+    def plain(text: str, most: int) -> dict[str, Any]:
+        return {"type": "plain_text", "text": text if len(text) <= most else text[: most - 3] + "...", "emoji": False}
+
+    blocks: list[dict[str, Any]] = [{"type": "header", "text": plain(message.title, 150)}]
+    blocks += [{"type": "section", "text": plain(f"{label}: {line}", 3000)} for label, line in message.lines.items()]
+    if links := "  ".join(f"<{_escaped(url)}|{label}>" for label, url in message.links.items()):
+        blocks.append({"type": "context", "elements": [{"type": "mrkdwn", "text": links}]})
+    return blocks
+
+
+def _escaped(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

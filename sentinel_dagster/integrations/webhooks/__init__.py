@@ -1,0 +1,1 @@
+"""Signed HTTP messages: quality events in, and hold notices out."""

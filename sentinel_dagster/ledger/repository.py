@@ -1,0 +1,98 @@
+"""The records of one type, and all the SQL that reads and writes them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter
+
+from sentinel_dagster.ledger.schema import TABLES
+
+T = TypeVar("T")
+Execute = Callable[[str, Sequence[object]], Iterable[Any]]
+"""Runs a statement that has `?` for each value, and gives its rows."""
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _listed(columns: Iterable[str], form: str = '"{}"') -> str:
+    return ", ".join(map(form.format, columns))
+
+
+class Repository(Generic[T]):
+    """Keyword arguments pick records by their key or an indexed field. Only those names ever enter a statement."""
+
+    def __init__(self, execute: Execute, environment: str, name: str, kind: type[T]) -> None:
+        self._execute, self._environment, self._table = execute, environment, f"sentinel_{name}"
+        self._kind: type = kind
+        self._key, indexed = TABLES[name]
+        self._fields = (*self._key, *indexed)
+
+    def all(self, **fields: str) -> list[T]:
+        return [self.parse(record) for (record,) in self.rows("record", **fields)]
+
+    def get(self, **fields: str) -> T | None:
+        return next(iter(self.page(self._key[0], 1, 0, **fields)), None)
+
+    def page(self, order: str, size: int, skip: int = 0, **fields: str) -> list[T]:
+        """`order` is a key or an indexed field, with a minus sign for the greatest first."""
+        by = f"ORDER BY {self._column(order.removeprefix('-'))} {'DESC' if order.startswith('-') else 'ASC'}"
+        where, values = self._where(fields)
+        if skip:
+            # The keys first, so that no skipped record is read.
+            key = _listed(self._key)
+            inner = f"SELECT {key} {where} {by} LIMIT {size:d} OFFSET {skip:d}"
+            where, values = f"{self._where({})[0]} AND ({key}) IN ({inner})", [self._environment, *values]
+        return [self.parse(record) for (record,) in self._execute(f"SELECT record {where} {by} LIMIT {size:d}", values)]
+
+    def last(self) -> T | None:
+        return next(iter(self.page(f"-{self._key[0]}", 1)), None)
+
+    def count(self, **fields: str) -> int:
+        where, values = self._where(fields)
+        [(count,)] = self._execute(f"SELECT count(*) {where}", values)
+        return int(count)
+
+    def keys(self) -> list[str]:
+        """The first part of each key, without reading the records."""
+        return [key for (key,) in self.rows(self._key[0])]
+
+    def rows(self, *columns: str, **fields: str) -> Iterable[Any]:
+        """Columns as they are stored, in the order of the key."""
+        where, values = self._where(fields)
+        return self._execute(
+            f"SELECT {', '.join(map(self._column, columns))} {where} ORDER BY {_listed(self._key)}", values
+        )
+
+    def parse(self, record: str) -> T:
+        found: T = _adapter(self._kind).validate_json(record)
+        return found
+
+    def put(self, record: T) -> None:
+        columns = (*self._fields, "record")
+        values = [*(getattr(record, name) for name in self._fields), _adapter(self._kind).dump_json(record).decode()]
+        changes = _listed(columns[len(self._key) :], '"{0}" = excluded."{0}"')
+        self._execute(
+            f"INSERT INTO {self._table} (environment, {_listed(columns)}) VALUES (?, {_listed(columns, '?')}) "
+            f"ON CONFLICT (environment, {_listed(self._key)}) DO UPDATE SET {changes}",
+            [self._environment, *values],
+        )
+
+    def remove(self, record: T) -> None:
+        self.clear(**{name: getattr(record, name) for name in self._key})
+
+    def clear(self, **fields: str) -> None:
+        where, values = self._where(fields)
+        self._execute(f"DELETE {where}", values)
+
+    def _where(self, fields: Mapping[str, str]) -> tuple[str, list[object]]:
+        tests = "".join(f" AND {self._column(name)} = ?" for name in fields)
+        return f"FROM {self._table} WHERE environment = ?{tests}", [self._environment, *fields.values()]
+
+    def _column(self, name: str) -> str:
+        if name not in (*self._fields, "record"):
+            raise KeyError(name)
+        return f'"{name}"'

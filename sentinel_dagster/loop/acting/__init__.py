@@ -1,1 +1,0 @@
-"""Changes that someone asks for, from the request through the policy to the receipt."""

@@ -1,0 +1,179 @@
+"""The one gate for every change, whoever asks: the policy's answer, and an owner's approval."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.ledger import Action, Invariant, Transaction
+from sentinel_dagster.model import ActionKind, Asker
+from sentinel_dagster.repair import policy
+from sentinel_dagster.repair.context import ApprovalContext, groups_of, standing
+
+if TYPE_CHECKING:
+    from sentinel_dagster.loop.steps import Loop
+
+POLICY = "(the policy)"
+
+
+def draft(
+    loop: "Loop",
+    kind: ActionKind,
+    asset: str,
+    incident: str,
+    summary: str,
+    details: dict[str, Any],
+    by: str,
+    asker: Asker,
+) -> Action:
+    return Action(f"act-{secrets.token_hex(5)}", kind, asset, incident, summary, details, by, asker, loop.clock())
+
+
+def request(
+    loop: "Loop", action: Action, judged_on: ApprovalContext | None = None, proof: Sequence[Invariant] = ()
+) -> Action:
+    """Record an action with the policy's answer. One that the policy allows has its permit at once."""
+    now, teams = judged_on or standing(loop, action), loop.settings.policy.teams
+    graph = loop.graph()
+    with loop.ledger.write() as tx:
+        near = {action.asset, *graph.upstream(action.asset), *graph.downstream(action.asset)}
+        others = sum(i.asset in near and i.id != action.incident for i in tx.incidents.all(state="open"))
+        is_owner = action.asker == "person" and policy.is_among(action.by, now.owners, (), teams)
+        risk = policy.risk_of(
+            graph, action.asset, owners=now.owners, is_owner=is_owner, personal=now.is_personal, incidents=others
+        )
+        answer, why = policy.answer(loop.settings.policy, action, risk.score)
+        action = replace(
+            action, invariants=tuple(proof), context=now.context, owners=now.owners, risk=risk.to_dict(), answer=answer
+        )
+        broken = [f"{each.name}: no, {each.detail.rstrip('.')}" for each in proof if each.holds is False]
+        asked = {"kind": action.kind, "asset": action.asset, "summary": action.summary, "by": action.by}
+        tx.log("requested", action.incident, action=action.id, **asked, answer=answer, risk=risk.score)
+        if broken:
+            return moved(tx, action, "uncertified", f"{'. '.join(map(_capital, broken))}.")
+        if answer == "block":
+            return moved(tx, action, "blocked", f"It is blocked: {why}.")
+        if answer == "allow":
+            return _permit(loop, tx, action, POLICY, f"It is allowed: {why}.")
+        owners = f"of {' or '.join(now.owners)}" if now.owners else "of an owner, and none is known"
+        return moved(tx, action, "waiting", f"It needs the approval {owners}.")
+
+
+def approve(loop: "Loop", action_id: str, person: str) -> Action:
+    action = _to_decide(loop, action_id)
+    now = standing(loop, action)
+    require_owner(loop, action, person, now)
+    require_context(loop, action, action.context, now)
+    if policy.answer(loop.settings.policy, action, action.risk["score"])[0] == "block":
+        raise refusal(loop, action, "The policy blocks it.")
+    with loop.ledger.write() as tx:
+        return _permit(loop, tx, _undecided(tx, action), person, f"{person} approved it.")
+
+
+def reject(loop: "Loop", action_id: str, person: str, reason: str) -> Action:
+    """An owner may, and so may the person who asked. It takes back an unused permit too."""
+    action = _to_decide(loop, action_id)
+    if (action.by, action.asker) != (person, "person"):
+        require_owner(loop, action, person, standing(loop, action, with_data=False))
+    with loop.ledger.write() as tx:
+        taken_back = replace(_undecided(tx, action), permit=None)
+        return moved(tx, taken_back, "rejected", f"{person} rejected it: {given(reason)}", by=person)
+
+
+def require_context(loop: "Loop", action: Action, judged: dict[str, str], now: ApprovalContext) -> None:
+    if changed := [name for name in judged | now.context if judged.get(name) != now.context.get(name)]:
+        again = f"Run `sentinel repair {action.incident}` again." if action.invariants else "Ask for it again."
+        why = f"The {' and the '.join(changed)} changed after it was judged. {again}"
+        with loop.ledger.write() as tx:
+            if find_action(tx, action.id) == action:
+                moved(tx, replace(action, permit=None), "outdated", why)
+        raise SentinelError(f"{action.id} is refused. {why}")
+
+
+def refusal(loop: "Loop", action: Action, why: str) -> SentinelError:
+    with loop.ledger.write() as tx:
+        tx.log("refused", action.incident, action=action.id, reason=why)
+    return SentinelError(f"{action.id} is refused. {why}")
+
+
+def moved(tx: Transaction, action: Action, state: Any, reason: str, **details: Any) -> Action:
+    action = replace(action, state=state, reason=reason)
+    tx.actions.put(action)
+    tx.log(state, action.incident, action=action.id, reason=reason, **details)
+    return action
+
+
+def find_action(tx: Transaction, action_id: str) -> Action:
+    if action := tx.actions.get(id=action_id):
+        return action
+    raise SentinelError(f'There is no action "{action_id}". {suggest(action_id, tx.actions.keys())}')
+
+
+def given(reason: str) -> str:
+    if not reason.strip():
+        raise SentinelError("Give a reason. It is recorded with your name.")
+    return reason.strip()
+
+
+def to_json(action: Action) -> dict[str, Any]:
+    """Without its permit."""
+    shown = (
+        "id",
+        "kind",
+        "asset",
+        "incident",
+        "summary",
+        "by",
+        "asker",
+        "state",
+        "reason",
+        "answer",
+        "approver",
+        "risk",
+    )
+    return {name: getattr(action, name) for name in shown} | {
+        "certified": bool(action.invariants) and all(each.holds is not False for each in action.invariants),
+        "invariants": [vars(each) for each in action.invariants],
+        "owners": list(action.owners),
+        "at": action.at.isoformat(),
+        **{name: action.details[name] for name in ("branch", "patch", "sql") if name in action.details},
+    }
+
+
+def _to_decide(loop: "Loop", action_id: str) -> Action:
+    with loop.ledger.read() as tx:
+        return _undecided(tx, find_action(tx, action_id))
+
+
+def require_owner(loop: "Loop", action: Action, person: str, now: ApprovalContext) -> None:
+    if now.problem:
+        raise SentinelError(f"Who owns {action.asset} can't be told. {now.problem}", transient=True)
+    if not now.owners:
+        fix = "Give it one in the catalog, dbt or Dagster, or set `policy.owners`."
+        raise refusal(loop, action, f"{action.asset} has no owner to decide it. {fix}")
+    if not policy.is_among(person, now.owners, groups_of(loop, person), loop.settings.policy.teams):
+        owners = f"{action.asset} belongs to {', '.join(now.owners)}"
+        raise refusal(loop, action, f"{person} is no owner: {owners}. `policy.teams` can list a team's members.")
+
+
+def _undecided(tx: Transaction, action: Action) -> Action:
+    current = find_action(tx, action.id)
+    if current.state not in ("waiting", "approved", "rolled_back"):
+        raise SentinelError(f"{action.id} is {current.state}. {current.reason}")
+    if (current.kind, current.details, current.context) != (action.kind, action.details, action.context):
+        raise SentinelError(f"{action.id} changed while it was judged. Look at it again.")
+    return current
+
+
+def _permit(loop: "Loop", tx: Transaction, action: Action, approver: str, reason: str) -> Action:
+    from sentinel_dagster.repair import permits
+
+    lasts = loop.settings.policy.permit_lasts
+    permit = permits.issue(loop.ledger.signer, loop.settings.environment, action, approver, tx.now, lasts)
+    approved = replace(action, approver=approver, permit=permit)
+    return moved(tx, approved, "approved", reason, by=approver, digest=permits.exactly(action))
+
+
+def _capital(text: str) -> str:
+    return text if text.startswith("dbt") else text[0].upper() + text[1:]

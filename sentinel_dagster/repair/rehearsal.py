@@ -1,0 +1,227 @@
+"""Finds an incident's candidate repairs, rehearses each, and takes it to the gate."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from sentinel_dagster.checks import copy_findings as detect
+from sentinel_dagster.compare import Comparison
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger import Action, Incident, Invariant
+from sentinel_dagster.loop.incidents import find_incident
+from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Progress, quietly
+from sentinel_dagster.query.protection import resolver_of
+from sentinel_dagster.repair import approvals as actions
+from sentinel_dagster.repair import branches, candidates, dbt, invariants, workshops
+from sentinel_dagster.repair.applying import recover
+from sentinel_dagster.repair.candidates import Candidate
+from sentinel_dagster.repair.context import standing
+from sentinel_dagster.repair.models import Rebuilding
+from sentinel_dagster.repair.staging import Stage, retargeted
+from sentinel_dagster.reports import summary as briefing
+from sentinel_dagster.signing import digest
+
+if TYPE_CHECKING:
+    from sentinel_dagster.loop.steps import Loop
+
+
+@dataclass(frozen=True)
+class RepairRequest:
+    """What someone adds to Sentinel's own candidates."""
+
+    by: str = "sentinel"
+    asker: Asker = "sentinel"
+    statements: Sequence[str] = ()
+    renames: Mapping[str, str] = field(default_factory=dict)
+    from_claude: bool = False
+
+
+def repair(
+    loop: "Loop", incident_id: str, wishes: RepairRequest | None = None, progress: Progress = quietly
+) -> list[Action]:
+    with loop.ledger.read() as tx:
+        incident = find_incident(tx, incident_id)
+    with loop.ledger.alone(incident.asset):
+        recover(loop, incident.asset)
+        rehearsal = _Rehearsal(loop, _still_open(loop, incident, progress), progress)
+        return [rehearsal.of(candidate) for candidate in rehearsal.candidates(wishes or RepairRequest())]
+
+
+def _still_open(loop: "Loop", incident: Incident, progress: Progress) -> Incident:
+    for name in _copies(loop, incident) if incident.state == "open" else ():
+        loop.scan(name, progress)
+    loop.contain()
+    with loop.ledger.read() as tx:
+        incident = find_incident(tx, incident.id)
+    if incident.state != "open":
+        raise SentinelError(f"{incident.id} is resolved, so there is nothing to repair.")
+    return incident
+
+
+def _copies(loop: "Loop", incident: Incident) -> list[str]:
+    return list(dict.fromkeys(f.origin for f in incident.findings if f.origin in loop.settings.copies))
+
+
+class _Rehearsal:
+    def __init__(self, loop: "Loop", incident: Incident, progress: Progress) -> None:
+        self.loop, self.incident, self.progress = loop, incident, progress
+        self.settings, self.graph = loop.settings, loop.graph()
+        self.manifest = loop.dbt_manifest() if loop.settings.dbt else None
+        # Findings with one root share an incident, and the root comes first.
+        self.name = next(iter(_copies(loop, incident)), None)
+        self.asset = loop.asset_of(self.name) if self.name else incident.asset
+        self.before = loop.diff(self.name, progress) if self.name else None
+        if self.before and self.before.error:
+            raise SentinelError(self.before.error)
+        self._compiled: dict[str, dbt.Manifest] = {}
+
+    def candidates(self, wishes: RepairRequest) -> list[Candidate]:
+        found = (
+            list(candidates.for_rows(self.settings, self.before, self.incident, self.loop.clock()))
+            if self.before
+            else []
+        )
+        lost = candidates.lost_columns(self.settings, self.incident, self.before)
+        lost |= {old.lower(): new for old, new in wishes.renames.items()}
+        for each in (
+            candidates.for_models(self.settings, self.graph, self.manifest, self.asset, lost) if self.manifest else ()
+        ):
+            found.append(replace(each, by=wishes.by, asker=wishes.asker) if wishes.renames else each)
+        found += [self._statement(sql, wishes.by, wishes.asker) for sql in wishes.statements]
+        found += self._from_claude() if wishes.from_claude else ()
+        if not found:
+            raise SentinelError(f"Sentinel knows no repair for this. {self.incident.findings[0].clears_when}")
+        return found
+
+    def of(self, candidate: Candidate) -> Action:
+        self.progress(f"Rehearsing: {candidate.summary}")
+        details = candidate.details | ({"copy": self.name} if self.name else {})
+        files = details.pop("files", {})
+        action = actions.draft(
+            self.loop,
+            candidate.kind,
+            self.asset,
+            self.incident.id,
+            candidate.summary,
+            details,
+            candidate.by,
+            candidate.asker,
+        )
+        judged_on, proof = standing(self.loop, action), list[Invariant]()
+        try:
+            proof.extend(self._invariants(action, files))
+        except SentinelError as error:
+            proof.append(Invariant("the rehearsal runs", False, str(error)))
+        if files:
+            action = self._with_branch(action, files, is_certified=all(each.holds is not False for each in proof))
+        with self.loop.ledger.write() as tx:
+            for earlier in tx.actions.all(incident=self.incident.id, state="waiting"):
+                if (earlier.kind, earlier.summary) == (action.kind, action.summary):
+                    actions.moved(tx, earlier, "outdated", f"It was rehearsed again as {action.id}.")
+        return actions.request(self.loop, action, judged_on, proof)
+
+    def _invariants(self, action: Action, files: Mapping[str, str]) -> Iterator[Invariant]:
+        table = resolver_of(self.settings, self.graph).table(self.asset)
+        if table is None:
+            raise SentinelError(f"Where {self.asset} is stored isn't known.")
+        columns = action.details.get("columns", {})
+        affected = self._affected(columns)
+        manifest = self._compile(affected, files)
+        with workshops.opened(self.settings, table) as shop:
+            shop.names |= {*columns, *(name.rpartition("/")[2] for name in affected)}
+            if self.before and self.name:
+                stage = Stage(shop, self.name, self.before, self.loop.masker(self.name))
+                stage.make(action.kind, action.details)
+                renames = {old: new for old, new in columns.items() if new}
+                yield from invariants.of_copy(stage, renames, self._findings)
+                staged = stage.table
+            else:
+                shop.clone(staged := shop.folded(table.parts[-1]))
+            rebuilding = Rebuilding(shop, self.graph, manifest, {self.asset: staged})
+            yield from rebuilding.run(affected)
+        if files and (
+            unproven := [
+                name
+                for name in self.graph.children(self.asset)
+                if name in rebuilding.untried and self.graph.nodes[name].sql
+            ]
+        ):
+            yield Invariant("every edited model was tried", False, f"{unproven[0]} was not")
+
+    def _findings(self, after: Comparison) -> list[Finding]:
+        """Whether an asset still needs a column that is gone is for the rebuild to show."""
+        return detect.findings(after, self.settings.copies[after.name], self.asset, {}, self.loop.clock())
+
+    def _affected(self, columns: Mapping[str, str | None]) -> list[str]:
+        reached = set(briefing.reached(self.incident))
+        more = self.graph.impact(self.asset, [Fault(Change.DROPPED, tuple(columns))]).assets if columns else ()
+        reached |= {reach.name for reach in more if reach.decision is not Decision.CONTINUE}
+        return self.graph.ordered(reached & self.graph.downstream(self.asset))
+
+    def _compile(self, affected: Sequence[str], files: Mapping[str, str]) -> dbt.Manifest:
+        nodes = (self.graph.nodes.get(name) for name in (self.asset, *affected))
+        unique_ids = [node.unique_id for node in nodes if node and node.unique_id and node.kind != "dashboard"]
+        if not (self.manifest and unique_ids):
+            return {}
+        if (key := repr((unique_ids, files))) not in self._compiled:
+            self.progress("Compiling the affected dbt models")
+            self._compiled[key] = dbt.compiled(self.settings, self.manifest, unique_ids, files)
+        return self._compiled[key]
+
+    def _with_branch(self, action: Action, files: Mapping[str, str], *, is_certified: bool) -> Action:
+        assert self.settings.dbt
+        patch = branches.as_patch(self.settings.dbt.project, files)
+        action = replace(action, details=action.details | {"patch": patch})
+        if not is_certified:
+            return action
+        branch = f"sentinel/{self.incident.id}-{digest(patch)[:6]}"
+        try:
+            branches.commit(
+                self.settings.dbt.project,
+                branch,
+                patch,
+                f"{action.summary.rstrip('.')}\n\n{self.incident.findings[0].summary}\n",
+            )
+        except SentinelError as error:
+            path = self.settings.folder / "patches" / f"{branch.partition('/')[2]}.patch"
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(patch.encode(errors="surrogateescape"))
+            return replace(action, summary=f"{action.summary} No branch was made, as {error} The change is in {path}.")
+        return replace(
+            action,
+            summary=f"{action.summary} The change is on the branch {branch}.",
+            details=action.details | {"branch": branch},
+        )
+
+    def _statement(self, sql: str, by: str, asker: Asker) -> Candidate:
+        if not (self.name and self.before):
+            raise SentinelError(f"{self.asset} is no copy, so a repair in SQL has no source to be checked against.")
+        columns = [column.copy for column in self.before.columns if column.copy]
+        checked = retargeted(sql, self._dialect, "sentinel_copy", self.loop.masker(self.name), columns)
+        sql = checked.replace("sentinel_copy", "{copy}")
+        return Candidate("sql", f"Run: {sql}", {"sql": sql}, by, asker)
+
+    def _from_claude(self) -> Iterator[Candidate]:
+        from sentinel_dagster.diagnosis import propose
+        from sentinel_dagster.diagnosis.service import accounts
+
+        with self.loop.ledger.read() as tx:
+            evidence = tx.evidence.all(incident=self.incident.id)
+        try:
+            spending = accounts(self.loop, None)
+            statements = propose(
+                self.settings, self.incident.findings, evidence, self._dialect, spending, self.progress
+            )
+        except SentinelError as error:
+            raise SentinelError(f"Claude proposed no repair: {error} Run this without --claude.") from None
+        for sql in statements:
+            try:
+                yield self._statement(sql, "claude", "agent")
+            except SentinelError as error:
+                with self.loop.ledger.write() as tx:
+                    tx.log("refused", self.incident.id, by="claude", reason=str(error))
+
+    @property
+    def _dialect(self) -> str:
+        engine = self.settings.connections[self.settings.copies[self.name].target.connection].type if self.name else ""
+        return "duckdb" if engine == "iceberg" else engine

@@ -1,0 +1,137 @@
+"""Views of the ledger for people: an incident's report, coverage, and every action's receipt."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from sentinel_dagster import markdown
+from sentinel_dagster.catalog.reports import IncidentReport
+from sentinel_dagster.ledger import Event, Incident, Lesson
+from sentinel_dagster.loop.graphs import asset_of
+
+if TYPE_CHECKING:
+    from sentinel_dagster.loop.steps import Loop
+
+_UNTOLD = ("written_back", "lineage_read", "waiting", "applying", "remembered", "needs_proof", "proof_holds")
+
+
+def worded(event: Event) -> str:
+    facts = event.details
+    title = event.type.replace("_", " ").capitalize() + (f" by {facts['by']}" if facts.get("by") else "")
+    subject, said = facts.get("action") or facts.get("asset"), facts.get("summary") or facts.get("reason")
+    return ": ".join(filter(None, [title, subject, said]))
+
+
+def report_of(incident: Incident, events: list[Event]) -> IncidentReport:
+    return IncidentReport(
+        incident.id,
+        incident.asset,
+        incident.findings,
+        incident.opened_at,
+        incident.resolved_at,
+        incident.diagnosis,
+        {reach["name"]: reach["decision"] for reach in incident.reach if reach["decision"] != "continue"},
+        incident.notes,
+        incident.risk.get("score", 50),
+        tuple((event.at, worded(event)) for event in events if event.type not in _UNTOLD),
+    )
+
+
+def incident_json(incident: Incident) -> dict[str, Any]:
+    return {
+        "id": incident.id,
+        "asset": incident.asset,
+        "kind": incident.kind,
+        "state": incident.state,
+        "diagnosis": incident.diagnosis and asdict(incident.diagnosis),
+        "opened_at": incident.opened_at.isoformat(),
+        "resolved_at": incident.resolved_at and incident.resolved_at.isoformat(),
+        "findings": [
+            {"asset": f.asset, "kind": f.kind, "summary": f.summary, "evidence": f.evidence} for f in incident.findings
+        ],
+        "risk": incident.risk,
+    }
+
+
+def lesson_json(lesson: Lesson) -> dict[str, Any]:
+    return asdict(lesson) | {"at": lesson.at.isoformat(), "expires_at": lesson.expires_at.isoformat()}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    asset: str
+    kind: str
+    checked: str
+    """`compared` for a copy, `below` for what is built from one, `failing` if that check can't run, or `no`."""
+    owners: tuple[str, ...]
+    gated: bool
+    """Whether a hold can stop its run."""
+
+
+def coverage(loop: "Loop") -> list[Coverage]:
+    with loop.ledger.read() as tx:
+        graph, scans = loop.graphs.union(tx), {scan.copy: scan for scan in tx.scans.all()}
+    copies = {name: asset_of(graph, name, copy) for name, copy in loop.settings.copies.items()}
+    failing = {asset for name, asset in copies.items() if name not in scans or scans[name].error}
+    checked = {below: "below" for asset in copies.values() for below in graph.downstream(asset)}
+    checked |= dict.fromkeys(copies.values(), "compared")
+    checked |= {name: "failing" for asset in failing for name in (asset, *graph.downstream(asset))}
+    found = []
+    for name in sorted({*graph.nodes, *copies.values()}):
+        node = graph.nodes.get(name)
+        runs = bool(node and node.kind in ("table", "incremental", "snapshot") and not node.partial)
+        gated = runs and loop.settings.mode == "enforce"
+        found.append(
+            Coverage(
+                name, node.kind if node else "external", checked.get(name, "no"), node.owners if node else (), gated
+            )
+        )
+    return found
+
+
+def counted(covered: list[Coverage]) -> dict[str, int]:
+    return {
+        "checked": sum(each.checked in ("compared", "below") for each in covered),
+        "owned": sum(bool(each.owners) for each in covered),
+        "gated": sum(each.gated for each in covered),
+    }
+
+
+def receipts(loop: "Loop") -> list[dict[str, Any]]:
+    """Each action, with the signed events that record it."""
+    from sentinel_dagster.repair.approvals import to_json
+
+    with loop.ledger.read() as tx:
+        found, events = sorted(tx.actions.all(), key=lambda action: action.at), defaultdict(list)
+        for event in (
+            e for incident in {action.incident for action in found} for e in tx.events.all(incident=incident)
+        ):
+            events[event.details.get("action")].append({"number": event.number, "type": event.type, "hash": event.hash})
+    return [to_json(action) | {"events": events[action.id]} for action in found]
+
+
+def pages(covered: list[Coverage], actions: list[dict[str, Any]], head: Event | None) -> dict[str, str]:
+    """As Markdown, by title."""
+    counts = counted(covered)
+    summary = f"Of {len(covered)} assets, {', '.join(f'{count} are {what}' for what, count in counts.items())}."
+    assets = ([c.asset, c.kind, c.checked, ", ".join(c.owners) or "none", "yes" if c.gated else "no"] for c in covered)
+    rows = (
+        [
+            a["id"],
+            a["at"][:16],
+            a["summary"],
+            a["by"],
+            a["state"],
+            a["approver"] or "",
+            "{number}: {hash:.12}".format(**a["events"][-1]) if a["events"] else "",
+        ]
+        for a in actions
+    )
+    end = (
+        f"The event log ends at event {head.number}, with the hash {head.hash}." if head else "The event log is empty."
+    )
+    headings = ["Action", "UTC", "What", "Asked by", "State", "Approver", "Last event"]
+    return {
+        "Coverage": f"{summary}\n\n{markdown.table(['Asset', 'Kind', 'Checked', 'Owners', 'Gated'], assets)}",
+        "Receipts": f"{end}\n\n{markdown.table(headings, rows)}",
+    }

@@ -1,1 +1,0 @@
-"""The policy that every change goes through, and the permits that an approval yields."""
