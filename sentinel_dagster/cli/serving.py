@@ -33,13 +33,13 @@ def serve(port: int, host: str, config: Path) -> None:
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.serve.access import is_loopback, is_public
     from sentinel_dagster.serve.app import application
-    from sentinel_dagster.serve.site import Site
+    from sentinel_dagster.serve.deployment import Deployment
 
     options = load_settings(config).serve
     if (is_public(options) or not is_loopback(host)) and not (options.tokens or options.proxy):
         place = options.url if is_loopback(host) else host
         raise SentinelError(f"At {place}, anyone could approve and release. Set `serve.tokens` or `serve.proxy` first.")
-    app = application(Site(config))
+    app = application(Deployment(config))
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -56,11 +56,11 @@ def serve(port: int, host: str, config: Path) -> None:
 @config_option
 def mcp(name: str, config: Path) -> None:
     """Serve tools for agents over stdio."""
-    from sentinel_dagster.serve.site import Site
+    from sentinel_dagster.serve.deployment import Deployment
 
     with needs_extra("`sentinel mcp`", "mcp"):
         from sentinel_dagster.serve.mcp import server
-    server(Site(config), name).run()
+    server(Deployment(config), name).run()
 
 
 @click.command()

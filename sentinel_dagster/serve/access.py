@@ -6,12 +6,11 @@ from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from fastapi import HTTPException, Request
 
 from sentinel_dagster.config.serve import ServeSettings
-from sentinel_dagster.loop import Loop
 from sentinel_dagster.loop.holds import whoami
+from sentinel_dagster.signing import Signer
 
 
 def is_loopback(host: str | None) -> bool:
@@ -52,12 +51,12 @@ def person(request: Request, options: ServeSettings) -> str:
     )
 
 
-def form_token(loop: Loop, name: str) -> str:
-    return loop.ledger.signer.sign("sentinel/form", name.encode())
+def form_token(signer: Signer, name: str) -> str:
+    return signer.sign("sentinel/form", name.encode())
 
 
-def require_own_page(request: Request, loop: Loop, name: str, token: str) -> None:
-    origin, url = request.headers.get("origin"), loop.settings.serve.url
+def require_own_page(request: Request, options: ServeSettings, token: str, expected: str) -> None:
+    origin, url = request.headers.get("origin"), options.url
     is_foreign = origin and urlsplit(origin).netloc not in (request.headers.get("host"), url and urlsplit(url).netloc)
-    if is_foreign or not hmac.compare_digest(token.encode(), form_token(loop, name).encode()):
+    if is_foreign or not hmac.compare_digest(token.encode(), expected.encode()):
         raise HTTPException(403, "This request did not come from the console's own page. Reload that, and try again.")

@@ -1,157 +1,169 @@
-"""The routes for programs: events in, holds out, health and metrics."""
+"""The routes for programs: events in, holds out, health and metrics. The OpenAPI document is generated from them."""
 
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
-from typing import get_args
+from collections import defaultdict, deque
+from threading import Lock
+from typing import Annotated, Any
 
-from anyio import CapacityLimiter, to_thread
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from anyio import to_thread
+from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.health import Kind, troubles
 from sentinel_dagster.integrations.datahub.declared import with_declared
-from sentinel_dagster.integrations.webhooks import inbox as intake
-from sentinel_dagster.integrations.webhooks import quality, signatures
-from sentinel_dagster.integrations.webhooks.hold_notices import NOTICE
-from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.model import Verdict
-from sentinel_dagster.serve import access
-from sentinel_dagster.serve.openapi import document
-from sentinel_dagster.serve.site import Site
+from sentinel_dagster.integrations.webhooks import inbox, quality, signatures
+from sentinel_dagster.serve import schemas
+from sentinel_dagster.serve.dependencies import ReadLoop, authenticate, read_body
+from sentinel_dagster.serve.deployment import Deployment
+from sentinel_dagster.serve.metrics import exposition
+
+router = APIRouter(generate_unique_id_function=lambda route: route.name)
+webhooks = APIRouter(generate_unique_id_function=lambda route: route.name)
+
+_TIMESTAMP = f"Unix seconds, within {signatures.MOST_SKEW_SECONDS} of the receiver's clock."
+_SIGNATURE = "v1=, then the hex HMAC-SHA256 of the timestamp, a dot and the body."
+_UNAUTHORIZED = {401: "No valid token.", 403: "Not asked on loopback."}
+_TOKEN_IS_OPTIONAL: dict[str, Any] = {"security": [{}]}
+_EVENT = {"application/json": {"schema": {"$ref": "#/components/schemas/QualityEvent"}}}
 
 
-async def body_of(request: Request, most: int) -> bytes:
-    too_large = HTTPException(413, f"The body is over the limit of {most:,} bytes.", {"Connection": "close"})
-    if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > most:
-            raise too_large
-    return body
+class RateLimiter:
+    """Counts each key's events over the last minute."""
 
-
-class Api:
-    def __init__(self, site: Site, wake: Callable[[], None]) -> None:
-        self._site, self._wake = site, wake
+    def __init__(self) -> None:
         self._recent: dict[str, deque[float]] = defaultdict(deque)
-        # A gate may scan. Those that wait then find its verdict, and leave the threads to other routes.
-        self._gates = CapacityLimiter(2)
+        self._lock = Lock()
 
-    def routes(self) -> list[Route]:
-        return [
-            Route("/v1/events", self.events, methods=["POST"]),
-            Route("/v1/holds/{asset:path}", self.holds),
-            Route("/health", self.health),
-            Route("/metrics", self.metrics),
-            Route("/openapi.json", lambda _request: JSONResponse(document())),
-        ]
+    def admit(self, key: str, per_minute: int) -> None:
+        with self._lock:
+            recent, now = self._recent[key], time.monotonic()
+            while recent and recent[0] <= now - 60:
+                recent.popleft()
+            if len(recent) >= per_minute:
+                wait = str(int(recent[0] + 61 - now))
+                message = f"This key may send {per_minute} events a minute. Wait {wait}s."
+                raise HTTPException(429, message, {"Retry-After": wait})
+            recent.append(now)
 
-    async def events(self, request: Request) -> Response:
-        body = await body_of(request, quality.MOST_BYTES)
-        loop = await run_in_threadpool(lambda: self._site.loop)
+
+def _errors(reasons: dict[Any, str]) -> dict[int | str, dict[str, Any]]:
+    reasons = reasons | {503: "The ledger can't be used. Try again.", "default": "Any other failure."}
+    return {status: {"model": schemas.ErrorResponse, "description": reason} for status, reason in reasons.items()}
+
+
+async def _signature_headers(
+    _timestamp: Annotated[str, Header(alias=signatures.TIMESTAMP, description=_TIMESTAMP)],
+    _signature: Annotated[str, Header(alias=signatures.SIGNATURE, description=_SIGNATURE)],
+) -> None:
+    """Declares them. `_signing_key` refuses a request that lacks one, before FastAPI would."""
+
+
+async def _event_body(request: Request) -> bytes:
+    return await read_body(request, quality.MOST_BYTES)
+
+
+def _signing_key(request: Request, body: Annotated[bytes, Depends(_event_body)], loop: ReadLoop) -> str:
+    try:
+        return signatures.signer(loop.settings.events.keys, request.headers, body, loop.clock())
+    except SentinelError as error:
+        raise HTTPException(401, str(error)) from None
+
+
+@router.post(
+    "/v1/events",
+    summary="Store a quality event, to be processed once",
+    status_code=202,
+    response_description="It is stored.",
+    dependencies=[Depends(_signature_headers)],
+    # The body is parsed only once its signature fits, and more strictly than FastAPI would.
+    openapi_extra={"requestBody": {"required": True, "content": _EVENT}},
+    responses=_errors(
+        {
+            401: "A bad signature or an old timestamp.",
+            409: "Another event has that id.",
+            413: f"Over {quality.MOST_BYTES} bytes.",
+            422: "An unknown version, or not an event.",
+            429: "Over `events.per_minute`. See Retry-After.",
+        }
+    ),
+)
+def store_event(
+    request: Request,
+    body: Annotated[bytes, Depends(_event_body)],
+    key: Annotated[str, Depends(_signing_key)],
+    loop: ReadLoop,
+) -> schemas.EventResponse:
+    # By key, and after the signature, so that no stranger or other sender can use up a sender's share.
+    request.app.state.event_rate.admit(key, loop.settings.events.per_minute)
+    try:
+        event = quality.parse(body)
+    except SentinelError as error:
+        raise HTTPException(422, str(error)) from None
+    stored, is_new = inbox.receive(loop, event, key)
+    request.app.state.background.wake_inbox()
+    return schemas.EventResponse(id=event.id, state=stored.state, duplicate=not is_new, error=stored.error)
+
+
+@router.get(
+    "/v1/holds/{asset:path}",
+    summary="Ask whether an asset may run. It is held too when that can't be told",
+    dependencies=[Depends(authenticate)],
+    openapi_extra=_TOKEN_IS_OPTIONAL,
+    responses=_errors(_UNAUTHORIZED | {404: "No such asset.", 409: "The project can't be read."}),
+)
+async def get_holds(request: Request, asset: str) -> schemas.HoldsResponse:
+    state = request.app.state
+    return await to_thread.run_sync(_ask_gate, state.deployment, asset, limiter=state.gate_threads)
+
+
+def _ask_gate(deployment: Deployment, name: str) -> schemas.HoldsResponse:
+    with deployment.borrow(for_gate=True) as loop:
+        graph = loop.graph()
         try:
-            key = signatures.signer(loop.settings.events.keys, request.headers, body, loop.clock())
+            asset = graph.resolve(name)
         except SentinelError as error:
-            raise HTTPException(401, str(error)) from None
-        # By key, and after the signature, so that no stranger or other sender can use up a sender's share.
-        self._admit(key, loop.settings.events.per_minute)
-        try:
-            event = quality.parse(body)
-        except SentinelError as error:
-            raise HTTPException(422, str(error)) from None
-        stored, is_new = await run_in_threadpool(intake.receive, loop, event, key)
-        self._wake()
-        return JSONResponse(
-            {"id": event.id, "state": stored.state, "duplicate": not is_new, "error": stored.error}, 202
-        )
+            raise HTTPException(404, str(error)) from None
+        found = loop.gate([asset])[asset]
+    return schemas.HoldsResponse(
+        asset=asset, held=not found.may_run, holds=list(found.holds), unknown=list(found.unknown), reason=str(found)
+    )
 
-    def _admit(self, key: str, per_minute: int) -> None:
-        recent, now = self._recent[key], time.monotonic()
-        while recent and recent[0] <= now - 60:
-            recent.popleft()
-        if len(recent) >= per_minute:
-            wait = str(int(recent[0] + 61 - now))
-            raise HTTPException(
-                429, f"This key may send {per_minute} events a minute. Wait {wait}s.", {"Retry-After": wait}
-            )
-        recent.append(now)
 
-    async def holds(self, request: Request) -> Response:
-        await run_in_threadpool(lambda: access.person(request, self._site.loop.settings.serve))
-        return await to_thread.run_sync(self._holds, request, limiter=self._gates)
+@router.get(
+    "/health",
+    summary="Whether the ledger answers",
+    responses={503: {"model": schemas.HealthResponse, "description": "It doesn't."}},
+)
+def get_health(request: Request, response: Response) -> schemas.HealthResponse:
+    """Open to anyone, so it gives no reason."""
+    try:
+        with request.app.state.deployment.loop.ledger.read() as tx:
+            tx.events.last()
+    except SentinelError:
+        response.status_code = 503
+        return schemas.HealthResponse(status="failing")
+    return schemas.HealthResponse(status="ok")
 
-    def _holds(self, request: Request) -> Response:
-        with self._site.working(to_vouch=True) as loop:
-            graph = loop.graph()
-            try:
-                asset = graph.resolve(request.path_params["asset"])
-            except SentinelError as error:
-                raise HTTPException(404, str(error)) from None
-            found = loop.gate([asset])[asset]
-        holds = [asdict(hold) for hold in found.holds]
-        return JSONResponse(
-            {"asset": asset, "held": not found.may_run, "holds": holds, "unknown": found.unknown, "reason": str(found)}
-        )
 
-    def health(self, _request: Request) -> Response:
-        """Open to anyone, so it gives no reason."""
-        try:
-            with self._site.loop.ledger.read() as tx:
-                tx.events.last()
-        except SentinelError:
-            return JSONResponse({"status": "failing"}, 503)
-        return JSONResponse({"status": "ok"})
+@router.get(
+    "/metrics",
+    summary="Prometheus metrics",
+    dependencies=[Depends(authenticate)],
+    openapi_extra=_TOKEN_IS_OPTIONAL,
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}, **_errors(_UNAUTHORIZED)},
+)
+def get_metrics(loop: ReadLoop) -> Response:
+    return Response(exposition(with_declared(loop)), media_type=CONTENT_TYPE_LATEST)
 
-    def metrics(self, request: Request) -> Response:
-        access.person(request, self._site.loop.settings.serve)
-        registry = CollectorRegistry()
-        for name, about, label, values in self._gauges():
-            gauge = Gauge(f"sentinel_{name}", about, [label], registry=registry)
-            for which, value in values.items():
-                gauge.labels(which).set(value)
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    def _gauges(self) -> Iterator[tuple[str, str, str, dict[str, float]]]:
-        loop = with_declared(self._site.loop)
-        with loop.ledger.read() as tx:
-            scans = {scan.copy: scan for scan in tx.scans.all() if scan.copy in loop.settings.copies}
-            verdicts = Counter(scans[name].verdict.value if name in scans else "none" for name in loop.settings.copies)
-            held = Counter(decision for _, decision in {(hold.asset, hold.decision.value) for hold in active_holds(tx)})
-            queues = {
-                "approvals": tx.actions.count(state="waiting"),
-                "events": tx.inbox.count(state="waiting"),
-                "parked_events": tx.inbox.count(state="parked"),
-                "write_backs": tx.outbox.count(),
-                "notices": tx.memos.count(kind=NOTICE),
-            }
-            kinds = Counter[str](trouble.kind for trouble in troubles(loop, tx))
-            incidents = {state: float(tx.incidents.count(state=state)) for state in ("open", "resolved")}
-        yield (
-            "copies",
-            "Copies, by their last verdict.",
-            "verdict",
-            {name: verdicts[name] for name in (*Verdict, "none")},
-        )
-        yield (
-            "last_scan_timestamp_seconds",
-            "When each copy was last scanned.",
-            "copy",
-            {n: s.started_at.timestamp() for n, s in scans.items()},
-        )
-        yield "incidents", "Incidents.", "state", incidents
-        yield (
-            "held_assets",
-            "Assets that are held or flagged.",
-            "decision",
-            {name: held[name] for name in ("hold", "review")},
-        )
-        yield "waiting", "What waits for a person or another try.", "queue", dict(queues)
-        yield "troubles", "Sentinel's own failures.", "kind", {kind: kinds[kind] for kind in get_args(Kind)}
+@webhooks.post(
+    "notice",
+    summary="An asset was held or released",
+    dependencies=[Depends(_signature_headers)],
+    response_model=schemas.Acknowledgement,
+    response_description="`ack` is the notice's id.",
+    responses={"default": {"description": "Not acknowledged."}},
+)
+def hold_notice(_body: schemas.HoldNoticeBody) -> None:
+    """Sent to `notifications.holds_webhook`, again and again until it is acknowledged."""

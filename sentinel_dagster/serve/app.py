@@ -1,28 +1,21 @@
-"""The web application, and the thread that does what its requests leave for later."""
+"""The web application: its routes, its security headers, and how a failure is answered."""
 
-import logging
-import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from threading import Event, Thread
 
-from starlette.applications import Starlette
+from anyio import CapacityLimiter
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
+from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Mount
-from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sentinel_dagster.errors import SentinelError, unexpected
-from sentinel_dagster.integrations.notifications.notifier import tell_people
-from sentinel_dagster.integrations.webhooks import inbox as intake
-from sentinel_dagster.integrations.webhooks.hold_notices import announce
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.serve.api import Api
-from sentinel_dagster.serve.console import Console, render
-from sentinel_dagster.serve.site import Site
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.webhooks.quality import QualityEvent
+from sentinel_dagster.serve import api, console
+from sentinel_dagster.serve.background import Background, report
+from sentinel_dagster.serve.deployment import Deployment
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; form-action 'self'; base-uri 'none'"
@@ -33,63 +26,55 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-_log = logging.getLogger("sentinel")
 
 
-def application(site: Site) -> Starlette:
-    # Apart, so that neither a slow diagnosis nor a slow receiver keeps an event from placing its holds.
-    telling = (_Worker(site, announce), _Worker(site, _follow_up))
-
-    def file(loop: Loop) -> None:
-        for worker in telling if intake.process(loop) else ():
-            worker.wake()
-
-    filing = _Worker(site, file)
+def application(deployment: Deployment) -> FastAPI:
+    background = Background(deployment)
 
     @asynccontextmanager
-    async def lifespan(_app: Starlette) -> AsyncIterator[None]:
-        for worker in (filing, *telling):
-            worker.start()
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        background.start()
         yield
-        for worker in (filing, *telling):
-            worker.is_stopped = True
+        background.stop()
 
-    def wake() -> None:
-        for worker in (filing, *telling):
-            worker.wake()
+    # FastAPI's two documentation pages load their scripts from a CDN.
+    app = FastAPI(title="Sentinel", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
+    app.state.deployment, app.state.background = deployment, background
+    app.state.event_rate, app.state.gaps = api.RateLimiter(), console.GapCounter()
+    # A gate may scan. Those that wait then find its verdict, and leave the threads to other routes.
+    app.state.gate_threads = CapacityLimiter(2)
+    app.include_router(api.router)
+    app.include_router(console.router)
+    app.webhooks.include_router(api.webhooks)
+    app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
+    app.add_middleware(_SecurityMiddleware)
+    app.add_exception_handler(HTTPException, _error_response)
 
-    static = Mount("/static", StaticFiles(packages=[(__package__, "static")]))
-    return Starlette(
-        routes=[*Api(site, filing.wake).routes(), *Console(site, wake).routes(), static],
-        middleware=[Middleware(_Guarded)],
-        exception_handlers={HTTPException: _refused},
-        lifespan=lifespan,
-    )
+    # FastAPI keeps the document that it generates here. It can't see the event, which its route parses by itself.
+    event = QualityEvent.model_json_schema(ref_template="#/components/schemas/{model}")
+    app.openapi()["components"]["schemas"] |= event.pop("$defs") | {"QualityEvent": event}
+    # Uptime monitors send HEAD. It is allowed last, so that the document doesn't list each route twice.
+    for route in app.routes:
+        if isinstance(route, APIRoute) and "GET" in route.methods:
+            route.methods.add("HEAD")
+    return app
 
 
-def _refused(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
     status, headers = 500, None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     else:
-        message = _worded(error)
+        message = report(error)
         status = (503 if error.transient else 409) if isinstance(error, SentinelError) else 500
     if request.url.path.startswith(("/v1/", "/metrics")):
         return JSONResponse({"error": message}, status, headers)
-    page = render(request, None, "error.html", status, message=message, code=status)
+    page = console.render(request, "error.html", status, message=message, code=status)
     page.headers.update(headers or {})
     return page
 
 
-def _worded(error: Exception) -> str:
-    if isinstance(error, SentinelError):
-        return str(error)
-    message = unexpected("Sentinel", error)
-    _log.error(message, exc_info=error if os.environ.get("SENTINEL_DEBUG") else None)
-    return message
-
-
-class _Guarded:
+class _SecurityMiddleware:
     """Adds the security headers, and turns any failure into words. Starlette's own handler would log its text."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -106,41 +91,4 @@ class _Guarded:
         except Exception as error:
             if scope["type"] != "http":
                 raise
-            await _refused(Request(scope), error)(scope, receive, with_headers)
-
-
-class _Worker(Thread):
-    def __init__(self, site: Site, work: Callable[[Loop], object]) -> None:
-        super().__init__(daemon=True)
-        self._site, self._work, self._woken, self.is_stopped = site, work, Event(), False
-
-    def wake(self) -> None:
-        self._woken.set()
-
-    def run(self) -> None:
-        said = None
-        while not self.is_stopped:
-            self._woken.clear()
-            try:
-                with self._site.working() as loop:
-                    problem = self._work(loop)
-            except Exception as error:
-                problem = _worded(error)
-            if problem and problem != said:
-                _log.warning(problem)
-            said = problem
-            self._woken.wait(3)
-
-
-def _follow_up(loop: Loop) -> str | None:
-    """Where there is Dagster, its incident job diagnoses, as it can see the runs."""
-    with loop.ledger.read() as tx:
-        has_mail = tx.outbox.count()
-        waiting = [] if loop.settings.dagster else [i.id for i in tx.incidents.all(state="open") if i.needs_diagnosis]
-    for incident in waiting[:10]:
-        try:
-            loop.diagnose(incident)
-        except Exception as error:
-            _log.warning(_worded(error))
-    unsent = tell_people(loop)
-    return (loop.write_back(wait_for_backoff=True).error if has_mail else None) or unsent
+            await _error_response(Request(scope), error)(scope, receive, with_headers)

@@ -1,122 +1,166 @@
 """The console's pages and forms. Each form calls the same step as its command."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import parse_qsl, quote
 
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.routing import Route
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
 
 from sentinel_dagster import lineage
+from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.declared import with_declared
-from sentinel_dagster.integrations.webhooks import inbox as intake
+from sentinel_dagster.integrations.webhooks import inbox
 from sentinel_dagster.loop import Loop
 from sentinel_dagster.loop.graphs import asset_of
 from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.repair import applying, requests
-from sentinel_dagster.repair import approvals as actions
+from sentinel_dagster.repair import applying, approvals, requests
 from sentinel_dagster.reports import views as reporting
 from sentinel_dagster.serve import access, views
-from sentinel_dagster.serve.api import body_of
+from sentinel_dagster.serve.dependencies import Person, ReadLoop, read_body
 from sentinel_dagster.serve.drawing import draw
-from sentinel_dagster.serve.site import Site
 from sentinel_dagster.serve.views import PER_PAGE, Page
 
-_View = Callable[[Loop, Request], dict[str, Any]]
+router = APIRouter(include_in_schema=False)
 
 
-def render(request: Request, loop: Loop | None, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    common = {
-        "settings": loop and loop.settings,
-        "now": loop and loop.clock(),
-        "path": request.url.path,
-        "query": dict(request.query_params),
-    }
-    return HTMLResponse(
-        views.templates.get_template(template).render({"person": None, "token": None} | common | values), status
-    )
+def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    common = {"settings": None, "path": request.url.path, "query": dict(request.query_params)}
+    return HTMLResponse(views.templates.get_template(template).render(common | values), status)
 
 
-class Console:
-    def __init__(self, site: Site, wake: Callable[[], None]) -> None:
-        self._site, self._wake = site, wake
-        self._counting = ThreadPoolExecutor(1)
-        self._gaps: tuple[lineage.Graph, Future[Any]] | None = None
+class PageContext:
+    """Who asks for a page, and which part of its list they want."""
 
-    def routes(self) -> list[Route]:
-        pages: dict[str, tuple[str, _View]] = {
-            "/": ("overview", lambda loop, request: views.overview(loop, _search(request), _page(request))),
-            "/incidents": ("incidents", _incidents),
-            "/incidents/{id}": ("incident", _incident),
-            "/holds": ("holds", _holds),
-            "/actions": ("actions", _actions),
-            "/coverage": ("coverage", _coverage),
-            "/gaps": ("gaps", self._gaps_page),
-            "/impact": ("impact", self._impact),
-            "/events": ("events", _events),
-        }
-        shown = [Route(path, self._page(f"{name}.html", view)) for path, (name, view) in pages.items()]
-        return [*shown, Route("/do/{verb}", self._form, methods=["POST"])]
+    def __init__(self, request: Request, loop: ReadLoop, person: Person, q: str = "", page: str = "") -> None:
+        self.request, self.loop, self._person = request, with_declared(loop), person
+        self.search = q.strip().lower()
+        self.number = max(int(page), 1) if page.isascii() and page.isdigit() and len(page) < 7 else 1
+        self.offset = (self.number - 1) * PER_PAGE
 
-    def _page(self, template: str, view: _View) -> Callable[[Request], Response]:
-        def endpoint(request: Request) -> Response:
-            loop = self._site.loop
-            person, loop = access.person(request, loop.settings.serve), with_declared(loop)
-            return render(
-                request, loop, template, person=person, token=access.form_token(loop, person), **view(loop, request)
-            )
+    def render(self, template: str, **values: Any) -> Response:
+        token = access.form_token(self.loop.ledger.signer, self._person)
+        common = {"settings": self.loop.settings, "now": self.loop.clock(), "person": self._person, "token": token}
+        return render(self.request, template, 200, **common, **values)
 
-        return endpoint
 
-    async def _form(self, request: Request) -> Response:
-        form = dict(parse_qsl((await body_of(request, 65_536)).decode(errors="replace")))
-        return await run_in_threadpool(self._do, request, form)
+_Context = Annotated[PageContext, Depends()]
 
-    def _do(self, request: Request, form: Mapping[str, str]) -> Response:
-        person = access.person(request, self._site.loop.settings.serve)
-        access.require_own_page(request, self._site.loop, person, form.get("token", ""))
-        try:
-            with self._site.working() as loop:
-                return RedirectResponse(_act(loop, request.path_params["verb"], form, person), 303)
-        finally:
-            self._wake()
 
-    def _gaps_page(self, loop: Loop, request: Request) -> dict[str, Any]:
-        """They take a fault in every column of every copy, so a large project's are counted between page loads."""
-        graph = loop.graph()
-        if not self._gaps or self._gaps[0] is not graph:
-            copies = {asset_of(graph, name, copy): bool(copy.key) for name, copy in loop.settings.copies.items()}
-            self._gaps = graph, self._counting.submit(lineage.gaps, graph, copies)
-        counted = self._gaps[1]
-        return {"gaps": Page.of(counted.result(), _page(request)) if wait([counted], 0.4).done else None}
+class GapCounter:
+    """Gaps take a fault in every column of every copy, so a large project's are counted between page loads."""
 
-    def _impact(self, loop: Loop, request: Request) -> dict[str, Any]:
-        from sentinel_dagster.integrations.datahub.lineage import widened
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._last: tuple[lineage.Graph, Future[Any]] | None = None
 
-        graph, asked = loop.graph(), request.query_params
-        found: dict[str, Any] = {"assets": sorted(graph.nodes)[:5000], "drawing": None, "problem": None, "notes": ()}
-        if name := asked.get("asset", "").strip():
-            column, change = asked.get("column", "").strip(), asked.get("change") or None
-            try:
-                asset = graph.resolve(name)
-                if loop.settings.datahub:
-                    with self._site.working() as own:
-                        graph = widened(own, asset)
-                impact = lineage.what_if(graph, asset, [column] * bool(column), change if column else None)
-                why = (
-                    f"Suppose that {column} is {'dropped' if change == 'dropped' else 'wrong'}."
-                    if column
-                    else "Suppose that rows are missing or extra."
-                )
-                found |= {"drawing": draw(asset, why, impact.to_dict()["assets"], graph), "notes": impact.notes}
-            except SentinelError as error:
-                found["problem"] = str(error)
-        return found
+    def count(self, graph: lineage.Graph, settings: Settings) -> Future[Any]:
+        if not self._last or self._last[0] is not graph:
+            copies = {asset_of(graph, name, copy): bool(copy.key) for name, copy in settings.copies.items()}
+            self._last = graph, self._thread.submit(lineage.gaps, graph, copies)
+        return self._last[1]
+
+
+@router.get("/")
+def overview(page: _Context) -> Response:
+    return page.render("overview.html", **views.overview(page.loop, page.search, page.number))
+
+
+@router.get("/incidents")
+def incidents(page: _Context, state: str = "", asset: str = "") -> Response:
+    which = {name: value for name, value in (("state", state), ("asset", asset)) if value}
+    with page.loop.ledger.read() as tx:
+        found, total = tx.incidents.page("-opened", PER_PAGE, page.offset, **which), tx.incidents.count(**which)
+    return page.render("incidents.html", incidents=Page(found, page.number, total))
+
+
+@router.get("/incidents/{incident_id}")
+def incident(page: _Context, incident_id: str) -> Response:
+    with page.loop.ledger.read() as tx:
+        if not tx.incidents.count(id=incident_id):
+            raise HTTPException(404, "There is no such incident in this ledger.")
+    return page.render("incident.html", **views.incident(page.loop, incident_id))
+
+
+@router.get("/holds")
+def holds(page: _Context) -> Response:
+    with page.loop.ledger.read() as tx:
+        found, rebuilds = [hold for hold in active_holds(tx) if page.search in hold.asset.lower()], tx.rebuilds.all()
+    return page.render("holds.html", holds=Page.of(found, page.number), pending_rebuilds=rebuilds)
+
+
+@router.get("/actions")
+def actions(page: _Context) -> Response:
+    with page.loop.ledger.read() as tx:
+        waiting = [action for state in ("applying", "approved", "waiting") for action in tx.actions.all(state=state)]
+        past = Page(tx.actions.page("-asked", PER_PAGE, page.offset), page.number, tx.actions.count())
+    return page.render("actions.html", waiting=[approvals.to_json(a) for a in waiting[:PER_PAGE]], past=past)
+
+
+@router.get("/coverage")
+def coverage(page: _Context) -> Response:
+    covered = reporting.coverage(page.loop)
+    found = [each for each in covered if page.search in each.asset.lower()]
+    found.sort(key=lambda each: (each.checked != "failing", each.checked != "no", bool(each.owners)))
+    counts = reporting.counted(covered)
+    return page.render("coverage.html", assets=Page.of(found, page.number), counts=counts, total=len(covered))
+
+
+@router.get("/gaps")
+def gaps(page: _Context) -> Response:
+    counted = page.request.app.state.gaps.count(page.loop.graph(), page.loop.settings)
+    return page.render("gaps.html", gaps=Page.of(counted.result(), page.number) if wait([counted], 0.4).done else None)
+
+
+@router.get("/impact")
+def impact(page: _Context, asset: str = "", column: str = "", change: str = "") -> Response:
+    from sentinel_dagster.integrations.datahub.lineage import widened
+
+    graph, asset, column = page.loop.graph(), asset.strip(), column.strip()
+    found: dict[str, Any] = {"assets": sorted(graph.nodes)[:5000], "drawing": None, "problem": None, "notes": ()}
+    if not asset:
+        return page.render("impact.html", **found)
+    try:
+        asset = graph.resolve(asset)
+        if page.loop.settings.datahub:
+            with page.request.app.state.deployment.borrow() as loop:
+                graph = widened(loop, asset)
+        if column:
+            reach = lineage.what_if(graph, asset, [column], change or None)
+            why = f"Suppose that {column} is {'dropped' if change == 'dropped' else 'wrong'}."
+        else:
+            reach, why = lineage.what_if(graph, asset, [], None), "Suppose that rows are missing or extra."
+        found |= {"drawing": draw(asset, why, reach.to_dict()["assets"], graph), "notes": reach.notes}
+    except SentinelError as error:
+        found["problem"] = str(error)
+    return page.render("impact.html", **found)
+
+
+@router.get("/events")
+def events(page: _Context) -> Response:
+    with page.loop.ledger.read() as tx:
+        recent = Page(tx.inbox.page("-received", PER_PAGE, page.offset), page.number, tx.inbox.count())
+        parked = tx.inbox.all(state="parked")[:PER_PAGE]
+    return page.render("events.html", parked=parked, recent=recent)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    return dict(parse_qsl((await read_body(request, 65_536)).decode(errors="replace")))
+
+
+@router.post("/do/{verb}")
+def submit(
+    request: Request, verb: str, form: Annotated[dict[str, str], Depends(_form)], person: Person, shared: ReadLoop
+) -> Response:
+    expected = access.form_token(shared.ledger.signer, person)
+    access.require_own_page(request, shared.settings.serve, form.get("token", ""), expected)
+    try:
+        with request.app.state.deployment.borrow() as loop:
+            return RedirectResponse(_act(loop, verb, form, person), 303)
+    finally:
+        request.app.state.background.wake_all()
 
 
 def _act(loop: Loop, verb: str, form: Mapping[str, str], person: str) -> str:
@@ -124,80 +168,25 @@ def _act(loop: Loop, verb: str, form: Mapping[str, str], person: str) -> str:
     target, reason = form.get("id", ""), form.get("reason", "")
     match verb:
         case "rehearse":
-            from sentinel_dagster.repair import rehearsal as repairing
+            from sentinel_dagster.repair import rehearsal
 
             statements = [form["sql"]] if form.get("sql", "").strip() else []
-            action = repairing.repair(loop, target, repairing.RepairRequest(person, "person", statements))[0]
+            action = rehearsal.repair(loop, target, rehearsal.RepairRequest(person, "person", statements))[0]
         case "approve" | "approve-and-apply" | "apply":
             if verb != "apply":
-                action = actions.approve(loop, target, person)
+                action = approvals.approve(loop, target, person)
             if verb != "approve":
                 action = applying.apply(loop, target, execute=True)
         case "reject":
-            action = actions.reject(loop, target, person, reason)
+            action = approvals.reject(loop, target, person, reason)
         case "undo":
             action = applying.undo(loop, target, person)
         case "release":
             action = requests.lift(loop, target, reason, person, incident=form.get("incident"))
         case "retry":
-            intake.retry(loop, target)
+            inbox.retry(loop, target)
             return "/events"
         case _:
             raise HTTPException(404, "There is no such form.")
     anchor = "" if action.state == "applied" else "#actions"
     return f"/incidents/{quote(action.incident)}{anchor}" if action.incident else "/actions"
-
-
-def _incident(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as tx:
-        if not tx.incidents.count(id=request.path_params["id"]):
-            raise HTTPException(404, "There is no such incident in this ledger.")
-    return views.incident(loop, request.path_params["id"])
-
-
-def _incidents(loop: Loop, request: Request) -> dict[str, Any]:
-    which = {name: value for name in ("state", "asset") if (value := request.query_params.get(name))}
-    with loop.ledger.read() as tx:
-        found = tx.incidents.page("-opened", PER_PAGE, (_page(request) - 1) * PER_PAGE, **which)
-        return {"incidents": Page(found, _page(request), tx.incidents.count(**which))}
-
-
-def _holds(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as tx:
-        found = [hold for hold in active_holds(tx) if _search(request) in hold.asset.lower()]
-        return {"holds": Page.of(found, _page(request)), "owed": tx.rebuilds.all()}
-
-
-def _actions(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as tx:
-        waiting = [action for state in ("applying", "approved", "waiting") for action in tx.actions.all(state=state)]
-        past = tx.actions.page("-asked", PER_PAGE, (_page(request) - 1) * PER_PAGE)
-        return {
-            "waiting": [actions.to_json(a) for a in waiting[:PER_PAGE]],
-            "past": Page(past, _page(request), tx.actions.count()),
-        }
-
-
-def _coverage(loop: Loop, request: Request) -> dict[str, Any]:
-    covered = reporting.coverage(loop)
-    found = [each for each in covered if _search(request) in each.asset.lower()]
-    found.sort(key=lambda each: (each.checked != "failing", each.checked != "no", bool(each.owners)))
-    return {"assets": Page.of(found, _page(request)), "counts": reporting.counted(covered), "total": len(covered)}
-
-
-def _events(loop: Loop, request: Request) -> dict[str, Any]:
-    with loop.ledger.read() as tx:
-        recent = tx.inbox.page("-received", PER_PAGE, (_page(request) - 1) * PER_PAGE)
-        return {
-            "parked": tx.inbox.all(state="parked")[:PER_PAGE],
-            "recent": Page(recent, _page(request), tx.inbox.count()),
-        }
-
-
-def _search(request: Request) -> str:
-    return request.query_params.get("q", "").strip().lower()
-
-
-def _page(request: Request) -> int:
-    given = request.query_params.get("page", "")
-    return max(int(given), 1) if given.isascii() and given.isdigit() and len(given) < 7 else 1

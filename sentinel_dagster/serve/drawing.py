@@ -8,8 +8,8 @@ from typing import Any
 from sentinel_dagster.lineage import Graph
 
 _MARGIN = 16
-_MOST = 1500
-_FEW = 60
+_MAX_BOXES = 1500
+_MAX_BOXES_IN_COLUMNS = 60
 """Past this many, columns would be mostly empty space. So they are an outline, with only the fault's own edges."""
 _DEEPEST_INDENT = 16
 _ORDER = {"hold": 0, "review": 1, "continue": 2}
@@ -45,9 +45,9 @@ class Drawing:
 
 def draw(root: str, why: str, reach: Sequence[Mapping[str, Any]], graph: Graph) -> Drawing:
     """`reach` has parents first."""
-    kept = {each["name"] for each in sorted(reach, key=lambda each: _ORDER[each["decision"]])[:_MOST]}
+    kept = {each["name"] for each in sorted(reach, key=lambda each: _ORDER[each["decision"]])[:_MAX_BOXES]}
     assets: dict[str, Mapping[str, Any]] = {root: {"name": root, "decision": "fault", "reason": why, "kind": "root"}}
-    is_outline, depth, others, children = len(kept) > _FEW, {root: 0}, {}, defaultdict(list)
+    is_outline, depth, others, children = len(kept) > _MAX_BOXES_IN_COLUMNS, {root: 0}, {}, defaultdict(list)
     for each in (each for each in reach if each["name"] in kept and each["name"] != root):
         name, parent = each["name"], each["parent"] if each["parent"] in assets else root
         parents = graph.nodes[name].parents if name in graph.nodes and not is_outline else ()
@@ -71,7 +71,8 @@ def draw(root: str, why: str, reach: Sequence[Mapping[str, Any]], graph: Graph) 
         boxes[name] = box = Box(len(boxes), assets[name], number, _MARGIN + x, _MARGIN + y, *size)
         below = sorted(children[name], key=lambda child: (_ORDER[assets[child]["decision"]], weight[child], child))
         stack += [(child, box.number) for child in reversed(below)]
-        row += is_outline or not below
+        if is_outline or not below:
+            row += 1
     listed, joined = list(boxes.values()), _hook if is_outline else _elbow
     beside = [(_curve(boxes[other], boxes[name]), "other", None) for name in others for other in others[name]]
     carrying = [
@@ -85,7 +86,7 @@ def _hook(start: Box, end: Box) -> str:
 
 
 def _elbow(start: Box, end: Box) -> str:
-    turn = f"h16q8 0 8 8V{end.middle - 8}q0 8 8 8" * (start.middle != end.middle)
+    turn = f"h16q8 0 8 8V{end.middle - 8}q0 8 8 8" if start.middle != end.middle else ""
     return f"M{start.x + start.width} {start.middle}{turn}H{end.x}"
 
 

@@ -76,9 +76,8 @@ def verify(folder: Path, key: str | None) -> tuple[list[str], dict[str, Any]]:
             faults.append(f"{name} is missing.")
         elif hashlib.sha256(present[name].read_bytes()).hexdigest() != wanted:
             faults.append(f"{name} was changed.")
-    faults += [f"It was signed by {signer}, not by the key that you gave."] * (
-        key is not None and key.lower() != signer
-    )
+    if key is not None and key.lower() != signer:
+        faults.append(f"It was signed by {signer}, not by the key that you gave.")
     return faults, about | {"signer": signer}
 
 

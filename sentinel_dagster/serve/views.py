@@ -72,7 +72,7 @@ def overview(loop: Loop, search: str, page: int) -> dict[str, Any]:
         findings = tx.findings.all()
         failing = {finding.origin for finding in findings if finding.incident}
         found = troubles(loop, tx)
-        late = {trouble.subject for trouble in found if trouble.kind == "overdue"}
+        late = {problem.subject for problem in found if problem.kind == "overdue"}
         states = {name: _state(scans.get(name), name in failing, name in late) for name in loop.settings.copies}
         names = sorted(
             (n for n in states if search.lower() in n.lower()), key=lambda n: (_WORST_FIRST.index(states[n]), n)
@@ -91,7 +91,7 @@ def overview(loop: Loop, search: str, page: int) -> dict[str, Any]:
             "holds": sorted(holds, key=lambda hold: hold.dashboard),
             "held": len({hold.asset for hold in holds if not hold.dashboard}),
             "waiting": tx.actions.count(state="waiting"),
-            "troubles": found,
+            "health_problems": found,
             "parked": tx.inbox.count(state="parked"),
             "warnings": [finding for finding in findings if not finding.incident],
         }

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from sentinel_dagster.integrations.webhooks import signatures
 from sentinel_dagster.serve.app import application
-from sentinel_dagster.serve.site import Site
+from sentinel_dagster.serve.deployment import Deployment
 from tests.standins.postgres import free_port
 from tests.standins.web import running
 
@@ -33,7 +33,7 @@ def project(project, monkeypatch):
 
 @contextmanager
 def served(project):
-    with running(application(Site(project.config)), port := free_port(), lifespan="on"):
+    with running(application(Deployment(project.config)), port := free_port(), lifespan="on"):
         yield f"http://127.0.0.1:{port}"
 
 

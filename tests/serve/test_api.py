@@ -1,9 +1,11 @@
 import json
 import re
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urljoin
 
 import jsonschema
 import pytest
@@ -16,19 +18,18 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from sentinel_dagster.cli import main
-from sentinel_dagster.integrations.webhooks import inbox as intake
-from sentinel_dagster.integrations.webhooks import quality, signatures
+from sentinel_dagster.integrations.webhooks import inbox, quality, signatures
 from sentinel_dagster.integrations.webhooks.hold_notices import announce
 from sentinel_dagster.repair import requests as asking
-from sentinel_dagster.serve.openapi import document
 from tests.dagster_dev import until
-from tests.serve.conftest import KEY, OLD_KEY, event, send, served, server_process
+from tests.serve.conftest import KEY, OLD_KEY, SENTINEL, event, send, served, server_process
 from tests.standins.postgres import free_port
 from tests.standins.web import running
 
 
 def documented(answer, path):
-    [operation] = (spec := document())["paths"][path].values()
+    spec = requests.get(urljoin(answer.url, "/openapi.json")).json()
+    [operation] = spec["paths"][path].values()
     schema = operation["responses"][str(answer.status_code)]["content"]["application/json"]["schema"]
     jsonschema.validate(answer.json(), schema | {"components": spec["components"]})
     return answer.json()
@@ -37,8 +38,8 @@ def documented(answer, path):
 def take(project, *events):
     loop = project.loop()
     for each in events:
-        intake.receive(loop, quality.QualityEvent(**each), "new")
-    intake.process(loop)
+        inbox.receive(loop, quality.QualityEvent(**each), "new")
+    inbox.process(loop)
 
 
 def test_one_event_sent_fifty_times_at_once_opens_one_incident_and_a_pass_resolves_it(project, url):
@@ -86,17 +87,17 @@ def test_killing_the_server_after_it_acknowledges_loses_nothing(project):
         ledger.execute("drop trigger stall")
     assert project.held() == set()
     project.skew = timedelta(seconds=31)
-    intake.process(project.loop())
+    inbox.process(project.loop())
     assert project.held() == {"totals", "large"}
 
 
 def test_an_event_that_keeps_failing_is_parked_with_its_reason(project):
     take(project, event(asset="ordres"))
-    for hours in range(1, intake.MOST_TRIES + 1):
+    for hours in range(1, inbox.MOST_TRIES + 1):
         project.skew = timedelta(hours=hours)
         take(project)
     [entry] = project.read("inbox")
-    assert (entry.state, entry.tries, 'Did you mean "orders"' in entry.error) == ("parked", intake.MOST_TRIES, True)
+    assert (entry.state, entry.tries, 'Did you mean "orders"' in entry.error) == ("parked", inbox.MOST_TRIES, True)
 
 
 def test_a_late_pass_clears_nothing_and_an_unknown_column_holds_everything(project):
@@ -107,7 +108,7 @@ def test_a_late_pass_clears_nothing_and_an_unknown_column_holds_everything(proje
 def test_a_gate_takes_up_a_waiting_event_and_the_worst_of_one_checks_results(project):
     both = event(status="pass", columns=["amount"])
     both["results"] += event(columns=["discount"])["results"]
-    intake.receive(loop := project.loop(), quality.QualityEvent(**both), "new")
+    inbox.receive(loop := project.loop(), quality.QualityEvent(**both), "new")
     assert [name for name, found in loop.gate(["totals", "discounts"]).items() if found.holds] == ["discounts"]
     asking.lift(loop, "discounts", "that check is wrong", "owner")
     take(project, event("two", check="another", columns=["discount"]))
@@ -177,6 +178,29 @@ def test_a_notice_is_sent_in_order_until_that_very_one_is_acknowledged(project):
         (3, "release", "totals"),
         (4, "hold", "totals"),
     ]
+
+
+def test_the_document_describes_events_and_notices_and_no_page_loads_it_from_a_cdn(url):
+    spec = requests.get(f"{url}/openapi.json").json()
+    assert (set(spec["paths"]), set(spec["webhooks"])) == (
+        {"/v1/events", "/v1/holds/{asset}", "/health", "/metrics"},
+        {"notice"},
+    )
+    schema = spec["paths"]["/v1/events"]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    validator = jsonschema.Draft202012Validator(schema | {"components": spec["components"]})
+    assert (validator.is_valid(event()), validator.is_valid(event(status="bad"))) == (True, False)
+    assert [requests.get(f"{url}/{page}").status_code for page in ("docs", "redoc")] == [404, 404]
+
+
+def test_whatever_answers_get_answers_head(url):
+    assert [requests.head(f"{url}/{path}").status_code for path in ("", "health", "v1/holds/totals")] == [200] * 3
+
+
+def test_the_terminal_starts_without_the_web_framework(project):
+    for arguments in (["--help"], ["gate", "totals"]):
+        command = [SENTINEL[0], "-X", "importtime", *SENTINEL[1:], *arguments]
+        ran = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
+        assert (ran.returncode, "click" in ran.stderr, "fastapi" in ran.stderr) == (0, True, False)
 
 
 def test_off_loopback_it_refuses_to_start_without_authentication(project):

@@ -12,13 +12,13 @@ from sentinel_dagster.integrations.datahub.declared import with_declared
 from sentinel_dagster.loop import Loop
 
 
-class Site:
+class Deployment:
     """Dagster's assets come from the ledger: definitions loaded here would be out of date after the next deploy."""
 
     def __init__(self, config: Path) -> None:
         self._config, self._lock = config.absolute(), Lock()
         self._loop = Loop(load_settings(config))
-        self._stamp: tuple[float, ...] = ()
+        self._modified: tuple[float, ...] = ()
         self._idle: list[Loop] = []
         with self._loop.ledger.read() as tx:
             is_known = any(graph.origin == "dagster" for graph in tx.graphs.all())
@@ -30,7 +30,7 @@ class Site:
     def loop(self) -> Loop:
         """For reading. It follows edits to sentinel.yaml and to dbt's manifest."""
         with self._lock:
-            if (stamp := self._files()) != self._stamp:
+            if (modified := self._modification_times()) != self._modified:
                 try:
                     settings = load_settings(self._config)
                 except SentinelError:
@@ -38,18 +38,18 @@ class Site:
                     message = "sentinel.yaml was edited, and can't be read. Run any sentinel command to see why."
                     raise SentinelError(message, transient=True) from None
                 self._loop, self._idle = self._opened(Loop(settings)), []
-                self._stamp = stamp
+                self._modified = modified
             return self._loop
 
     @contextmanager
-    def working(self, *, to_vouch: bool = False) -> Iterator[Loop]:
+    def borrow(self, *, for_gate: bool = False) -> Iterator[Loop]:
         """A loop that no other thread uses, for work that opens tables or the catalog."""
         _ = self.loop
         with self._lock:
             idle = self._idle
             loop = idle.pop() if idle else self._opened(Loop(self._loop.settings))
         try:
-            if to_vouch and not loop.graphs.is_described:
+            if for_gate and not loop.graphs.is_described:
                 loop.read_dbt_project()
             yield with_declared(loop)
         finally:
@@ -61,7 +61,7 @@ class Site:
             loop.read_dbt_project()
         return loop
 
-    def _files(self) -> tuple[float, ...]:
+    def _modification_times(self) -> tuple[float, ...]:
         dbt = self._loop.settings.dbt
         paths = [self._config, *([dbt.manifest_path] if dbt else [])]
         return tuple(path.stat().st_mtime if path.exists() else 0 for path in paths)
