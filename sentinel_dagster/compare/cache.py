@@ -1,5 +1,6 @@
 """Checksums and counts kept between scans. Losing any of it only costs time."""
 
+import json
 import os
 import time
 import zlib
@@ -13,7 +14,9 @@ from typing import Protocol
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-VERSION = "version"
+from sentinel_dagster.config import TableName
+from sentinel_dagster.engines import Version
+
 _FORMAT = 1
 _MOST_BYTES = 1_000_000_000
 _MOST_IDLE_SECONDS = 7 * 86_400
@@ -99,6 +102,15 @@ class Cache:
         found = compute()
         self.put(found.encode(), *key)
         return found
+
+    def version(self, name: TableName, stamp: str | None) -> Version | None:
+        """The one that the table had when it last had this stamp."""
+        known = self.get("proven version", name, stamp)
+        return Version(*json.loads(known)) if known else None
+
+    def put_version(self, version: Version, name: TableName, stamp: str | None) -> None:
+        if isinstance(version.proof, str):
+            self.put(json.dumps([version.hint, version.proof]).encode(), "proven version", name, stamp)
 
     def _prune(self) -> None:
         self._pruned_at, kept = time.time(), 0

@@ -20,16 +20,17 @@ from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.engines import Family, Kind
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker
-from sentinel_dagster.model import Clock, Progress, Verdict, now, quietly
+from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
 
 _ATTEMPTS = 3
 _RESTLESS = (
     f"The copy can't be read at a fixed version, and changed during each of {_ATTEMPTS} scans. Scan between its loads."
 )
+_READS_MORE = Unknown("The copy's `where`, `copy_where` or `query` may read more than its table.")
 
 
 class Comparer:
-    """Long-lived. It opens nothing until it is asked, and holds no table between calls."""
+    """Long-lived, and threads may share it. It opens nothing until it is asked, and holds no table between calls."""
 
     def __init__(
         self, settings: Settings, clock: Clock = now, reader: VersionReader | None = None, extras: Blobs | None = None
@@ -109,8 +110,9 @@ class Comparer:
             for side in (source, copy):
                 finder.progress(f"summing the {side.role}")
                 _ = side.sums
-            ours, theirs = (version_of(side.table, self.reader.cache, side) for side in (source, copy))
-            versions = Versions(ours, theirs, (ours, theirs)) if ours and theirs else Versions(ours, theirs)
+            versions = Versions.of(*(version_of(side.table, self.reader.cache, side) for side in (source, copy)))
+            if not (source.selection.is_stable and copy.selection.is_stable):
+                versions = replace(versions, proofs=_READS_MORE)
             # Once is enough: the other side has the same keys, but for those that are fetched.
             counted, other = sorted((copy, source), key=lambda s: (s.table.has_parts, not s.table.is_local))
             finder.progress("counting duplicate keys")

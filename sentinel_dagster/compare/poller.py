@@ -11,6 +11,7 @@ from threading import Condition, Semaphore, Thread
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import DuckDBConnection, Settings, TableName
 from sentinel_dagster.deadline import side_by_side
+from sentinel_dagster.engines import Version
 from sentinel_dagster.errors import SentinelError, why
 from sentinel_dagster.model import Clock, Unknown
 
@@ -27,7 +28,11 @@ class PolledVersion:
     asked_at: datetime
     version: str | None = None
     error: SentinelError | None = None
-    proof: str | Unknown = field(default=Unknown("It was not asked for."))
+    proof: str | Unknown = field(default=Unknown("The table gave no answer."))
+
+    @classmethod
+    def of(cls, asked_at: datetime, version: Version) -> "PolledVersion":
+        return cls(asked_at, version.hint, proof=version.proof)
 
 
 class VersionPoller:
@@ -54,7 +59,7 @@ class VersionPoller:
             wanted[table.connection].append(table)
         for connection, own in wanted.items():
             known = self._reader.remembered(connection, own)
-            self._answers.update((name, PolledVersion(now, version)) for name, version in known.items())
+            self._answers.update((name, PolledVersion.of(now, version)) for name, version in known.items())
             if not (names := [name for name in own if name not in known]):
                 continue
             with suppress(SentinelError):
@@ -75,11 +80,11 @@ class VersionPoller:
         try:
             with self._reader.worded(), self._reader.connectors[connection].glance(names) as known:
                 for name, version in known.items():
-                    self._note([name], PolledVersion(now, version))
+                    self._note([name], PolledVersion.of(now, version))
                 rest = sorted((name for name in names if name not in known), key=lambda name: name in self._late)
                 for name, outcome in side_by_side(self._read, [rest], _AT_ONCE):
                     try:
-                        self._note([name], PolledVersion(now, outcome.result()))
+                        self._note([name], PolledVersion.of(now, outcome.result()))
                     except SentinelError as error:
                         self._note([name], PolledVersion(now, error=error))
         except Exception as error:
@@ -89,9 +94,9 @@ class VersionPoller:
                 PolledVersion(now, error=error if isinstance(error, SentinelError) else SentinelError(why(error))),
             )
 
-    def _read(self, name: TableName) -> str | None:
+    def _read(self, name: TableName) -> Version:
         with self._turns[name.connection]:  # an earlier look's sweep may still be at work
-            return self._reader.read(name)
+            return self._reader.read(name, is_poll=True)
 
     def _note(self, names: Iterable[TableName], answer: PolledVersion) -> None:
         with self._news:

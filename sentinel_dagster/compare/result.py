@@ -4,18 +4,26 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from sentinel_dagster.engines import Commit
+from sentinel_dagster.engines import Commit, Version
 from sentinel_dagster.model import Unknown, Verdict
 
 
 @dataclass(frozen=True)
 class Versions:
-    """Each moves when that table's rows or schema change. None: the table has no version."""
+    """`source` and `copy` are each table's `Version.hint`. None: the table has none."""
 
     source: str | None
     copy: str | None
     proofs: tuple[str, str] | Unknown = field(default=Unknown("No table was asked."), compare=False)
     """Of the source and the copy. While both stay the same, nothing that the comparison reads has changed."""
+
+    @classmethod
+    def of(cls, source: Version, copy: Version) -> "Versions":
+        if isinstance(source.proof, Unknown):
+            return cls(source.hint, copy.hint, source.proof)
+        if isinstance(copy.proof, Unknown):
+            return cls(source.hint, copy.hint, copy.proof)
+        return cls(source.hint, copy.hint, (source.proof, copy.proof))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from hashlib import sha256
 from operator import add
 from typing import Any, Literal
@@ -11,10 +11,11 @@ import duckdb
 import pyarrow as pa
 
 from sentinel_dagster.compare.cache import Cache
-from sentinel_dagster.compare.clauses import SOURCE, enclosed, is_stable
+from sentinel_dagster.compare.clauses import SOURCE, called_names, enclosed, is_stable
 from sentinel_dagster.compare.plan import Match, Plan
 from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, Numbers, Shape, Sums, Suspects, sums_sql
 from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Part, Table, common
+from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.dialects.dialect import Term, quote
 from sentinel_dagster.engines.dialects.duckdb import DUCKDB
 from sentinel_dagster.engines.table import PART
@@ -45,11 +46,16 @@ class Selection:
         dialect = table.dialect.name
         return cls(table, where and enclosed(option, where, dialect), query and enclosed("query", query, dialect))
 
-    @cached_property
+    @cached
     def is_stable(self) -> bool:
-        return all(is_stable(sql, self.table.dialect.name) for sql in (self.where, self.query) if sql)
+        """Whether what is selected depends on the table's rows alone."""
+        clauses = [sql for sql in (self.where, self.query) if sql]
+        if not all(is_stable(sql, self.table.dialect.name) for sql in clauses):
+            return False
+        called = called_names(" ".join(clauses))
+        return not (called and self.table.defines(called))
 
-    @cached_property
+    @cached
     def fields(self) -> tuple[Field, ...]:
         return self.table.describe(f"SELECT * FROM {self.sql([])}") if self.query else self.table.fields
 
@@ -88,12 +94,12 @@ class Side:
     def at(self, table: Table) -> "Side":
         return replace(self, selection=replace(self.selection, table=table))
 
-    @cached_property
+    @cached
     def terms(self) -> list[Term]:
         fields = [pair.source if self.role == "source" else pair.copy for pair in self.plan.pairs]
         return [Term(field.sql, field.type, pair.form) for field, pair in zip(fields, self.plan.pairs, strict=True)]
 
-    @cached_property
+    @cached
     def carried(self) -> dict[str, Term]:
         """Columns that are fetched beside the compared ones, where this table has them."""
         found = {}
@@ -113,35 +119,36 @@ class Side:
         ]
         return DUCKDB.native_hash(ordered) if self.native else self.table.dialect.portable_hash(ordered)
 
-    @cached_property
+    @cached
     def h(self) -> str:
         return self.hash(range(len(self.terms)))
 
-    @cached_property
+    @cached
     def _whole_key(self) -> str | None:
         """The key, if it is one column of whole numbers. Such a key needs no hash, and engines find it fast."""
         keys = [self.terms[position] for position in self.plan.key]
         is_whole = all(key.form.type.kind in (Kind.INTEGER, Kind.DECIMAL) and not key.form.type.scale for key in keys)
         return keys[0].sql if is_whole and len(keys) == 1 else None
 
-    @cached_property
+    @cached
     def k(self) -> str:
         if not (key := self._whole_key):
             return f"CAST({self.hash(self.plan.identity)} % {KEYS} AS BIGINT)"
         folded = f"COALESCE(({key} % {KEYS} + {KEYS}) % {KEYS}, 0)"
         return f"CASE WHEN {key} BETWEEN 0 AND {KEYS - 1} THEN CAST({key} AS BIGINT) ELSE CAST({folded} AS BIGINT) END"
 
-    @cached_property
+    @cached
     def method(self) -> str:
         """All that the sums depend on, apart from the rows."""
         said = (self.h, self.k, self.selection.where, self.selection.query, duckdb.__version__, self.table.name.parts)
         return sha256(repr(said).encode()).hexdigest()
 
-    @cached_property
+    @cached
     def token(self) -> str | None:
-        return self.table.token if self.selection.is_stable else None
+        """What results are cached under. None where they may not be."""
+        return self.table.proof if self.selection.is_stable and isinstance(self.table.proof, str) else None
 
-    @cached_property
+    @cached
     def sums(self) -> Sums:
         shape = SHAPES[0]
         if known := self.cache.get("sums", self.method, self.token):

@@ -7,40 +7,42 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from sentinel_dagster.compare.cache import VERSION, Cache
+from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, Settings, TableName
-from sentinel_dagster.engines import Connectors
+from sentinel_dagster.engines import Connectors, Version
 from sentinel_dagster.engines.stamps import stamps_of
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.masking import load_salt, scrub
+from sentinel_dagster.model import Unknown
 
 # The path of a data file spells out its partition's values.
 _PARTITION_FOLDER = re.compile(r"(?<=/)([^/=\s]+)=[^/\s]*(?=/)")
 
 
 class VersionReader:
-    """Long-lived, and so the owner of the connectors and the cache that comparisons use too."""
+    """Long-lived, and so the owner of the connectors and the cache that comparisons use too. Threads may share it."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.connectors = Connectors(settings)
 
     def of(self, options: CopySettings) -> Versions:
+        """As of now. The proofs cover the two tables. Only a scan's own say whether the copy's SQL reads more."""
         tables = (options.source, options.target)
-        source, copy = (self.remembered(name.connection, [name]).get(name) or self.read(name) for name in tables)
-        return Versions(source, copy, (source, copy)) if source and copy else Versions(source, copy)
+        return Versions.of(*(self.remembered(name.connection, [name]).get(name) or self.read(name) for name in tables))
 
-    def remembered(self, connection: str, names: Iterable[TableName]) -> dict[TableName, str]:
+    def remembered(self, connection: str, names: Iterable[TableName]) -> dict[TableName, Version]:
         stamps = stamps_of(self.settings.connections[connection], self.settings.root, names)
-        return {
-            name: known.decode() for name, stamp in stamps.items() if (known := self.cache.get(VERSION, name, stamp))
-        }
+        return {name: known for name, stamp in stamps.items() if (known := self.cache.version(name, stamp))}
 
-    def read(self, name: TableName) -> str | None:
+    def read(self, name: TableName, *, is_poll: bool = False) -> Version:
+        """A poll does without a server's proof, which may take further statements that are billed."""
         from sentinel_dagster.compare.fingerprint import version_of
 
         with self.worded(), self.connectors[name.connection].open(name) as table:
+            if is_poll and table.is_versioned and not table.is_local:
+                return Version(table.version, Unknown(f"A poll doesn't ask {name.connection} for a proof."))
             return version_of(table, self.cache)
 
     @cached_property

@@ -3,7 +3,7 @@
 from sentinel_dagster.engines.connectors import Connectors, iceberg_catalog, list_tables
 from sentinel_dagster.engines.datatypes import DataType, Family, Form, Kind, common
 from sentinel_dagster.engines.duckdb_files import connect_duckdb
-from sentinel_dagster.engines.table import Commit, Field, Listing, Part, Past, Table
+from sentinel_dagster.engines.table import Commit, Field, Listing, Part, Past, Table, Version
 
 __all__ = [
     "Commit",
@@ -17,6 +17,7 @@ __all__ = [
     "Part",
     "Past",
     "Table",
+    "Version",
     "common",
     "connect_duckdb",
     "iceberg_catalog",

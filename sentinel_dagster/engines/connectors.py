@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Protocol
 
 from sentinel_dagster.config import IcebergConnection, Settings, TableName
-from sentinel_dagster.engines.table import Listing, Table
+from sentinel_dagster.engines.table import Listing, Table, Version
 from sentinel_dagster.errors import SentinelError, needs_extra, suggest
 from sentinel_dagster.masking import scrub
 
@@ -24,7 +24,7 @@ class Connector(Protocol):
 
     def open(self, name: TableName) -> AbstractContextManager[Table]: ...
 
-    def glance(self, names: Collection[TableName]) -> AbstractContextManager[Mapping[TableName, str | None]]:
+    def glance(self, names: Collection[TableName]) -> AbstractContextManager[Mapping[TableName, Version]]:
         """Reach the engine once, and give the versions that this alone tells. The rest open quickly while it lasts."""
 
     def list_tables(self) -> list[Listing]: ...
@@ -44,7 +44,8 @@ class Connectors:
             connection = self._settings.connections[name]
             with needs_extra(f'The connection "{name}"', connection.type):
                 module = import_module(f"{__package__}.{connection.type}")
-            self._made[name] = getattr(module, _CONNECTORS[connection.type])(name, connection, self._settings.root)
+            made = getattr(module, _CONNECTORS[connection.type])(name, connection, self._settings.root)
+            self._made.setdefault(name, made)
         return self._made[name]
 
 

@@ -17,8 +17,9 @@ from sentinel_dagster.engines.dialects.duckdb import DUCKDB
 from sentinel_dagster.engines.duckdb_files import chosen_memory_limit, open_file
 from sentinel_dagster.engines.duckdb_sharing import OpenFile, joined
 from sentinel_dagster.engines.stamps import file_stamp
-from sentinel_dagster.engines.table import BATCH_ROWS, Field, Listing, Part, Table
+from sentinel_dagster.engines.table import BATCH_ROWS, Field, Listing, Part, Table, Version
 from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.model import Unknown
 
 _TYPES = {
     **{name: DataType(Kind.INTEGER, 3) for name in ("tinyint", "utinyint")},
@@ -116,18 +117,21 @@ class DuckDBReader(Table):
 class DuckDBTable(DuckDBReader):
     is_versioned = False
 
-    def __init__(self, name: TableName, database: duckdb.DuckDBPyConnection, file: OpenFile) -> None:
+    def __init__(self, name: TableName, database: duckdb.DuckDBPyConnection, file: OpenFile, shared: bool) -> None:
         self.name, self.database, self._file, path = name, database, file, file.path
         # Before the transaction starts, so that it is never newer than what is read.
         stamp, self.written_at = file_stamp(path)
         database.begin()
-        catalog, schema, table, self.is_view = self._find(path, stamp)
+        catalog, schema, table, self.is_view, is_computed = self._find(path, stamp)
         self.sql = ".".join(map(quote, (catalog, schema, table)))
         self.fields = self.describe(f"SELECT * FROM {self.sql}")
-        # A view may read other files, or the clock.
-        self.stamp = None if self.is_view or file.is_replaced else stamp or None
+        self.is_own_database = not shared and _is_read_only(database)
+        if is_computed:
+            self.proof = Unknown(f"{name} is a view or has generated columns, which may read other files or the clock.")
+        # A writer in this process changes the file before others can see its commit.
+        self.stamp = stamp if stamp and self.is_own_database and not (is_computed or file.is_replaced) else None
 
-    def _find(self, path: Path, stamp: str) -> tuple[str, str, str, bool]:
+    def _find(self, path: Path, stamp: str) -> tuple[str, str, str, bool, bool]:
         # Listing takes as long as there are tables, and is the same for each of them.
         listed_at, tables = self._file.listing
         if not stamp or stamp != listed_at:
@@ -137,11 +141,15 @@ class DuckDBTable(DuckDBReader):
         for table in tables:
             if table[2].lower() == wanted[-1] and [part.lower() for part in table[:3]][-len(wanted) :] == wanted:
                 return table
-        hint = suggest(".".join(wanted), [f"{schema}.{table}" for _, schema, table, _ in tables])
+        hint = suggest(".".join(wanted), [f"{schema}.{table}" for _, schema, table, *_ in tables])
         raise SentinelError(f"The table {self.name} does not exist in {path}. {hint}")
 
     def relation(self, parts: Sequence[Part] | None = None) -> str:
         return self.sql
+
+    def defines(self, functions: Collection[str]) -> bool:
+        macros = "SELECT 1 FROM duckdb_functions() WHERE NOT internal AND list_contains(?, lower(function_name))"
+        return bool(self.database.execute(macros, [list(functions)]).fetchall())
 
     def lift_memory_limit(self) -> None:
         self._file.limit = inf
@@ -156,15 +164,14 @@ class DuckDB:
     def open(self, name: TableName) -> Iterator[Table]:
         with self._reading() as (database, shared, file), ExitStack() as stack:
             with translated(name):
-                table = DuckDBTable(name, database, file)
-                table.is_own_database = not shared and _is_read_only(database)
+                table = DuckDBTable(name, database, file, shared)
                 if table.is_own_database:
                     stack.enter_context(file.memory_for(database, 32 + 2 * len(table.fields)))
                     database.execute("SET read_ahead_depth = 0")
             yield table
 
     @contextmanager
-    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, str | None]]:
+    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, Version]]:
         with self._reading():
             yield {}
 
@@ -184,7 +191,7 @@ class DuckDB:
             ).fetchall()
             keys = {(schema, table): tuple(columns) for schema, table, columns in declared}
             found = []
-            for _, schema, table, _ in _tables(database):
+            for _, schema, table, *_ in _tables(database):
                 try:
                     fields = _fields(database, f"SELECT * FROM {quote(schema)}.{quote(table)}")
                 except _QUOTABLE:
@@ -194,11 +201,11 @@ class DuckDB:
             return found
 
 
-def _tables(database: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str, bool]]:
+def _tables(database: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str, bool, bool]]:
     return database.execute(
-        "SELECT database_name, schema_name, table_name, false FROM duckdb_tables() "
-        "WHERE database_name = current_database() UNION ALL "
-        "SELECT database_name, schema_name, view_name, true FROM duckdb_views() "
+        "SELECT database_name, schema_name, table_name, false, contains(sql, ' GENERATED ALWAYS AS(') "
+        "FROM duckdb_tables() WHERE database_name = current_database() UNION ALL "
+        "SELECT database_name, schema_name, view_name, true, true FROM duckdb_views() "
         "WHERE database_name = current_database() AND NOT internal ORDER BY ALL"
     ).fetchall()
 

@@ -24,7 +24,7 @@ class OpenFile:
     wanted: int = 0
     limit: float = 0
     """In megabytes for each of DuckDB's threads, as `wanted` is."""
-    listing: tuple[str, list[tuple[str, str, str, bool]]] = ("", [])
+    listing: tuple[str, list[tuple[str, str, str, bool, bool]]] = ("", [])
     """Its tables, with the stamp that they were listed under."""
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,12 +17,13 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import IdentityTransform, TimeTransform
 
 from sentinel_dagster.config import IcebergConnection, TableName
+from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.duckdb import DuckDBReader
 from sentinel_dagster.engines.iceberg_manifests import DataPart, Manifests, bounds
 from sentinel_dagster.engines.iceberg_reading import FileReader, file_database
 from sentinel_dagster.engines.iceberg_schema import fields_of
 from sentinel_dagster.engines.stamps import sqlite_catalog
-from sentinel_dagster.engines.table import Commit, Listing, Part, Past, Table
+from sentinel_dagster.engines.table import Commit, Listing, Part, Past, Table, Version
 from sentinel_dagster.errors import SentinelError, suggest
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class IcebergTable(DuckDBReader):
         self._schema = f"{loaded.metadata.table_uuid}:{loaded.schema().schema_id}"
         # Dropping or renaming a column makes no snapshot.
         self.version = f"{self._schema}:{snapshot.snapshot_id if snapshot else 'empty'}"
-        self.token = f"{self.version}:{snapshot and snapshot.manifest_list}:{self._reader.token}"
+        self.proof = f"{self.version}:{snapshot and snapshot.manifest_list}:{self._reader.token}"
         self.written_at = _time(snapshot) if snapshot else None
         summary = snapshot.summary if snapshot else None
         if summary and summary["total-records"] and summary["total-delete-files"] == "0":
@@ -122,7 +123,7 @@ class IcebergTable(DuckDBReader):
     def count_repeats(self, statements: Sequence[str]) -> int | None:
         return self._cluster.count_repeats(statements) if self._cluster else None
 
-    @cached_property
+    @cached
     def _parts(self) -> list[DataPart]:
         with _translated(self.name):
             return self._manifests.parts(self._loaded, self._snapshot, self._reader.token) if self._snapshot else []
@@ -204,7 +205,7 @@ class Iceberg:
             yield table
 
     @contextmanager
-    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, str | None]]:
+    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, Version]]:
         with self._catalog(f'The connection "{self._name}"'):
             pass
         yield {}

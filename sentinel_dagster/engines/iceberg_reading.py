@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -23,6 +22,7 @@ from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField, StructType
 
+from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.dialects.dialect import literal, numbers
 from sentinel_dagster.engines.duckdb_files import scratch
 from sentinel_dagster.engines.iceberg_manifests import DataPart, scope
@@ -71,7 +71,7 @@ class FileReader:
         self._fields = table.schema().fields
         self._schemas: dict[str, Schema] = {}
 
-    @cached_property
+    @cached
     def token(self) -> str:
         """Whatever decides how a file is read."""
         return sha256(f"{self._table.schema().model_dump_json()}{self._table.name_mapping()}".encode()).hexdigest()

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import cached_property
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -13,11 +12,13 @@ import psycopg
 import pyarrow as pa
 
 from sentinel_dagster.config import PostgresConnection, TableName
+from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.dialects.dialect import quote
 from sentinel_dagster.engines.dialects.postgres import POSTGRES
-from sentinel_dagster.engines.table import BATCH_ROWS, Field, Listing, Part, Policies, Table, pick
+from sentinel_dagster.engines.table import BATCH_ROWS, Field, Listing, Part, Policies, Table, Version, pick
 from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.model import Unknown
 
 Session = psycopg.Connection[tuple[Any, ...]]
 
@@ -56,7 +57,7 @@ _TABLES = """
     JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
 """
-_VERSIONS = """
+_COUNTERS = """
     SELECT c.oid,
         ARRAY(SELECT concat_ws(' ', relid, pg_relation_filenode(relid), pg_stat_get_tuples_inserted(relid),
                 pg_stat_get_tuples_updated(relid), pg_stat_get_tuples_deleted(relid))
@@ -67,6 +68,20 @@ _VERSIONS = """
         has_any_column_privilege(c.oid, 'SELECT')
     FROM pg_class c WHERE c.oid = ANY(CAST(%s AS oid[])) AND c.relkind IN ('r', 'p', 'm')
         AND NOT pg_is_in_recovery() AND current_setting('track_counts') = 'on'
+"""
+# Every commit that writes, DDL and TRUNCATE too, changes the server's snapshot. A crash empties unlogged tables.
+_PROOFS = """
+    SELECT c.oid,
+        concat_ws(' ', pg_postmaster_start_time(), current_database(), current_user, c.oid, pg_current_snapshot()),
+        CASE WHEN pg_is_in_recovery() THEN 'is on a standby, whose snapshot leaves out running transactions'
+            WHEN c.relkind NOT IN ('r', 'p', 'm') THEN 'is a view or a foreign table, which may read anything'
+            WHEN row_security_active(c.oid) THEN 'has row security, which may read anything'
+            WHEN EXISTS (
+                WITH RECURSIVE family(oid) AS (
+                    SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+                SELECT FROM family JOIN pg_foreign_table ON ftrelid = family.oid
+            ) THEN 'has a foreign table as a part' END
+    FROM pg_class c WHERE c.oid = ANY(CAST(%s AS oid[]))
 """
 
 
@@ -113,10 +128,14 @@ def _find(names: Collection[TableName], session: Session) -> dict[TableName, tup
     return found
 
 
-def _versions(oids: list[int], session: Session) -> dict[int, str]:
+def _hints(oids: list[int], session: Session) -> dict[int, str]:
     """From counters of writes. They trail a commit by seconds, so they may wake a scan, but never spare one."""
-    rows = session.execute(_VERSIONS, [oids])
+    rows = session.execute(_COUNTERS, [oids])
     return {oid: sha256(repr(facts).encode()).hexdigest()[:24] for oid, *facts in rows if facts[0]}
+
+
+def _proof(name: TableName, snapshot: str, doubt: str | None) -> str | Unknown:
+    return Unknown(f"{name} {doubt}.") if doubt else snapshot
 
 
 class PostgresTable(Table):
@@ -132,7 +151,7 @@ class PostgresTable(Table):
             raise SentinelError(f"The table {name} does not exist. {hint}")
         schema, table, oid = found
         self.sql = f"{quote(schema)}.{quote(table)}"
-        self.version = _versions([oid], session).get(oid)
+        self.version = _hints([oid], session).get(oid)
         # The lock comes before the snapshot. Otherwise a TRUNCATE and reload between them would read as no rows.
         session.commit()
         session.execute("SAVEPOINT locking")
@@ -141,6 +160,16 @@ class PostgresTable(Table):
         except psycopg.errors.WrongObjectType:
             session.execute("ROLLBACK TO locking")
         self.fields = self.describe(f"SELECT * FROM {self.sql}")
+        for _, snapshot, doubt in session.execute(_PROOFS, [[oid]]):
+            self.proof = _proof(name, snapshot, doubt)
+
+    def defines(self, functions: Collection[str]) -> bool:
+        sql = (
+            "SELECT FROM pg_proc WHERE pronamespace <> CAST('pg_catalog' AS regnamespace) AND provolatile <> 'i' "
+            "AND lower(proname) = ANY(%s)"
+        )
+        with _translated(self.name):
+            return bool(self._session.execute(sql, [list(functions)]).fetchall())
 
     def relation(self, parts: Sequence[Part] | None = None) -> str:
         return self.sql
@@ -159,7 +188,7 @@ class PostgresTable(Table):
             types = _Types(self._session)
             return tuple(Field(column.name, types.of(column.type_code), quote(column.name)) for column in result)
 
-    @cached_property
+    @cached
     def _policies(self) -> Policies:
         # With row security off, a query that a policy would filter fails, also through a view.
         with _translated(self.name):
@@ -234,12 +263,13 @@ class Postgres:
             yield table
 
     @contextmanager
-    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, str | None]]:
+    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, Version]]:
         subject = f'The connection "{self._name}"'
         with self.session(subject) as session, _translated(subject):
             found = _find([name for name in names if _is_here(name, session)], session)
-            versions = _versions([oid for _, _, oid in found.values()], session)
-        yield {name: versions.get(oid) for name, (_, _, oid) in found.items()}
+            oids = [oid for _, _, oid in found.values()]
+            hints, proofs = _hints(oids, session), {oid: rest for oid, *rest in session.execute(_PROOFS, [oids])}
+        yield {name: Version(hints.get(oid), _proof(name, *proofs[oid])) for name, (_, _, oid) in found.items()}
 
     def list_tables(self) -> list[Listing]:
         subject = f'The connection "{self._name}"'

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,14 @@ from snowflake.connector import errors
 from snowflake.connector.constants import FIELD_ID_TO_NAME
 
 from sentinel_dagster.config import SnowflakeConnection, TableName
+from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.dialects.dialect import Dialect, quote
 from sentinel_dagster.engines.dialects.snowflake import literal
 from sentinel_dagster.engines.snowflake_session import Session, translated
-from sentinel_dagster.engines.table import BATCH_ROWS, Field, Listing, Part, Past, Policies, Table, pick
+from sentinel_dagster.engines.table import BATCH_ROWS, Field, Listing, Part, Past, Policies, Table, Version, pick
 from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.model import Unknown
 
 _KINDS = {
     **dict.fromkeys(["NUMBER", "INTEGER"], Kind.DECIMAL),
@@ -104,19 +105,21 @@ class SnowflakeTable(Table):
         with translated(self.name):
             return self._session.dialect
 
-    @cached_property
-    def pinned(self) -> bool:  # type: ignore[override]
+    @cached
+    def pinned(self) -> bool:
         return not self.is_view and self._travels_to(self._at)
 
-    @cached_property
-    def token(self) -> str | None:  # type: ignore[override]
-        """Snowflake vouches for its change token on DML. Policies, and other writers' files, change without any."""
+    @cached
+    def proof(self) -> str | Unknown:
+        """Snowflake promises its change token for DML. Policies, and other writers' files, change without any."""
         is_native = all(self._shown.get(flag) != "Y" for flag in ("is_iceberg", "is_hybrid"))
-        if not (self.version and is_native and self.pinned) or self._policies.masks or self._policies.rows:
-            return None
+        if not (self.version and is_native and self.pinned):
+            return Unknown(f"{self.name} is no native table with a change token and time travel.")
+        if self._policies.masks or self._policies.rows:
+            return Unknown(f"{self.name} has a policy, which may read anything.")
         with translated(self.name):
             if self._last_change() != self._change:
-                return None
+                return Unknown(f"{self.name} was written to while it was opened.")
         return f"{self._session.connection.account}:{self.sql}:{self.version}:{self._shown.get('rows')}"
 
     def has_moved(self) -> bool:
@@ -147,10 +150,10 @@ class SnowflakeTable(Table):
             if moment <= min(self._at, just_before or self._at) and self._travels_to(moment):
                 past = copy.copy(self)
                 past._at, past.pinned = moment, True
-                past.token = self.token and f"{self.token}:{moment}"
+                past.proof = self.proof if isinstance(self.proof, Unknown) else f"{self.proof}:{moment}"
                 yield Past(past, f"as of {moment:%Y-%m-%d %H:%M:%S} UTC", (), moment)
 
-    @cached_property
+    @cached
     def _policies(self) -> Policies:
         masks = {column["name"]: column["policy name"] for column in self._described if column.get("policy name")}
         with translated(self.name):
@@ -190,7 +193,7 @@ class Snowflake:
             yield table
 
     @contextmanager
-    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, str | None]]:
+    def glance(self, names: Collection[TableName]) -> Iterator[Mapping[TableName, Version]]:
         with self._session():
             pass
         yield {}

@@ -4,7 +4,6 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from snowflake.connector import DictCursor, errors
 
 from sentinel_dagster.config import SnowflakeConnection
+from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.dialects.snowflake import EmulatorDialect, SnowflakeDialect
 from sentinel_dagster.errors import SentinelError, suggest
 
@@ -73,7 +73,7 @@ class Session:
                 raise
             return None
 
-    @cached_property
+    @cached
     def dialect(self) -> SnowflakeDialect:
         for dialect in (SnowflakeDialect(), EmulatorDialect()):
             # The example in Snowflake's own documentation.

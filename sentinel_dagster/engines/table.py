@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.datatypes import DataType
+from sentinel_dagster.model import Unknown
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from sentinel_dagster.engines.dialects.dialect import Dialect
 
 BATCH_ROWS = 65_536
+NO_PROOF = Unknown("The table's engine has no way to prove that it is unchanged.")
 PART = '"sentinel:part"'
 """The column of `Table.relation` that says which of the given parts a row is from."""
 
@@ -34,6 +36,16 @@ class Listing:
     name: TableName
     fields: tuple[Field, ...]
     key: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Version:
+    """What tells whether a table has changed, without a comparison."""
+
+    hint: str | None
+    """Moves when its rows or schema change, though perhaps late. It may start a scan, and never excuses one."""
+    proof: str | Unknown
+    """Equal at two moments only if a query of the table gives the same columns and rows at both."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +95,10 @@ class Table(ABC):
     is_view: bool = False
     version: str | None = None
     """Moves when rows or schema change."""
-    token: str | None = None
-    """Equal only for equal content, so that checksums may be cached under it."""
+    proof: str | Unknown = NO_PROOF
+    """`Version.proof`, as of what its queries read. Checksums are cached under it."""
     is_versioned: bool = True
-    """False where only a hash of its rows can stand for a version."""
+    """False where a hash of its rows stands for its version, and for its proof unless that gives a reason not to."""
     stamp: str | None = None
     """Moves whenever its version may have, and `stamps.stamps_of` tells it without opening the table."""
     rows: int | None = None
@@ -145,6 +157,10 @@ class Table(ABC):
     def earlier_name(self, column: str) -> tuple[str, str] | None:
         """If a column once had this name and was renamed: its name now, and the evidence."""
         return None
+
+    def defines(self, functions: Collection[str]) -> bool:
+        """Whether a user has defined a function or macro of one of these lower-case names, which may read anything."""
+        return False
 
     def policies(self) -> Policies:
         return Policies({})

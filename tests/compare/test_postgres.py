@@ -108,7 +108,9 @@ def test_tables_are_listed_with_their_keys_and_a_version_moves(site):
     assert any(comparer.versions("orders") != before for _ in range(200))
     tables = [comparer.reader.settings.copies["orders"].source, TableName.parse("postgres.public.gone")]
     with comparer.reader.connectors["postgres"].glance(tables) as known:
-        assert known == {tables[0]: comparer.versions("orders").source}
+        assert {name: version.hint for name, version in known.items()} == {
+            tables[0]: comparer.versions("orders").source
+        }
     before = comparer.versions("orders")
     site.postgres(f'alter table "{name}" add note text')
     assert comparer.versions("orders") != before

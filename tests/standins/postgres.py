@@ -20,8 +20,8 @@ def free_port():
 
 
 @contextmanager
-def postgres(initdb=None):
-    """Yields the URL of its superuser."""
+def postgres(initdb=None, standby_of=None):
+    """Yields the URL of its superuser. Given another server's, it is a hot standby of that one."""
     programs = Path(initdb or next(filter(None, map(shutil.which, INITDB)))).resolve().parent
     # Postgres refuses to run as root.
     user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
@@ -36,9 +36,15 @@ def postgres(initdb=None):
                 [programs / program, "-D", data, *arguments], user=user, cwd=folder, check=True, capture_output=True
             )
 
-        run("initdb", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync", "-A", "md5", "--pwfile", "password")
+        if standby_of:
+            run("pg_basebackup", "-d", standby_of, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        else:
+            login = ("-U", "postgres", "-A", "md5", "--pwfile", "password")
+            run("initdb", *login, "-E", "UTF8", "--no-locale", "--no-sync")
         # Defaults that no result may depend on.
         awkward = "-c TimeZone=Asia/Kolkata -c DateStyle=German -c extra_float_digits=0"
+        # A background ANALYZE is a commit, which would change a proof at a moment that no test chose.
+        awkward += " -c autovacuum=off"
         run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F {awkward}")
         try:
             yield f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
