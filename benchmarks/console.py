@@ -18,11 +18,10 @@ import duckdb
 import requests
 import yaml
 
-from sentinel_dagster.checks.copy import HISTORY
+from sentinel_dagster.app import App
 from sentinel_dagster.config import load_settings
-from sentinel_dagster.ledger import Memo
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.loop import Loop
+from sentinel_dagster.model import CheckRun, Verdict
 
 COPIES, INCIDENTS, ASSETS, LOADS = 1_000, 10_000, 500, 10
 
@@ -43,17 +42,17 @@ def build(root: Path) -> str:
             Node(f"model_{number}", parents=(parent,), sql=(f"select id, {amount} from {parent}",), dialect="duckdb")
         )
         names.append(nodes[-1].name)
-    loop = Loop(load_settings(root / "sentinel.yaml"))
-    loop.graphs.describe("dagster", nodes)
-    loop.diagnose(open_id := loop.scan("orders").incident.id)
-    with loop.ledger.write() as tx:
-        scan, incident = tx.scans.get(copy="orders"), tx.incidents.get(id=open_id)
+    app = App(load_settings(root / "sentinel.yaml"))
+    app.graphs.describe("dagster", nodes)
+    app.diagnoser.diagnose(open_id := app.scan("orders").incident.id)
+    with app.ledger.record() as tx:
+        scan, incident = tx.scans.get(check="orders"), tx.incidents.get(id=open_id)
         for name in tables[1:]:
-            tx.scans.put(
-                replace(scan, copy=name, asset=name, copy_table=("main", name), verdict=type(scan.verdict)("in_sync"))
-            )
-            past = [[tx.now.isoformat(), "in_sync" if chance.random() < 0.95 else "drifted", 0] for _ in range(24)]
-            tx.memos.put(Memo(HISTORY, name, tx.now, {"scans": past, "behind_since": None}))
+            table = replace(scan.table, relation=("main", name))
+            tx.scans.put(replace(scan, check=name, asset=name, table=table, verdict=Verdict.IN_SYNC))
+            for number in range(24):
+                verdict = Verdict.IN_SYNC if chance.random() < 0.95 else Verdict.DRIFTED
+                tx.check_runs.put(CheckRun(name, number, tx.now, verdict))
         for number in range(1, INCIDENTS):
             at = tx.now - timedelta(hours=number)
             past = replace(incident, id=f"inc-{number:010}", state="resolved", opened_at=at, resolved_at=at)

@@ -13,9 +13,9 @@ import duckdb
 from pyiceberg.catalog.sql import SqlCatalog
 
 from sentinel_dagster import Sentinel
+from sentinel_dagster.app import App
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.loop import Loop
 
 MODELS = 5_000
 CALLS = 100
@@ -28,7 +28,7 @@ copies:
 """
 
 
-def build(root: Path) -> Loop:
+def build(root: Path) -> App:
     with duckdb.connect(root / "shop.duckdb", config={"autoinstall_known_extensions": False}) as db:
         db.execute("create table orders as select i as id, i * 2 as amount from range(1000000) t(i)")
         rows = db.sql("from orders").to_arrow_table()
@@ -41,9 +41,9 @@ def build(root: Path) -> Loop:
         parent = chooser.choice(names)
         nodes.append(Node(f"m{number}", parents=(parent,), sql=(f"select id, amount from {parent}",), dialect="duckdb"))
         names.append(f"m{number}")
-    loop = Loop(load_settings(root / "sentinel.yaml"))
-    loop.graphs.describe("dagster", nodes)
-    return loop
+    app = App(load_settings(root / "sentinel.yaml"))
+    app.graphs.describe("dagster", nodes)
+    return app
 
 
 def milliseconds(call) -> list[float]:
@@ -56,11 +56,11 @@ def milliseconds(call) -> list[float]:
     return times
 
 
-def load_definitions(root: Path, loop: Loop) -> str:
+def load_definitions(root: Path, app: App) -> str:
     """Python's audit hooks see sockets and SQLite. DuckDB is out of their sight, so its `connect` is watched."""
     opened = []
     sys.addaudithook(lambda event, _: opened.append(event) if event in ("socket.connect", "sqlite3.connect") else None)
-    specs = [dg.AssetSpec(node.name, deps=node.parents) for node in loop.graph().nodes.values() if node.parents]
+    specs = [dg.AssetSpec(node.name, deps=node.parents) for node in app.project.graph().nodes.values() if node.parents]
     seconds = []
     for guard in (lambda defs: defs, Sentinel.from_file(root / "sentinel.yaml").guard):
         defs = dg.Definitions([dg.multi_asset(name="models", specs=specs, can_subset=True)(lambda: None)])
@@ -77,17 +77,17 @@ def load_definitions(root: Path, loop: Loop) -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, dg.DagsterInstance.ephemeral(tempdir=folder) as instance:
         root, asset = Path(folder), f"m{MODELS - 1}"
-        loop = build(root)
+        app = build(root)
         job = dg.Definitions([dg.asset(name="empty")(lambda: None)]).resolve_implicit_global_asset_job_def()
         quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
         results = {"Dagster runs one empty asset": milliseconds(lambda: job.execute_in_process(quiet, instance))}
-        results["gate, nothing held"] = milliseconds(lambda: loop.gate([asset]))
-        assert loop.gate([asset])[asset].may_run
+        results["gate, nothing held"] = milliseconds(lambda: app.gate.decide([asset]))
+        assert app.gate.decide([asset])[asset].may_run
         with duckdb.connect(root / "shop.duckdb") as db:
             db.execute("update orders set amount = 0 where id = 7")
-        results["gate, all 5,000 held"] = milliseconds(lambda: loop.gate([asset]))
-        assert loop.gate([asset])[asset].holds
-        print(load_definitions(root, loop), end="\n\n")
+        results["gate, all 5,000 held"] = milliseconds(lambda: app.gate.decide([asset]))
+        assert app.gate.decide([asset])[asset].holds
+        print(load_definitions(root, app), end="\n\n")
     peer = statistics.median(next(iter(results.values())))
     print("| | Median ms | 95th percentile | x Dagster |\n|---|---|---|---|")
     for name, times in results.items():

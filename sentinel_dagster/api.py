@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from sentinel_dagster.app import App
 from sentinel_dagster.config import Settings, load_settings
+from sentinel_dagster.containment import GateDecision, bypass_reason
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.loop import GateDecision, Loop, bypass_reason
-from sentinel_dagster.loop.gate import in_outage
 from sentinel_dagster.model import Progress, quietly
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Sentinel:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._loop = Loop(settings)
+        self._app = App(settings)
 
     @classmethod
     def from_file(cls, path: str | Path = "sentinel.yaml") -> Self:
@@ -31,7 +31,7 @@ class Sentinel:
 
     def diff(self, name: str) -> "Comparison":
         """Compare one copy with its source, and change nothing. `to_dict()` gives what `sentinel diff --json` does."""
-        return self._loop.diff(name)
+        return self._app.copies.diff(name)
 
     def guard(self, defs: "Definitions", *, checks: bool = True) -> "Definitions":
         """Make the assets obey holds, and add the copies' checks with the jobs, schedules and sensors that run them.
@@ -40,43 +40,42 @@ class Sentinel:
         """
         from sentinel_dagster.integrations.dagster import guard
 
-        return guard(self._loop, defs, checks=checks)
+        return guard(self._app, defs, checks=checks)
 
 
-def open_loop(config: str | Path) -> Loop:
-    """The loop, with the project's assets read afresh."""
-    loop = Loop(load_settings(config))
-    read_project(loop)
-    return loop
+def open_app(config: str | Path) -> App:
+    """With the project's assets read afresh."""
+    app = App(load_settings(config))
+    read_project(app)
+    return app
 
 
-def read_project(loop: Loop) -> None:
-    if loop.settings.dagster:
+def read_project(app: App) -> None:
+    if app.settings.dagster:
         from sentinel_dagster.integrations.dagster import describe, load_definitions
 
-        describe(loop, load_definitions(loop.settings))
+        describe(app, load_definitions(app.settings), is_fresh=True)
     else:
-        loop.read_dbt_project()
+        app.project.read_dbt_project()
+        app.project.warn_of_unmatched_copies(app.project.graph())
 
 
 def ask_gate(config: str | Path, asset: str, progress: Progress = quietly) -> GateDecision:
     """The gate for a caller outside Dagster. It loads the Dagster project only for an asset it has not heard of."""
     if reason := bypass_reason():
         return GateDecision(asset, waived=f"SENTINEL_BYPASS ({reason})")
-    loop = Loop(load_settings(config))
+    app = App(load_settings(config))
     try:
-        with loop.ledger.read() as tx:
-            is_known = any(graph.origin == "dagster" for graph in tx.graphs.all())
-        if is_known:
-            loop.read_dbt_project()
+        if app.project.knows_dagster():
+            app.project.read_dbt_project()
         else:
-            read_project(loop)
-        graph = loop.graph()
+            read_project(app)
+        app.project.warn_of_unmatched_copies(graph := app.project.graph())
     except SentinelError as error:
-        return in_outage(loop, [asset], error)[asset]
+        return app.gate.in_outage([asset], error)[asset]
     try:
         name = graph.resolve(asset)
     except SentinelError:
-        read_project(loop)
-        name = loop.graph().resolve(asset)
-    return loop.gate([name], progress)[name]
+        read_project(app)
+        name = app.project.graph().resolve(asset)
+    return app.gate.decide([name], progress)[name]

@@ -4,22 +4,20 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from sqlglot import exp, parse_one
 
+from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.probes import Probe, probe, probe_datahub
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines import Connectors, Table, list_tables
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.health import troubles
-from sentinel_dagster.integrations.datahub.declared import with_declared
+from sentinel_dagster.health import problems
 from sentinel_dagster.integrations.datahub.lineage import names_of
+from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.masking import scrub
-
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
+from sentinel_dagster.project import Project
 
 # Engines give their refusals as text. This only chooses the word in the report.
 _DENIED = re.compile(r"login to .* failed|permission denied|authentication failed|insufficient privileges", re.I)
@@ -29,10 +27,10 @@ _SHARED = ("SENTINEL_SALT", "SENTINEL_SIGNING_KEY")
 _WRITES = ("OWNERSHIP", "INSERT", "UPDATE", "DELETE", "TRUNCATE")
 
 
-def examine(loop: "Loop") -> Iterator[Probe]:
-    yield (ledger := probe("Ledger", lambda: _ledger(loop)))
-    loop = with_declared(loop) if ledger.state != "failing" else loop
-    settings, connectors = loop.settings, Connectors(loop.settings)
+def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Iterator[Probe]:
+    yield (ledger := probe("Ledger", lambda: _ledger(project, writable)))
+    settings = project.with_declared() if ledger.state != "failing" else project.settings
+    connectors = Connectors(settings)
     tables = list(dict.fromkeys(side for copy in settings.copies.values() for side in (copy.source, copy.target)))
     for name, connection in settings.connections.items():
         listing = probe(f"Connection {name}", lambda: f"{len(list_tables(settings, name)):,} tables.")  # noqa: B023
@@ -45,17 +43,15 @@ def examine(loop: "Loop") -> Iterator[Probe]:
         if own and connection.type == "snowflake" and settings.find_phantoms:
             yield _history(connectors, own[0])
     if settings.dbt:
-        yield probe("dbt manifest", lambda: f"{len(loop.dbt_manifest().get('nodes', ())):,} nodes.")
+        yield probe("dbt manifest", lambda: f"{len(project.dbt_manifest().get('nodes', ())):,} nodes.")
     if settings.datahub:
         urns = {name: Names(settings).of_table(copy.target) for name, copy in settings.copies.items()}
         with suppress(SentinelError):
-            names = names_of(loop)
-            urns = {name: names.of_asset(loop.asset_of(name)) for name in settings.copies}
-        yield from probe_datahub(loop.catalog, settings.datahub, urns)
+            names = names_of(project)
+            urns = {name: names.of_asset(project.asset_of(name)) for name in settings.copies}
+        yield from probe_datahub(catalog, settings.datahub, urns)
     else:
-        yield probe(
-            "Local catalog", lambda: f"{len([*loop.catalog.store.search()]):,} datasets. DataHub is not set up."
-        )
+        yield probe("Local catalog", lambda: f"{len([*catalog.store.search()]):,} datasets. DataHub is not set up.")
 
 
 def _sorted_out(found: Probe, secrets: frozenset[str]) -> Probe:
@@ -67,18 +63,18 @@ def _sorted_out(found: Probe, secrets: frozenset[str]) -> Probe:
     )
 
 
-def _ledger(loop: "Loop") -> Probe | str:
-    if not loop.ledger.exists:
+def _ledger(project: Project, ledger: WritableLedger) -> Probe | str:
+    if not ledger.exists:
         return "The first scan will create it."
-    with loop.ledger.write() as tx:
-        waiting, held = [entry for entry in tx.outbox.all() if entry.error], tx.holds.count()
-        found = troubles(loop, tx)
+    with ledger.write() as tx:
+        waiting, held = [entry for entry in tx.jobs.all(queue="catalog") if entry.error], tx.holds.count()
+        found = problems(project, tx)
     if found:
-        return Probe("Ledger", "warn", found[0].summary, "`sentinel status` lists all such troubles.")
+        return Probe("Ledger", "warn", found[0].summary, "`sentinel status` lists all such problems.")
     if waiting:
         detail = f"{len(waiting):,} write-backs wait. {waiting[0].error}"
         return Probe("Ledger", "warn", detail, "`sentinel scan` retries them.")
-    if loop.settings.is_shared and (unset := [name for name in _SHARED if not os.environ.get(name)]):
+    if project.settings.is_shared and (unset := [name for name in _SHARED if not os.environ.get(name)]):
         detail = f"Machines share this ledger, and each would make its own {' and '.join(unset)}."
         return Probe("Ledger", "warn", detail, "Set the same value on each. `openssl rand -hex 32` makes one.")
     return f"{held:,} holds."

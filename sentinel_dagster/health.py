@@ -3,16 +3,21 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
-from sentinel_dagster.integrations.webhooks.hold_notices import NOTICE
-from sentinel_dagster.ledger import Memo, Transaction
-from sentinel_dagster.loop.gate import watched
+from sentinel_dagster.ledger import Transaction
+from sentinel_dagster.ledger.records import Heartbeat, Queue
+from sentinel_dagster.ledger.writer import WritableLedger
+from sentinel_dagster.project import Project
 
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
-
-PULSE = "pulse"
+_QUEUES: dict[Queue, str] = {
+    "catalog": "write-backs",
+    "hold_notice": "hold notices",
+    "message": "messages",
+    "event": "events",
+    "diagnosis": "diagnoses",
+    "lesson": "lessons",
+}
 Kind = Literal["overdue", "stuck", "silent"]
 
 
@@ -24,33 +29,33 @@ class HealthProblem:
     summary: str
 
 
-def troubles(loop: "Loop", tx: Transaction) -> list[HealthProblem]:
-    limit = tx.now - loop.settings.overdue_after
-    return [*_silent(tx, limit), *_overdue(loop, tx), *_stuck(tx, limit)]
+def problems(project: Project, tx: Transaction) -> list[HealthProblem]:
+    limit = tx.now - project.settings.overdue_after
+    return [*_silent(tx, limit), *_overdue(project, tx), *_stuck(tx, limit)]
 
 
 def waiting_since(tx: Transaction) -> dict[str, datetime]:
     """The copies whose scan a sensor asked for a while ago. One may have had it since that sensor's last tick."""
-    pulses = tx.memos.all(kind=PULSE)
-    return {name: datetime.fromisoformat(at) for memo in pulses for name, at in memo.facts.get("due", {}).items()}
+    return {name: at for beat in tx.heartbeats.all() for name, at in beat.due.items()}
 
 
 def _silent(tx: Transaction, limit: datetime) -> Iterator[HealthProblem]:
-    for memo in tx.memos.all(kind=PULSE):
-        if memo.at < limit:
-            said = f"The sensor {memo.subject} has not ended a tick since {_time(memo.at)}."
-            yield HealthProblem("silent", memo.subject, f"{said} Check Dagster's daemon, and that the sensor is on.")
+    for beat in tx.heartbeats.all():
+        if beat.at < limit:
+            said = f"The sensor {beat.sensor} has not ended a tick since {_time(beat.at)}."
+            yield HealthProblem("silent", beat.sensor, f"{said} Check Dagster's daemon, and that the sensor is on.")
 
 
-def _overdue(loop: "Loop", tx: Transaction) -> Iterator[HealthProblem]:
-    loop.graphs.union(tx)
-    names, scans = watched(loop, tx).union(loop.settings.copies), {scan.copy: scan for scan in tx.scans.all()}
+def _overdue(project: Project, tx: Transaction) -> Iterator[HealthProblem]:
+    names, scans = {*project.graphs.watched(tx), *project.settings.copies}, {s.check: s for s in tx.scans.all()}
     wanted = waiting_since(tx)
     if names - scans.keys():
-        wanted |= {name: graph.stored_at for graph in tx.graphs.all() for name in graph.copies if name not in scans}
+        wanted |= {
+            name: graph.stored_at for graph in project.graphs.active(tx) for name in graph.copies if name not in scans
+        }
     for name in sorted(names):
-        scan, copy, asked = scans.get(name), loop.settings.copies.get(name), wanted.get(name)
-        grace = (copy and copy.overdue_after) or loop.settings.overdue_after
+        scan, copy, asked = scans.get(name), project.settings.copies.get(name), wanted.get(name)
+        grace = (copy and copy.overdue_after) or project.settings.overdue_after
         is_ignored = asked and asked + grace < tx.now and not (scan and scan.started_at >= asked)
         if is_ignored or (scan and scan.overdue_at and scan.overdue_at < tx.now):
             if scan and scan.error:
@@ -62,46 +67,46 @@ def _overdue(loop: "Loop", tx: Transaction) -> Iterator[HealthProblem]:
 
 
 def _stuck(tx: Transaction, limit: datetime) -> Iterator[HealthProblem]:
-    queues: dict[str, list[tuple[datetime, str | None]]] = {
-        "write-backs": [(entry.queued_at, entry.error) for entry in tx.outbox.all()],
-        "hold notices": [
-            (datetime.fromisoformat(memo.facts.get("queued_at", memo.at.isoformat())), memo.facts.get("error"))
-            for memo in tx.memos.all(kind=NOTICE)
-        ],
-        "messages": [(notice.failing_since, notice.error) for notice in tx.notices.all() if notice.failing_since],
-        "events": [(entry.at, entry.error) for entry in tx.inbox.all(state="waiting")],
-    }
-    for name, entries in queues.items():
-        if entries and (since := min(at for at, _ in entries)) < limit:
-            why = next((error for _, error in entries if error), "No sensor, server or scan has taken them up.")
-            yield HealthProblem(
-                "stuck", name, f"The {name} are stuck: {len(entries):,} wait, since {_time(since)}. {why}"
-            )
+    for queue, name in _QUEUES.items():
+        jobs = tx.jobs.all(queue=queue)
+        if jobs and (since := min(job.queued_at for job in jobs)) < limit:
+            why = next((job.error for job in jobs if job.error), "No sensor, server or scan has taken them up.")
+            yield HealthProblem("stuck", name, f"The {name} are stuck: {len(jobs):,} wait, since {_time(since)}. {why}")
 
 
 def _time(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M} UTC"
 
 
-def pulse(loop: "Loop", sensor: str, location: str = "", **facts: Any) -> None:
-    """Say that a sensor's tick has ended well."""
-    sensor, facts = _named(sensor, location), facts | {"location": location}
-    with loop.ledger.read() as tx:
-        last = tx.memos.get(kind=PULSE, subject=sensor)
-    every = min(timedelta(minutes=1), loop.settings.overdue_after / 4)
-    if not last or last.facts != facts or tx.now - last.at > every:
-        with loop.ledger.write() as tx:
-            tx.memos.put(Memo(PULSE, sensor, tx.now, facts))
+@dataclass(frozen=True)
+class Heartbeats:
+    """What the sensors of each code location say of themselves."""
 
+    ledger: WritableLedger
+    overdue_after: timedelta
 
-def expect(tx: Transaction, sensors: Collection[str], location: str = "") -> None:
-    """Watch these sensors of a code location and no others, also those that have never ticked."""
-    known = {memo.subject for memo in tx.memos.all(kind=PULSE) if memo.facts["location"] == location}
-    for name in known.symmetric_difference(_named(sensor, location) for sensor in sensors):
-        if name in known:
-            tx.memos.clear(kind=PULSE, subject=name)
-        else:
-            tx.memos.put(Memo(PULSE, name, tx.now, {"location": location}))
+    def beat(self, sensor: str, location: str = "", due: dict[str, datetime] | None = None) -> None:
+        """Say that a sensor's tick has ended well."""
+        name, due = _named(sensor, location), due or {}
+        with self.ledger.read() as tx:
+            last = tx.heartbeats.get(sensor=name)
+        if not last or last.due != due or tx.now - last.at > min(timedelta(minutes=1), self.overdue_after / 4):
+            with self.ledger.write() as tx:
+                tx.heartbeats.put(Heartbeat(name, tx.now, location, due))
+
+    def expect(self, sensors: Collection[str], location: str = "") -> None:
+        """Watch these sensors of a code location and no others, also those that have never ticked."""
+        with self.ledger.write() as tx:
+            known = {beat.sensor for beat in tx.heartbeats.all() if beat.location == location}
+            for name in known.symmetric_difference(_named(sensor, location) for sensor in sensors):
+                if name in known:
+                    tx.heartbeats.clear(sensor=name)
+                else:
+                    tx.heartbeats.put(Heartbeat(name, tx.now, location))
+
+    def forget(self) -> None:
+        with self.ledger.write() as tx:
+            tx.heartbeats.clear()
 
 
 def _named(sensor: str, location: str) -> str:

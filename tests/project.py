@@ -8,10 +8,9 @@ import duckdb
 import yaml
 
 from sentinel_dagster import Sentinel
+from sentinel_dagster.app import App
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.holds import active_holds
 
 ORDERS = """select i as id, i * 10 as amount, i % 3 as discount, 'buyer' || i || '@shop.example' as email,
     date '2026-01-15' + interval (i % 4) month as day from range(20) t(i)"""
@@ -62,23 +61,27 @@ class Project:
     def corrupt(self, column="amount", where="id = 3"):
         self.sql(f"update orders set {column} = {column} + 1 where {where}")
 
-    def loop(self, models=MODELS):
+    def app(self, models=MODELS):
         """As a new process would make it. Without models, it knows only the graphs in the ledger."""
-        loop = Loop(load_settings(self.config), lambda: datetime.now(UTC) + self.skew)
+        app = App(load_settings(self.config), lambda: datetime.now(UTC) + self.skew)
         if models:
-            loop.graphs.describe("dagster", nodes(models))
-        return loop
+            app.graphs.describe("dagster", nodes(models))
+        return app
 
     def guard(self, defs, **options):
         return Sentinel.from_file(self.config).guard(defs, **options)
 
+    def report(self, finding, app=None):
+        with (app or self.app()).recorder.recording() as recording:
+            recording.report_failure(finding)
+
     def incident(self):
-        return self.loop().scan("orders").incident
+        return self.app().scan("orders").incident
 
     def read(self, repository, **which):
-        with self.loop(None).ledger.read() as tx:
+        with self.app(None).ledger.read() as tx:
             return getattr(tx, repository).all(**which)
 
     def held(self):
-        with self.loop(None).ledger.read() as tx:
-            return {hold.asset for hold in active_holds(tx)}
+        with self.app(None).ledger.read() as tx:
+            return {hold.asset for hold in tx.active_holds()}

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from sentinel_dagster.api import open_loop
+from sentinel_dagster.api import open_app
 
 ROUNDS = 5
 
@@ -20,16 +20,16 @@ def main():
     with TemporaryDirectory() as folder:
         for command in (["init", "."], ["demo", "reset"]):
             subprocess.run([sentinel, *command], cwd=folder, check=True, capture_output=True)
-        loop = open_loop(Path(folder, "sentinel.yaml"))
+        app = open_app(Path(folder, "sentinel.yaml"))
         shop = import_module("assets.shop")
         assert shop.DATA.is_relative_to(Path(folder).resolve()), "these must be the scratch deployment's faults"
         for fault in ("stale", "dropped-column", "negative-amounts"):
             seconds = []
             for _ in range(ROUNDS):
-                loop.scan("revenue")
+                app.scan("revenue")
                 shop.FAULTS[fault]()
                 started = time.perf_counter()
-                diagnosis = loop.diagnose(loop.scan("revenue").incident.id)
+                diagnosis = app.diagnoser.diagnose(app.scan("revenue").incident.id)
                 seconds.append(time.perf_counter() - started)
                 shop.fix()
             print(f"{fault:<18}median {median(seconds):.2f}s, most {max(seconds):.2f}s  {diagnosis.cause}")

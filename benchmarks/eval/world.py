@@ -11,11 +11,10 @@ import pyarrow as pa
 import yaml
 from pyiceberg.catalog.sql import SqlCatalog
 
+from sentinel_dagster.app import App
 from sentinel_dagster.config import load_settings
-from sentinel_dagster.diagnosis import service as diagnosing
 from sentinel_dagster.integrations.dagster import guard
 from sentinel_dagster.integrations.dagster.runs import runs_in
-from sentinel_dagster.loop import Loop
 
 SOURCE, COPY, SECOND, SIBLING = "orders_live", "orders", "orders_eu", "orders_archive"
 
@@ -47,8 +46,8 @@ class World:
             "db": {"type": "duckdb", "path": "shop.duckdb"},
         }
         (root / "sentinel.yaml").write_text(yaml.safe_dump({"connections": connections, "copies": copies}))
-        self.loop = Loop(load_settings(root / "sentinel.yaml"))
-        self._defs = guard(self.loop, self._definitions(), checks=False)
+        self.app = App(load_settings(root / "sentinel.yaml"))
+        self._defs = guard(self.app, self._definitions(), checks=False)
         for name in self.sources:
             self.refresh(name) if tracked and name == COPY else self._copy(name)
         if passed:
@@ -125,13 +124,13 @@ class World:
 
     def passes(self):
         for name in self.sources:
-            assert self.loop.scan(name).incident is None
+            assert self.app.scan(name).incident is None
 
     def incidents(self, copies=None):
         for name in copies or self.sources:
-            self.loop.scan(name)
-        with self.loop.ledger.read() as tx:
+            self.app.scan(name)
+        with self.app.ledger.read() as tx:
             return sorted(tx.incidents.all(state="open"), key=lambda incident: incident.opened_at)
 
     def diagnose(self, incident):
-        return diagnosing.diagnose(self.loop, incident.id, runs=runs_in(self.instance), again=True)
+        return self.app.diagnoser.diagnose(incident.id, runs=runs_in(self.instance), again=True)

@@ -22,10 +22,9 @@ import yaml
 
 from benchmarks.soak.services import Services
 from benchmarks.soak.world import HOLDS, MAX_LAG_SECONDS, World
+from sentinel_dagster.app import App
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.integrations.dagster.internals import latest_evaluations
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.holds import active_holds
 from tests.standins.postgres import free_port, postgres
 
 PATIENCE_SECONDS = 600
@@ -96,10 +95,10 @@ def keep_writing(world: World, chance: Random, stop: threading.Event) -> None:
         world.replicate(name)
 
 
-def follow(world: World, loop: Loop, faults: list[Fault]) -> None:
+def follow(world: World, app: App, faults: list[Fault]) -> None:
     """Note what the ledger holds, and repair each fault once it has been held for a while."""
-    with loop.ledger.read() as tx:
-        held = {hold.asset for hold in active_holds(tx)}
+    with app.ledger.read() as tx:
+        held = {hold.asset for hold in tx.active_holds()}
         still_open = {incident.asset for incident in tx.incidents.all(state="open")}
     now = time.time()
     for fault in faults:
@@ -113,12 +112,12 @@ def follow(world: World, loop: Loop, faults: list[Fault]) -> None:
             fault.repaired_at = now
 
 
-def soak(root: Path, world: World, services: Services, loop: Loop, kills: int, chance: Random) -> list[Fault]:
+def soak(root: Path, world: World, services: Services, app: App, kills: int, chance: Random) -> list[Fault]:
     faults: list[Fault] = []
     next_kill = next_fault = next_build = time.time()
     while True:
         services.revive()
-        follow(world, loop, faults)
+        follow(world, app, faults)
         now, is_over = time.time(), services.kills.total() >= kills
         active = [f for f in faults if not f.released_at and now < (f.repaired_at or now) + PATIENCE_SECONDS]
         if is_over and not active:
@@ -143,25 +142,28 @@ def soak(root: Path, world: World, services: Services, loop: Loop, kills: int, c
         time.sleep(0.5)
 
 
-def unsettled(loop: Loop, instance: dg.DagsterInstance) -> dict[str, int]:
-    keys = [dg.AssetCheckKey(dg.AssetKey(name), "sentinel_rows") for name in loop.settings.copies]
-    with loop.ledger.read() as tx:
-        left = {"Incidents left open": tx.incidents.count(state="open"), "Write-backs left": tx.outbox.count()}
+def unsettled(app: App, instance: dg.DagsterInstance) -> dict[str, int]:
+    keys = [dg.AssetCheckKey(dg.AssetKey(name), "sentinel_rows") for name in app.settings.copies]
+    with app.ledger.read() as tx:
+        left = {
+            "Incidents left open": tx.incidents.count(state="open"),
+            "Write-backs left": tx.jobs.count(queue="catalog"),
+        }
     return left | {"Checks not green": len(keys) - sum(e.passed for e in latest_evaluations(instance, keys).values())}
 
 
-def settle(services: Services, loop: Loop, instance: dg.DagsterInstance) -> dict[str, int]:
+def settle(services: Services, app: App, instance: dg.DagsterInstance) -> dict[str, int]:
     end = time.time() + PATIENCE_SECONDS
-    while any((left := unsettled(loop, instance)).values()) and time.time() < end:
+    while any((left := unsettled(app, instance)).values()) and time.time() < end:
         services.revive()
         time.sleep(5)
     return left
 
 
-def judge(root: Path, loop: Loop, instance: dg.DagsterInstance, faults: list[Fault]) -> tuple[dict, dict]:
-    with loop.ledger.read() as tx:
+def judge(root: Path, app: App, instance: dg.DagsterInstance, faults: list[Fault]) -> tuple[dict, dict]:
+    with app.ledger.read() as tx:
         incidents, events = tx.incidents.all(), tx.events.all()
-        damage = tx.log_faults(loop.ledger.trusted_keys)
+        damage = tx.log_faults(app.ledger.trusted_keys)
     ran = [(asset, float(at)) for asset, at in map(str.split, (root / "ran.log").read_text().splitlines())]
     changes = [(e.details["asset"], e.at.timestamp(), e.type) for e in events if e.type in ("held", "released")]
 
@@ -203,18 +205,18 @@ def main() -> None:
         root.mkdir(exist_ok=not options.keep)
         world, services = deploy(root, stack.enter_context(postgres()), options.copies)
         stack.callback(services.stop)
-        loop, instance = Loop(load_settings(root / "sentinel.yaml")), stack.enter_context(dg.DagsterInstance.get())
-        assert not any(settle(services, loop, instance).values()), f"the first scans failed: see {root}"
+        app, instance = App(load_settings(root / "sentinel.yaml")), stack.enter_context(dg.DagsterInstance.get())
+        assert not any(settle(services, app, instance).values()), f"the first scans failed: see {root}"
         stop, started = threading.Event(), time.time()
         writers = [threading.Thread(target=keep_writing, args=(world, Random(n), stop), daemon=True) for n in range(2)]
         for writer in writers:
             writer.start()
-        faults = soak(root, world, services, loop, options.kills, Random(options.seed))
+        faults = soak(root, world, services, app, options.kills, Random(options.seed))
         assert all(writer.is_alive() for writer in writers)
         stop.set()
-        left = settle(services, loop, instance)
+        left = settle(services, app, instance)
         (root / "faults.json").write_text(json.dumps([vars(fault) for fault in faults], indent=1))
-        figures, broken = judge(root, loop, instance, faults)
+        figures, broken = judge(root, app, instance, faults)
     run = {"Copies": options.copies, "Minutes": round((time.time() - started) / 60), "Writes to sources": world.writes}
     print("| | |\n|---|---|")
     for name, value in (run | {"Kills": dict(services.kills)} | figures | broken | left).items():

@@ -83,8 +83,9 @@ def _rows_finding(comparison: Comparison, copy: CopySettings, asset: str, now: d
         return None
     in_copy = {column.source: column.copy for column in comparison.columns}
     columns = tuple(in_copy.get(name) or name for name in comparison.changed_columns)
-    faults = [Fault(Change.ROWS)] * bool(comparison.missing or comparison.extra)
-    faults += [Fault(Change.VALUES, columns)] * bool(columns)
+    faults = [Fault(Change.ROWS)] if comparison.missing or comparison.extra else []
+    if columns:
+        faults.append(Fault(Change.VALUES, columns))
     summary = "Rows differ from the source: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
     summary += f" (in {', '.join(comparison.changed_columns)})." if columns else "."
     evidence = {
@@ -119,7 +120,7 @@ def describe_lag(comparison: Comparison) -> str:
     since = f"{behind.since:%Y-%m-%d %H:%M:%S} UTC"
     if behind.snapshot is None:
         return f"By its watermark, the copy lacks changes made since {since}."
-    commits = f"{len(behind.commits)} later commit{'s' * (len(behind.commits) != 1)}"
+    commits = f"{len(behind.commits)} later {'commit' if len(behind.commits) == 1 else 'commits'}"
     return f"The copy equals source snapshot {behind.snapshot} and lacks {commits}, since {since}."
 
 

@@ -1,29 +1,25 @@
 """A scan as metrics, and as a span of its incident's trace."""
 
 import time
-from typing import TYPE_CHECKING
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.loop.holds import active_holds
-
-if TYPE_CHECKING:
-    from sentinel_dagster.checks.copy import Scanned
-    from sentinel_dagster.loop.steps import Loop
+from sentinel_dagster.ledger import Ledger
+from sentinel_dagster.model import CheckResult, Incident
 
 
-def measured(loop: "Loop", scanned: "Scanned") -> "Scanned":
-    result, where = scanned.comparison, {"environment": loop.settings.environment}
+def measure(ledger: Ledger, check: str, result: CheckResult, incident: Incident | None) -> None:
     with telemetry.exported() as is_heard:
-        if is_heard:
-            with loop.ledger.read() as tx:
-                telemetry.holds.set(len({hold.asset for hold in active_holds(tx)}), where)
-                telemetry.open_incidents.set(len(tx.incidents.all(state="open")), where)
-            where |= {"copy": result.name}
-            telemetry.scans.add(1, where | {"verdict": result.verdict.value})
-            telemetry.scan_duration.record(result.stats.seconds, where)
-            if not result.error:
-                telemetry.differing_rows.set(result.missing + result.extra + result.changed, where)
-            incident, started = scanned.incident.id if scanned.incident else None, time.time() - result.stats.seconds
-            with telemetry.span("scan", incident, started=started, copy=result.name, verdict=result.verdict.value):
-                pass
-    return scanned
+        if not is_heard:
+            return
+        with ledger.read() as tx:
+            where = {"environment": tx.environment}
+            telemetry.holds.set(len({hold.asset for hold in tx.active_holds()}), where)
+            telemetry.open_incidents.set(tx.incidents.count(state="open"), where)
+        where, seconds, verdict = where | {"copy": check}, result.metrics.get("seconds", 0), result.verdict.value
+        telemetry.scans.add(1, where | {"verdict": verdict})
+        telemetry.scan_duration.record(seconds, where)
+        if not result.error:
+            telemetry.differing_rows.set(result.metrics.get("differing_rows", 0), where)
+        started = time.time() - seconds
+        with telemetry.span("scan", incident.id if incident else None, started=started, copy=check, verdict=verdict):
+            pass

@@ -11,23 +11,22 @@ from sentinel_dagster.cli.terminal import badge, config_option, json_option, pri
 from sentinel_dagster.errors import SentinelError
 
 if TYPE_CHECKING:
+    from sentinel_dagster.app import App
     from sentinel_dagster.ledger import Action
-    from sentinel_dagster.loop import Loop
 
 _action_argument = click.argument("action_id", metavar="ID")
 _MARKS = {True: ("yes", "green"), False: ("NO ", "bold red"), None: ("not tried:", "yellow")}
 
 
-def _open(config: Path) -> "Loop":
+def _open(config: Path) -> "App":
     """With the project read afresh, since an approval is bound to its lineage and owners."""
-    from sentinel_dagster.api import open_loop
-    from sentinel_dagster.integrations.datahub.declared import with_declared
+    from sentinel_dagster.api import open_app
 
     # As an exception, so that the throwaway schema is dropped.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     with progress() as report:
         report("Reading the project's assets")
-        return with_declared(open_loop(config))
+        return open_app(config)
 
 
 def show_action(action: "Action", *, in_full: bool = True) -> None:
@@ -39,7 +38,7 @@ def show_action(action: "Action", *, in_full: bool = True) -> None:
         say(text(f"      {line}", {"+": "green", "-": "red"}.get(line[:1], "dim")))
     if action.state != "uncertified" or not in_full:
         step = {"waiting": f"approve {action.id}", "approved": f"apply {action.id} --execute"}.get(action.state)
-        say(f"    Risk {action.risk['score']} of 100. {action.reason}" + f" Next: sentinel {step}" * bool(step))
+        say(f"    Risk {action.risk['score']} of 100. {action.reason}" + (f" Next: sentinel {step}" if step else ""))
 
 
 @click.command()
@@ -53,18 +52,18 @@ def repair(
     incident: str, sql: tuple[str, ...], rename: tuple[str, ...], claude: bool, config: Path, as_json: bool
 ) -> None:
     """Rehearse the candidate repairs for INCIDENT. Exits 1 if none is certified."""
-    from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.repair import approvals as actions
-    from sentinel_dagster.repair import rehearsal as repairing
+    from sentinel_dagster.repair.approvals import whoami
+    from sentinel_dagster.repair.rehearsal import RepairRequest
+    from sentinel_dagster.reports.views import action_json
 
     pairs = [[name.strip() for name in pair.split("=")] for pair in rename]
     if not all(len(pair) == 2 and all(pair) for pair in pairs):
         raise SentinelError("--rename takes a column's old and new name, such as amount=amount_usd.")
-    loop, wishes = _open(config), repairing.RepairRequest(whoami(), "person", sql, dict(pairs), claude)
+    app, request = _open(config), RepairRequest(whoami(), "person", sql, dict(pairs), claude)
     with progress() as report:
-        found = repairing.repair(loop, incident, wishes, report)
+        found = app.repairs.rehearse(incident, request, report)
     if as_json:
-        print_json({"candidates": [actions.to_json(action) for action in found]})
+        print_json({"candidates": [action_json(action) for action in found]})
     for action in () if as_json else found:
         show_action(action)
         say()
@@ -79,12 +78,12 @@ def repair(
 @json_option
 def approve(action_id: str, config: Path, as_json: bool) -> None:
     """Approve an action, as an owner of its asset. That yields a permit, good once and for a short while."""
-    from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.repair import approvals as actions
+    from sentinel_dagster.repair.approvals import whoami
+    from sentinel_dagster.reports.views import action_json
 
-    action = actions.approve(_open(config), action_id, whoami())
+    action = _open(config).approvals.approve(action_id, whoami())
     if as_json:
-        print_json(actions.to_json(action) | {"permit": action.permit})
+        print_json(action_json(action) | {"permit": action.permit})
     else:
         show_action(action, in_full=False)
 
@@ -95,10 +94,9 @@ def approve(action_id: str, config: Path, as_json: bool) -> None:
 @config_option
 def reject(action_id: str, reason: str, config: Path) -> None:
     """Reject an action, or take back its approval."""
-    from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.repair import approvals as actions
+    from sentinel_dagster.repair.approvals import whoami
 
-    show_action(actions.reject(_open(config), action_id, whoami(), reason), in_full=False)
+    show_action(_open(config).approvals.reject(action_id, whoami(), reason), in_full=False)
 
 
 @click.command()
@@ -109,22 +107,19 @@ def reject(action_id: str, reason: str, config: Path) -> None:
 @json_option
 def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_json: bool) -> None:
     """Apply an approved action. Exits 1 if it was rolled back, and 2 if it is refused."""
-    from sentinel_dagster.integrations.notifications.notifier import notify
-    from sentinel_dagster.loop.holds import active_holds
-    from sentinel_dagster.repair import applying
-    from sentinel_dagster.repair import approvals as actions
+    from sentinel_dagster.reports.views import action_json
 
-    loop = _open(config)
-    with loop.ledger.read() as tx:
-        held = {hold.asset for hold in active_holds(tx)}
+    app = _open(config)
+    with app.ledger.read() as tx:
+        held = {hold.asset for hold in tx.active_holds()}
     with progress() as report:
-        action = applying.apply(loop, action_id, execute=execute, permit=permit, progress=report)
-        problems = [notify(loop), loop.write_back().error] if execute else []
-    with loop.ledger.read() as tx:
-        holds = active_holds(tx)
+        action = app.executor.apply(action_id, execute=execute, permit=permit, progress=report)
+        problems = [app.notifier.notify(), app.catalog_sync.write_back().error] if execute else []
+    with app.ledger.read() as tx:
+        holds = tx.active_holds()
     released = sorted(held - {hold.asset for hold in holds})
     if as_json:
-        print_json(actions.to_json(action) | {"executed": execute, "released": released})
+        print_json(action_json(action) | {"executed": execute, "released": released})
     else:
         show_action(action, in_full=not execute)
         if not execute:
@@ -143,10 +138,9 @@ def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_js
 @config_option
 def undo(action_id: str, config: Path) -> None:
     """Ask for an applied action to be undone. That is an action too, to approve and apply."""
-    from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.repair import applying
+    from sentinel_dagster.repair.approvals import whoami
 
-    _requested(applying.undo(_open(config), action_id, whoami()))
+    _requested(_open(config).executor.undo(action_id, whoami()))
 
 
 @click.command("add-term")
@@ -156,10 +150,9 @@ def undo(action_id: str, config: Path) -> None:
 @config_option
 def add_term(asset: str, term: str, column: str | None, config: Path) -> None:
     """Ask for a glossary term to be added to ASSET in the catalog."""
-    from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.repair import requests
+    from sentinel_dagster.repair.approvals import whoami
 
-    _requested(requests.add_term(_open(config), asset, column, term, whoami()))
+    _requested(_open(config).requests.add_term(asset, column, term, whoami()))
 
 
 def _requested(action: "Action") -> None:

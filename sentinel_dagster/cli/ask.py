@@ -31,19 +31,19 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
     Exits 2, and says why, if the query is refused.
     """
     from sentinel_dagster import diagnosis
-    from sentinel_dagster.api import open_loop
-    from sentinel_dagster.diagnosis.service import accounts
-    from sentinel_dagster.query.protection import queries
+    from sentinel_dagster.api import open_app
 
     if not question.strip():
         raise click.UsageError("The question is empty.")
     with progress() as report:
         report("Reading the project's assets")
-        loop = open_loop(config)
+        app = open_app(config)
         if is_sql:
-            answer, words, tokens = queries(loop).run(question), "", 0
+            answer, words, tokens = app.queries().run(question), "", 0
         else:
-            answer, words, tokens = diagnosis.ask(question, queries(loop), accounts(loop, None), narrating(report))
+            answer, words, tokens = diagnosis.ask(
+                question, app.queries(), app.diagnoser.accounts(None), narrating(report)
+            )
     if as_json:
         print_json(asdict(answer) | {"answer": words, "tokens": tokens})
         return
@@ -51,9 +51,12 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
     rows = ([text("NULL", "dim") if cell is None else cell for cell in row] for row in answer.rows)
     console().print(table(answer.columns, rows))
     notes = [f"{counted(len(answer.rows), 'row')}."]
-    notes += ["There are more: narrow the query, or raise `ask.max_rows`."] * answer.has_more
-    notes += [f"Masked: {', '.join(answer.masked)}."] * bool(answer.masked)
-    notes += [f"{loop.settings.claude.model}, {tokens:,} tokens."] * bool(tokens)
+    if answer.has_more:
+        notes.append("There are more: narrow the query, or raise `ask.max_rows`.")
+    if answer.masked:
+        notes.append(f"Masked: {', '.join(answer.masked)}.")
+    if tokens:
+        notes.append(f"{app.settings.claude.model}, {tokens:,} tokens.")
     say(text(" ".join(notes), "dim"))
     if words:
         say(words)

@@ -16,14 +16,14 @@ from sentinel_dagster.errors import SentinelError
 @config_option
 def export(incident: str, out: Path | None, config: Path) -> None:
     """Write a signed proof pack of INCIDENT, with a page that replays it offline."""
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.loop import Loop
     from sentinel_dagster.serve import packs
 
-    loop, out = Loop(load_settings(config)), out or Path(incident)
-    packs.export(loop, incident, out)
+    app, out = App(load_settings(config)), out or Path(incident)
+    packs.export(app, incident, out)
     say(f"Open {out / 'replay.html'} to replay it. To check the pack on any machine:")
-    say(f"  sentinel verify {shlex.quote(str(out))} --key {loop.ledger.signer.public}")
+    say(f"  sentinel verify {shlex.quote(str(out))} --key {app.ledger.signer.public}")
 
 
 @click.command()
@@ -76,13 +76,13 @@ def _verify_log(config: Path, reaches: str | None) -> tuple[list[str], str]:
 @json_option
 def report(publish: bool, config: Path, as_json: bool) -> None:
     """Show which assets are checked, owned and gated, and every action's receipt."""
-    from sentinel_dagster.api import open_loop
+    from sentinel_dagster.api import open_app
     from sentinel_dagster.reports import views as reporting
     from sentinel_dagster.signing import digest
 
-    loop = open_loop(config)
-    covered, actions = reporting.coverage(loop), reporting.receipts(loop)
-    with loop.ledger.read() as tx:
+    app = open_app(config)
+    covered, actions = reporting.coverage(app.project), reporting.receipts(app.ledger)
+    with app.ledger.read() as tx:
         pages = reporting.pages(covered, actions, tx.events.last())
     if as_json:
         print_json({"coverage": [asdict(each) for each in covered], "receipts": actions})
@@ -112,11 +112,11 @@ def report(publish: bool, config: Path, as_json: bool) -> None:
             else "No action has been asked for."
         )
     if publish:
-        if "documents" not in loop.catalog.writer.options.writes:
+        if "documents" not in app.catalog.writer.options.writes:
             raise SentinelError("--publish needs `documents` among `datahub.writes`.")
         for title, page in pages.items():
-            name = f"{title.lower()}-{digest(loop.settings.environment)[:8]}"
-            loop.catalog.writer.document(
-                name, f"Sentinel: {title.lower()} in {loop.settings.environment}", page, [], loop.clock()
+            name = f"{title.lower()}-{digest(app.settings.environment)[:8]}"
+            app.catalog.writer.document(
+                name, f"Sentinel: {title.lower()} in {app.settings.environment}", page, [], app.clock()
             )
-        click.echo(f"Published to {loop.catalog.name}.", err=True)
+        click.echo(f"Published to {app.catalog.name}.", err=True)

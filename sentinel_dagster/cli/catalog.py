@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,8 +13,8 @@ from sentinel_dagster.cli.terminal import badge, config_option, json_option, pri
 from sentinel_dagster.errors import SentinelError
 
 if TYPE_CHECKING:
+    from sentinel_dagster.app import App
     from sentinel_dagster.catalog import Catalog
-    from sentinel_dagster.loop import Loop
 
 
 @click.command()
@@ -22,25 +23,25 @@ if TYPE_CHECKING:
 @json_option
 def publish(dry_run: bool, config: Path, as_json: bool) -> None:
     """Send the project's datasets, column lineage and tags to the catalog. What is there already stays."""
-    from sentinel_dagster.api import open_loop
+    from sentinel_dagster.api import open_app
     from sentinel_dagster.catalog import Catalog, publishing
     from sentinel_dagster.integrations.datahub.listing import listed
 
     results: dict[str, bool] = {}
     with progress() as report:
         report("Reading the project's assets")
-        loop = open_loop(config)
-        loop.catalog = Catalog(loop.settings, dry_run=dry_run)
-        for urn, is_written in publishing.publish(loop.catalog, listed(loop, report)):
+        app = open_app(config)
+        app.catalog = Catalog(app.settings, dry_run=dry_run)
+        for urn, is_written in publishing.publish(app.catalog, listed(app.project, app.catalog, report)):
             report(f"Publishing {urn}")
             results[urn] = is_written or results.get(urn, False)
     written = [urn for urn in results if results[urn]]
     if dry_run:
-        _show_writes(loop.catalog, as_json=as_json)
+        _show_writes(app.catalog, as_json=as_json)
     elif as_json:
         print_json({"written": written, "unchanged": [urn for urn in results if not results[urn]]})
     else:
-        say(f"Wrote {len(written):,} of the project's {len(results):,} entities to {loop.catalog.name}.")
+        say(f"Wrote {len(written):,} of the project's {len(results):,} entities to {app.catalog.name}.")
 
 
 def _show_writes(catalog: "Catalog", *, as_json: bool) -> None:
@@ -54,21 +55,25 @@ def _show_writes(catalog: "Catalog", *, as_json: bool) -> None:
     say(f"{len(writes):,} writes would go to {catalog.name}. None was sent.")
 
 
-def dry_scan(loop: "Loop", names: Sequence[str], *, as_json: bool) -> int:
-    """`sentinel scan --dry-run`."""
-    from sentinel_dagster.cli.dry_run import dry_run
-
-    with progress() as report:
-        catalog, comparisons = dry_run(loop, names, report)
+def dry_scan(app: "App", names: Sequence[str], *, as_json: bool) -> int:
+    """`sentinel scan --dry-run`. It diagnoses nothing and notifies nobody."""
+    with TemporaryDirectory() as folder, progress() as report:
+        trial = app.dry_run(folder)
+        trial.catalog_events.follow()
+        comparisons = [trial.scan(name, report).result.comparison for name in trial.copies.checks(*names)]
+        if not names:
+            trial.phantoms.run(report)
+        if error := trial.catalog_sync.write_back().error:
+            raise SentinelError(error)
     for comparison in () if as_json else comparisons:
         say(text(comparison.name, "bold"), badge(comparison.verdict.value), comparison.error or "")
-    _show_writes(catalog, as_json=as_json)
+    _show_writes(trial.catalog, as_json=as_json)
     return max(({"drifted": 1, "error": 2}.get(each.verdict, 0) for each in comparisons), default=0)
 
 
-def undeclared(loop: "Loop", problems: Sequence[str], *, as_json: bool) -> dict[str, Any]:
+def undeclared(app: "App", problems: Sequence[str], *, as_json: bool) -> dict[str, Any]:
     """Show the phantom copies, the findings from DataHub's events, and what could not be looked at."""
-    with loop.ledger.read() as tx:
+    with app.ledger.read() as tx:
         phantoms = tx.findings.all(origin="phantom")
         reported = [finding for finding in tx.findings.all() if finding.origin.startswith("datahub:")]
     if not as_json:
@@ -76,7 +81,7 @@ def undeclared(loop: "Loop", problems: Sequence[str], *, as_json: bool) -> dict[
             say(
                 badge(finding.severity.value),
                 text(finding.kind, "bold"),
-                f"{finding.asset}: " * (finding in reported) + finding.summary,
+                f"{finding.asset}: {finding.summary}" if finding in reported else finding.summary,
             )
             say(text(f"  {finding.clears_when}", "cyan"))
             for line in finding.evidence.get("entry", "").splitlines():
@@ -87,13 +92,11 @@ def undeclared(loop: "Loop", problems: Sequence[str], *, as_json: bool) -> dict[
     return {"phantoms": listed, "warnings": list(problems)}
 
 
-def retract_demo(loop: "Loop") -> None:
-    from sentinel_dagster.integrations.datahub import lineage as catalog_lineage
-    from sentinel_dagster.integrations.datahub import sync as telling
+def retract_demo(app: "App") -> None:
 
     try:
-        if loop.settings.datahub:
-            telling.retract(loop, catalog_lineage.names_of(loop))
+        if app.settings.datahub:
+            app.catalog_sync.retract()
     except SentinelError as error:
         say(badge("warn"), f"{error} What the demo wrote there before is left as it is.")
 
@@ -109,18 +112,18 @@ def catalog() -> None:
 @json_option
 def show(asset: str, config: Path, as_json: bool) -> None:
     """Show what the catalog has for an asset or a URN, with a receipt for each read. Exits 2 if one is incomplete."""
-    from sentinel_dagster.api import open_loop
+    from sentinel_dagster.api import open_app
     from sentinel_dagster.integrations.datahub.lineage import names_of
 
     with progress() as report:
         report("Reading the catalog")
-        loop = open_loop(config)
+        app = open_app(config)
         urns = [asset]
         if not asset.startswith("urn:li:"):
-            names = names_of(loop)
-            is_copy = asset in loop.settings.copies
-            urns = names.of_asset(loop.asset_of(asset) if is_copy else names.graph.resolve(asset))
-        found = loop.catalog.describe(urns)
+            names = names_of(app.project)
+            is_copy = asset in app.settings.copies
+            urns = names.of_asset(app.project.asset_of(asset) if is_copy else names.graph.resolve(asset))
+        found = app.catalog.describe(urns)
     receipts = found.pop("receipts")
     if as_json:
         print_json(found | {"receipts": receipts})
@@ -143,22 +146,21 @@ def show(asset: str, config: Path, as_json: bool) -> None:
 @config_option
 def events(piped: bool, config: Path) -> None:
     """Turn DataHub's change events since the last call into findings."""
+    from sentinel_dagster.app import App
     from sentinel_dagster.catalog.events import lines_of
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.integrations.datahub import events as catalog_events
-    from sentinel_dagster.loop import Loop
 
-    loop = Loop(load_settings(config))
-    with loop.ledger.read() as tx:
+    app = App(load_settings(config))
+    with app.ledger.read() as tx:
         if not tx.graphs.keys() and not tx.scans.keys():
             raise SentinelError(
                 "The ledger knows no assets yet. Run `sentinel scan`, and check that `state` is shared."
             )
     if piped:
         for line in lines_of(sys.stdin.buffer):
-            click.echo(json.dumps(catalog_events.take(loop, line)))
+            click.echo(json.dumps(app.catalog_events.take(line)))
         return
-    said = catalog_events.poll(loop)
+    said = app.catalog_events.poll()
     say(f"Read {len(said):,} events.", *(line for line in said if not line.startswith("It")))
-    if error := loop.write_back().error:
+    if error := app.catalog_sync.write_back().error:
         raise SentinelError(f"{error} The write-back is kept, and will be retried.")

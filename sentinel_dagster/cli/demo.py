@@ -14,7 +14,7 @@ from sentinel_dagster.cli.terminal import config_option, console, progress, say,
 from sentinel_dagster.errors import SentinelError
 
 if TYPE_CHECKING:
-    from sentinel_dagster.loop import Loop
+    from sentinel_dagster.app import App
 
 
 @click.group()
@@ -23,13 +23,13 @@ def demo() -> None:
     os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
 
 
-def _open(config: Path, *, built: bool = True) -> tuple["Loop", Any]:
-    """The loop, and the deployment's own module of data and faults."""
+def _open(config: Path, *, built: bool = True) -> tuple["App", Any]:
+    """The application, and the deployment's own module of data and faults."""
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.loop import Loop
 
-    loop = Loop(load_settings(config))
-    root = loop.settings.root
+    app = App(load_settings(config))
+    root = app.settings.root
     if not all((root / "assets" / name).is_file() for name in ("shop.py", "storage.py")):
         raise SentinelError(
             f"{root} is not the reference deployment. Write one with `sentinel init DIR`, and go there."
@@ -38,17 +38,17 @@ def _open(config: Path, *, built: bool = True) -> tuple["Loop", Any]:
     shop = import_module("assets.shop")
     if built and not shop.is_built():
         raise SentinelError("The demo has no data yet. Run `sentinel demo reset` first.")
-    return loop, shop
+    return app, shop
 
 
-def _reset(loop: "Loop", shop: Any) -> None:
+def _reset(app: "App", shop: Any) -> None:
     from dotenv import set_key
 
-    from sentinel_dagster.loop.holds import whoami
+    from sentinel_dagster.repair.approvals import whoami
 
-    if loop.settings.is_shared:
+    if app.settings.is_shared:
         raise SentinelError("A reset forgets all incidents, and others may use the ledger in `state`. Unset that.")
-    if others := loop.settings.copies.keys() - {"revenue", "customers"}:
+    if others := app.settings.copies.keys() - {"revenue", "customers"}:
         raise SentinelError(
             f"A reset forgets all incidents, and there are copies of your own here ({', '.join(sorted(others))}). "
             "Try the demo in a folder of its own, from `sentinel init DIR`."
@@ -59,12 +59,11 @@ def _reset(loop: "Loop", shop: Any) -> None:
             shop.reset()
         except RuntimeError as error:
             raise SentinelError(str(error)) from None
-    retract_demo(loop)
-    with loop.ledger.write() as tx:
-        tx.forget_everything()
-    set_key(loop.settings.root / ".env", "SHOP_OWNER", whoami())
-    shutil.rmtree(loop.settings.folder / "prevention", ignore_errors=True)
-    (loop.settings.folder / "catalog.json").unlink(missing_ok=True)
+    retract_demo(app)
+    app.recorder.reset()
+    set_key(app.settings.root / ".env", "SHOP_OWNER", whoami())
+    shutil.rmtree(app.settings.folder / "prevention", ignore_errors=True)
+    (app.settings.folder / "catalog.json").unlink(missing_ok=True)
     say(f"The shop is clean: {shop.ORDERS:,} orders and {shop.CUSTOMERS:,} customers in Iceberg, copied to DuckDB.")
 
 
@@ -109,11 +108,11 @@ def refresh(config: Path) -> None:
 @config_option
 def ui(port: int, config: Path) -> None:
     """Start Dagster's daemon and its UI."""
-    loop, shop = _open(config, built=False)
+    app, shop = _open(config, built=False)
     if not shop.is_built():
-        _reset(loop, shop)
-    os.chdir(loop.settings.root)
-    os.environ["DAGSTER_HOME"] = str(_dagster_home(loop.settings.root))
+        _reset(app, shop)
+    os.chdir(app.settings.root)
+    os.environ["DAGSTER_HOME"] = str(_dagster_home(app.settings.root))
     say(f"Dagster's UI will be at http://127.0.0.1:{port}. Ctrl+C stops it.")
     os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "-p", str(port)])
 
@@ -125,47 +124,47 @@ def play(config: Path) -> None:
     from sentinel_dagster.cli.scan import run_scans
     from sentinel_dagster.integrations.dagster import describe, load_definitions
 
-    loop, shop = _open(config, built=False)
+    app, shop = _open(config, built=False)
 
     def chapter(title: str) -> None:
         say()
         console().rule(text(title, "bold"), align="left", style="dim")
 
     def scan(*names: str, expect: int) -> None:
-        if run_scans(loop, names) != expect:
+        if run_scans(app, names) != expect:
             raise SentinelError("The scan did not end as the story expects. Its output is above.")
 
     chapter("1. Clean")
-    _reset(loop, shop)
+    _reset(app, shop)
     with progress() as report:
         report("Loading the Dagster project")
-        defs = load_definitions(loop.settings)
-        describe(loop, defs)
+        defs = load_definitions(app.settings)
+        describe(app, defs, is_fresh=True)
     scan(expect=0)
     chapter("2. Broken")
     say(shop.FAULTS["dropped-column"](), "No job fails, and the copy still has the old values.")
     chapter("3. Found and diagnosed")
     scan("revenue", expect=1)
     chapter("4. Held: someone launches every asset in Dagster")
-    _launch(loop, defs)
+    _launch(app, defs)
     say("That run refreshed the copy, so it now equals its source. The column is still gone, so the hold stays.")
     chapter("5. Repaired")
     say(" ".join(shop.fix()))
     say(f"revenue_copy was refreshed with {shop.refresh('revenue_copy'):,} rows.")
     chapter("6. Released")
     scan("revenue", expect=0)
-    _launch(loop, defs)
+    _launch(app, defs)
     say()
     command = "make ui" if os.environ.get("MAKELEVEL") else "sentinel demo ui"
     say("To see all this in Dagster's UI, run:", text(command, "bold"))
 
 
-def _launch(loop: "Loop", defs: Any) -> None:
+def _launch(app: "App", defs: Any) -> None:
     import dagster as dg
 
     assets = defs.resolve_asset_graph()
     keys = [key for key in assets.toposorted_asset_keys if key in assets.materializable_asset_keys]
-    log = _dagster_home(loop.settings.root) / "play.log"
+    log = _dagster_home(app.settings.root) / "play.log"
     with progress() as report, dg.DagsterInstance.from_config(str(log.parent)) as instance, log.open("w") as output:
         from contextlib import redirect_stdout
 

@@ -19,12 +19,10 @@ from sentinel_dagster.cli.terminal import (
     table,
     text,
 )
-from sentinel_dagster.model import Progress, Verdict
+from sentinel_dagster.model import Verdict
 
 if TYPE_CHECKING:
-    from sentinel_dagster.cli.diff_rows import RowFile
     from sentinel_dagster.compare import Comparison
-    from sentinel_dagster.loop import Loop
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_COLUMNS = 6
@@ -47,37 +45,31 @@ def diff(names: tuple[str, ...], config: Path, as_json: bool, html: Path | None,
 
     Exits 0 if all are in sync or lagging, 1 if some have drifted, and 2 if some can't be compared.
     """
+    from sentinel_dagster.app import App
     from sentinel_dagster.cli.diff_page import page
     from sentinel_dagster.cli.diff_rows import WRITERS, row_file
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.integrations.datahub.declared import with_declared
-    from sentinel_dagster.loop import Loop
 
     if out and out.suffix.lower() not in WRITERS:
         raise click.BadParameter("its name must end in .parquet or .csv.", param_hint="--out")
     settings = load_settings(config)
-    loop = with_declared(Loop(settings))
-    chosen, results = loop.settings.select(names), []
+    app = App(settings)
+    settings = app.project.with_declared()
+    chosen, results = settings.select(names), []
     with row_file(out) if out else nullcontext() as rows:
         for name in chosen:
             with progress() as tell:
-                results.append(_with_rows(loop, name, rows, tell) if rows else loop.diff(name, tell))
+                results.append(app.copies.diff(name, tell, sink=partial(rows.add, name) if rows else None))
             if not as_json:
                 show(results[-1])
     if html:
-        html.write_text(page(results, loop.settings), encoding="utf-8")
+        html.write_text(page(results, settings), encoding="utf-8")
     if as_json:
         print_json({"copies": [result.to_dict() for result in results]})
     for path in filter(None, (html, out)):
         console(stderr=True).print(text(f"Wrote {path}", "dim"), soft_wrap=True)
     verdicts = {result.verdict for result in results}
     raise click.exceptions.Exit(2 if Verdict.ERROR in verdicts else int(Verdict.DRIFTED in verdicts))
-
-
-def _with_rows(loop: "Loop", name: str, rows: "RowFile", tell: Progress) -> "Comparison":
-    result = loop.comparer.compare(name, loop.masker(name), progress=tell, sink=partial(rows.add, name))
-    # Only the ledger knows whether the copy once had a column that it lacks.
-    return loop.diff(name, tell) if any(change.kind == "added_in_source" for change in result.schema) else result
 
 
 def show(comparison: "Comparison") -> None:

@@ -16,12 +16,12 @@ def discover(config: Path, as_json: bool) -> None:
     Prints YAML to paste into sentinel.yaml, and changes nothing. Exits 2 if something could not be looked at.
     """
     from sentinel_dagster import discovery
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.loop import Loop
 
     settings = load_settings(config)
     with progress() as report:
-        found = discovery.discover(settings, Loop(settings).dbt_manifest, report)
+        found = discovery.discover(settings, App(settings).project.dbt_manifest, report)
     if as_json:
         proposals = [
             {"name": name, "entry": each.entry(), "confidence": each.confidence, "evidence": each.evidence}

@@ -17,13 +17,12 @@ def doctor(config: Path, as_json: bool) -> None:
 
     Exits 1 if something is denied or failing, or a connection or table is absent.
     """
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.doctor import examine
-    from sentinel_dagster.loop import Loop
 
-    loop, probes = Loop(load_settings(config)), []
+    app, probes = App(load_settings(config)), []
     with progress() as report:
-        for probe in examine(loop):
+        for probe in app.examine():
             probes.append(probe)
             report(f"Probed {probe.name}")
     if as_json:

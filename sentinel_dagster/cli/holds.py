@@ -15,7 +15,7 @@ from sentinel_dagster.cli.terminal import badge, config_option, console, json_op
 from sentinel_dagster.errors import SentinelError
 
 if TYPE_CHECKING:
-    from sentinel_dagster.ledger import Hold
+    from sentinel_dagster.model import Hold
 
 _target_argument = click.argument("target", metavar="ASSET|INCIDENT")
 _reason_option = click.option("--reason", required=True, help="Why. It is recorded with your name.")
@@ -27,15 +27,14 @@ _incident_option = click.option("--incident", help="Which incident's hold, where
 @json_option
 def holds(config: Path, as_json: bool) -> None:
     """List what is held, which dashboards are flagged, and what waits for a rebuild."""
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.holds import active_holds
 
-    loop = Loop(load_settings(config))
-    with loop.ledger.read() as tx:
-        active, reached = active_holds(tx), {hold.asset for hold in tx.holds.all()}
-        lifted = [o for o in tx.overrides.all() if o.until is None or o.until > tx.now]
-        owed = [debt for debt in tx.rebuilds.all() if debt.asset not in reached]
+    app = App(load_settings(config))
+    with app.ledger.read() as tx:
+        active, reached = tx.active_holds(), {hold.asset for hold in tx.holds.all()}
+        lifted = tx.active_overrides()
+        pending = [each for each in tx.rebuilds.all() if each.asset not in reached]
     if as_json:
         print_json(
             {
@@ -43,18 +42,18 @@ def holds(config: Path, as_json: bool) -> None:
                 "dashboards": [asdict(hold) for hold in active if hold.dashboard],
                 "overrides": [asdict(o) | {"until": o.until and o.until.isoformat()} for o in lifted],
                 "rebuild": [
-                    {"asset": debt.asset, "partition": debt.partition or None, "why": debt.why} for debt in owed
+                    {"asset": each.asset, "partition": each.partition or None, "why": each.why} for each in pending
                 ],
-                "mode": loop.settings.mode,
+                "mode": app.settings.mode,
             }
         )
         return
-    show_holds(active, loop.settings.mode)
+    show_holds(active, app.settings.mode)
     for override in lifted:
         how = f"snoozed until {override.until:%Y-%m-%d %H:%M} UTC" if override.until else "released"
         say(f"  {override.asset} was {how} by {override.by}: {override.reason}")
-    if owed:
-        names = ", ".join(dict.fromkeys(f"{debt.asset} ({debt.why})" for debt in owed))
+    if pending:
+        names = ", ".join(dict.fromkeys(f"{each.asset} ({each.why})" for each in pending))
         say(f"  To rebuild, with the job sentinel_rebuild: {names}")
 
 
@@ -78,7 +77,7 @@ def gate(asset: str, config: Path) -> None:
     """Ask whether ASSET may run: exit 0 if so, 1 if it is held, 2 if that can't be told."""
     with _quick_imports():
         from sentinel_dagster.api import ask_gate
-        from sentinel_dagster.loop.gate import SCANNING
+        from sentinel_dagster.checks.runner import SCANNING
 
     def report(step: str) -> None:
         if step.startswith(SCANNING):
@@ -130,16 +129,15 @@ def snooze(target: str, length: str, reason: str, incident: str | None, config: 
 
 
 def _lift(config: Path, target: str, reason: str, **how: Any) -> None:
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.integrations.webhooks.hold_notices import announce
-    from sentinel_dagster.loop import Loop
-    from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.repair.requests import lift
+    from sentinel_dagster.repair.approvals import whoami
 
-    action = lift(loop := Loop(load_settings(config)), target, reason, whoami(), **how)
+    app = App(load_settings(config))
+    action = app.requests.lift(target, reason, whoami(), **how)
     if action.state != "applied":
         show_action(action)
         raise click.exceptions.Exit(1)
     say(badge("released"), action.reason)
-    if unsent := announce(loop):
+    if unsent := app.notifier.announce_holds():
         say(badge("warn"), unsent)

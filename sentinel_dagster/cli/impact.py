@@ -34,19 +34,18 @@ _MOST_GAPS = 25
 def impact(target: str, change: str | None, asked: str | None, as_json: bool, config: Path) -> None:
     """Show what a fault would reach, without there being one."""
     from sentinel_dagster import lineage
-    from sentinel_dagster.api import open_loop
-    from sentinel_dagster.integrations.datahub.lineage import widened
+    from sentinel_dagster.api import open_app
 
     with terminal.progress() as progress:
         progress("Reading the project's lineage")
-        loop = open_loop(config)
-        graph = loop.graph()
+        app = open_app(config)
+        graph = app.project.graph()
         copies = {}
-        for name, copy in loop.settings.copies.items():
+        for name, copy in app.settings.copies.items():
             renames = {source.lower(): renamed for source, renamed in copy.rename.items()}
-            copies[name, str(copy.source), str(copy.target)] = (loop.asset_of(name), renames)
+            copies[name, str(copy.source), str(copy.target)] = (app.project.asset_of(name), renames)
         asset, columns = _locate(target, graph, copies)
-        graph = widened(loop, asset)
+        graph = app.catalog_lineage.widened(asset)
         answer = lineage.what_if(graph, asset, columns, change)
         why = lineage.why(graph, answer, graph.resolve(asked)) if asked else None
     if as_json:
@@ -131,12 +130,12 @@ def _notes(impact: "Impact") -> None:
 def gaps(everything: bool, as_json: bool, config: Path) -> None:
     """Rank missing lineage, keys and owners by the decisions that they spoil."""
     from sentinel_dagster import lineage
-    from sentinel_dagster.api import open_loop
+    from sentinel_dagster.api import open_app
 
     with terminal.progress() as progress:
-        loop = open_loop(config)
-        copies = {loop.asset_of(name): bool(copy.key) for name, copy in loop.settings.copies.items()}
-        found = lineage.gaps(loop.graph(), copies, progress)
+        app = open_app(config)
+        copies = {app.project.asset_of(name): bool(copy.key) for name, copy in app.settings.copies.items()}
+        found = lineage.gaps(app.project.graph(), copies, progress)
     if as_json:
         terminal.print_json({"gaps": [asdict(gap) for gap in found]})
     elif not found:

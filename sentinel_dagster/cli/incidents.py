@@ -22,7 +22,8 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.model import Evidence, Progress
 
 if TYPE_CHECKING:
-    from sentinel_dagster.ledger import Event, Incident
+    from sentinel_dagster.ledger import Event
+    from sentinel_dagster.model import Incident
 
 
 @click.command()
@@ -33,20 +34,20 @@ if TYPE_CHECKING:
 @json_option
 def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path, as_json: bool) -> None:
     """List incidents, or show one with its diagnosis, evidence and timeline."""
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
-    from sentinel_dagster.loop import Loop, find_incident
     from sentinel_dagster.reports.views import incident_json
 
     if (in_full or again) and not incident_id:
         raise click.UsageError("Name an incident. `sentinel incidents` lists them.")
     if again and incident_id:
         _diagnose(config, incident_id)
-    with Loop(load_settings(config)).ledger.read() as tx:
-        found = [find_incident(tx, incident_id)] if incident_id else tx.incidents.all()
+    with App(load_settings(config)).ledger.read() as tx:
+        found = [tx.incident(incident_id)] if incident_id else tx.incidents.all()
         events = tx.events.all(incident=incident_id) if incident_id else []
         evidence = tx.evidence.all(incident=incident_id) if incident_id else []
-        unsent = [notice for notice in tx.notices.all() if notice.error]
-        stuck = [entry for entry in tx.outbox.all() if entry.error]
+        unsent = [job for job in tx.jobs.all(queue="message") if job.error]
+        stuck = [job for job in tx.jobs.all(queue="catalog") if job.error]
     found.sort(key=lambda incident: incident.opened_at)
     if as_json:
         more = {"evidence": [asdict(entry) for entry in evidence]} if incident_id else {}
@@ -76,21 +77,17 @@ def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path,
 
 
 def _diagnose(config: Path, incident_id: str) -> None:
-    from sentinel_dagster.api import open_loop
-    from sentinel_dagster.diagnosis import service as diagnosing
-    from sentinel_dagster.loop import find_incident
+    from sentinel_dagster.api import open_app
 
-    loop = open_loop(config)
-    with loop.ledger.read() as tx:
-        incident = find_incident(tx, incident_id)
+    app = open_app(config)
+    with app.ledger.read() as tx:
+        incident = tx.incident(incident_id)
     if incident.state != "open":
         raise SentinelError(f"{incident_id} is resolved, so its tables no longer show the fault.")
-    if incident.diagnosing_until and incident.diagnosing_until > tx.now:
-        raise SentinelError(
-            f"Another process is diagnosing {incident_id}, until {incident.diagnosing_until:%H:%M} UTC at most."
-        )
     with progress() as report:
-        diagnosing.diagnose(loop, incident_id, narrating(report), again=True)
+        drained = app.diagnoser.diagnose(incident_id, narrating(report), again=True)
+    if drained.waiting:
+        raise SentinelError(drained.error or f"Another process is diagnosing {incident_id}. Look again in a minute.")
 
 
 def narrating(report: Progress) -> Progress:

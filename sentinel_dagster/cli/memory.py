@@ -17,17 +17,15 @@ from sentinel_dagster.errors import SentinelError
 @json_option
 def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> None:
     """List what resolved incidents taught, here and in other deployments that share the catalog."""
-    from sentinel_dagster.api import open_loop
-    from sentinel_dagster.loop.holds import whoami
-    from sentinel_dagster.memory import service as remembering
-    from sentinel_dagster.repair.approvals import given
+    from sentinel_dagster.api import open_app
+    from sentinel_dagster.repair.approvals import given, whoami
     from sentinel_dagster.reports.views import lesson_json
 
-    loop = open_loop(config)
+    app = open_app(config)
     if revoke:
-        remembering.revoke(loop, revoke, whoami(), given(reason))
-    found, problem = remembering.known(loop)
-    problem = problem or loop.write_back().error
+        app.lessons.revoke(revoke, whoami(), given(reason))
+    found, problem = app.lessons.known()
+    problem = problem or app.catalog_sync.write_back().error
     if as_json:
         print_json({"lessons": [lesson_json(lesson) for lesson in found], "problem": problem})
         return
@@ -47,7 +45,7 @@ def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> Non
         else "There are no lessons."
     )
     if found:
-        say(f"Prevention packs are in {loop.settings.folder / 'prevention'}.")
+        say(f"Prevention packs are in {app.settings.folder / 'prevention'}.")
     if problem:
         say(badge("warn"), problem)
 
@@ -61,19 +59,18 @@ def check_change(base: Path, head: Path, config: Path) -> None:
 
     Exits 1 if it would break a model or reopen a remembered incident.
     """
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.lineage import Graph, dbt_nodes
-    from sentinel_dagster.loop import Loop
-    from sentinel_dagster.memory import service as remembering
     from sentinel_dagster.memory.changes import review
 
-    loop, manifests = Loop(load_settings(config)), (_manifest(base), _manifest(head))
-    stored = loop.graph().nodes.values()
+    app, manifests = App(load_settings(config)), (_manifest(base), _manifest(head))
+    stored = app.project.graph().nodes.values()
     names = {node.unique_id: node.name for node in stored if node.unique_id}
     others = [node for node in stored if not node.unique_id and node.kind != "external"]
-    target = loop.settings.dbt.manifest_path.parent if loop.settings.dbt else head.parent
+    target = app.settings.dbt.manifest_path.parent if app.settings.dbt else head.parent
     before, after = (Graph([*dbt_nodes(manifest, names, target), *others]) for manifest in manifests)
-    found, problem = remembering.known(loop, {*before.nodes, *after.nodes})
+    found, problem = app.lessons.known({*before.nodes, *after.nodes})
     result = review(before, after, manifests, found)
     click.echo(result.markdown(), nl=False)
     if problem:

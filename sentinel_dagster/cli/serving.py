@@ -104,7 +104,7 @@ def emit(
     for event in events:
         _send(f"{(url or f'http://127.0.0.1:{_PORT}').rstrip('/')}/v1/events", key, event)
     count = sum(len(event["results"]) for event in events)
-    say(f"The server has stored {count:,} result{'s' * (count != 1)}.")
+    say(f"The server has stored {count:,} {'result' if count == 1 else 'results'}.")
 
 
 def _send(url: str, key: "SecretStr", event: dict[str, Any]) -> None:
@@ -129,5 +129,6 @@ def _send(url: str, key: "SecretStr", event: dict[str, Any]) -> None:
                 break
         except (requests.RequestException, KeyError, TypeError, ValueError):
             problem, wait = "can't be reached, or is not Sentinel. Start `sentinel serve`, or check --url.", tries
-        time.sleep(min(wait, 61) * (tries < _TRIES))
+        if tries < _TRIES:
+            time.sleep(min(wait, 61))
     raise SentinelError(f"The server {problem}")

@@ -15,30 +15,29 @@ from sentinel_dagster.cli.terminal import badge, config_option, console, json_op
 @json_option
 def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> None:
     """Say whether Sentinel itself works. Exits 1 if a copy is overdue, a queue stuck or a sensor silent."""
+    from sentinel_dagster.app import App
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.errors import SentinelError
-    from sentinel_dagster.health import PULSE, troubles
-    from sentinel_dagster.integrations.notifications import notifier as notifying
-    from sentinel_dagster.loop import Loop
+    from sentinel_dagster.health import problems
 
-    loop = Loop(load_settings(config))
+    app = App(load_settings(config))
     try:
-        with loop.ledger.write() if forget_sensors else loop.ledger.read() as tx:
-            if forget_sensors:
-                tx.memos.clear(kind=PULSE)
-            found, sensors = troubles(loop, tx), tx.memos.count(kind=PULSE)
-            unscanned = sorted(loop.settings.copies.keys() - set(tx.scans.keys()))
+        if forget_sensors:
+            app.heartbeats.forget()
+        with app.ledger.read() as tx:
+            found, sensors = problems(app.project, tx), tx.heartbeats.count()
+            unscanned = sorted(app.settings.copies.keys() - set(tx.scans.keys()))
     except SentinelError as error:
         if notify:
-            notifying.tell_outage(loop, error, {})
+            app.notifier.tell_outage(error, {})
         raise
-    if notify and (unsent := notifying.tell_people(loop)):
+    if notify and (unsent := app.notifier.tell_people()):
         console(stderr=True).print(badge("warn"), text(unsent))
     if as_json:
-        print_json({"troubles": [asdict(trouble) for trouble in found], "never_scanned": unscanned, "sensors": sensors})
+        print_json({"troubles": [asdict(problem) for problem in found], "never_scanned": unscanned, "sensors": sensors})
     else:
-        for trouble in found:
-            say(text(trouble.kind, "bold red"), trouble.summary)
+        for problem in found:
+            say(text(problem.kind, "bold red"), problem.summary)
         if not found:
             ticking = f"{sensors} sensors are ticking" if sensors else "no Dagster sensor is watched"
             say(text("ok", "bold green"), f"No copy is overdue, no queue is stuck, and {ticking}.")

@@ -3,85 +3,172 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlglot import exp
 
+from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.compare import Comparer
-from sentinel_dagster.config import CopySettings
+from sentinel_dagster.config import CopySettings, DuckDBConnection, Settings
+from sentinel_dagster.containment import Recorder
 from sentinel_dagster.discovery import Proposal, as_yaml, phantom_signs
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.likeness import is_loader_column
 from sentinel_dagster.discovery.phantom_signs import Sign
 from sentinel_dagster.engines import Connectors, Listing, list_tables
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.integrations.datahub import lineage as catalog_lineage
-from sentinel_dagster.ledger import Memo
-from sentinel_dagster.loop.incidents import file_findings
+from sentinel_dagster.integrations.datahub.lineage import names_of
+from sentinel_dagster.ledger.records import PhantomComparison, TaskRun
+from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.masking import NO_VALUES
 from sentinel_dagster.model import Finding, Progress, Severity, quietly
-
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
+from sentinel_dagster.project import Project
 
 PHANTOM = "phantom"
 _WORKING_TABLES = ("*__dbt_tmp*", "*__dbt_backup", "*.sentinel_*")
 _LEAST_SHARE = 0.5
+_SEARCH_EVERY = timedelta(hours=1)
 _COMPARED_FOR = timedelta(days=1)
 
 
-def find_phantoms(loop: "Loop", progress: Progress = quietly) -> list[str]:
-    """Returns what could not be looked at. Then a phantom is cleared only if its table is seen to be gone."""
-    problems: list[str] = []
-    listed: dict[str, list[Listing]] = {}
-    for connection in loop.settings.connections if loop.settings.find_phantoms else ():
-        progress(f"Looking for phantom copies in {connection}")
-        try:
-            listed[connection] = list_tables(loop.settings, connection)
-        except SentinelError as error:
-            problems.append(str(error))
-    inventory = Inventory(loop.settings, (table for tables in listed.values() for table in tables))
-    found = list(_search(loop, inventory, problems, progress)) if listed else []
-    present = {str(table.name) for table in inventory.listings}
-    with loop.ledger.write() as tx:
-        for finding in found:
-            file_findings(tx, finding.asset, PHANTOM, [finding])
-        for asset in {f.asset for f in tx.findings.all(origin=PHANTOM)} - {f.asset for f in found}:
-            if not problems or (asset.partition(".")[0] in listed and asset not in present):
-                file_findings(tx, asset, PHANTOM, [])
-    return [f"The search for phantom copies is incomplete. {problem}" for problem in dict.fromkeys(problems)]
+@dataclass(frozen=True)
+class PhantomSearch:
+    project: Project
+    ledger: WritableLedger
+    recorder: Recorder
+    catalog: Catalog
 
+    def is_due(self) -> bool:
+        """Listing a warehouse can wake it, so that waits for the hour. A file's tables are seen at once."""
+        if not self.project.settings.find_phantoms:
+            return False
+        with self.ledger.read() as tx:
+            last = tx.task_runs.get(task="search")
+        if last is None or tx.now - last.at >= _SEARCH_EVERY:
+            return True
+        return any(last.tables.get(name) != tables for name, tables in _local_tables(self.project.settings).items())
 
-def _search(loop: "Loop", inventory: Inventory, problems: list[str], progress: Progress) -> Iterator[Finding]:
-    settings, connectors = loop.settings, Connectors(loop.settings)
-    names = catalog_lineage.names_of(loop, with_catalog=False)
-    sources = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.source)}
-    copies = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.target)}
-    signs = list(phantom_signs.by_columns(inventory, [*sources.values()], [*copies.values()]))
-    for original in (sources | copies).values():
-        try:
-            signs += (
-                phantom_signs.by_lineage(loop.catalog.reader, names, inventory, original) if settings.datahub else ()
-            )
-        except SentinelError as error:
-            problems.append(str(error))
-        if inventory.engine(original) == "snowflake":
-            with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
-                signs += phantom_signs.by_history(connectors, inventory, original)
-    by_table = defaultdict(list)
-    for sign in sorted(signs, key=lambda sign: sign.original.name not in sources):
-        if isinstance(sign.table, str) or not (sign.table.name in sources | copies or _is_built(names, sign.table)):
-            by_table[sign.table if isinstance(sign.table, str) else str(sign.table.name)].append(sign)
-    for name, own in by_table.items():
-        if not any(fnmatchcase(name.lower(), each.lower()) for each in (*settings.not_phantoms, *_WORKING_TABLES)):
-            progress(f"Comparing {name}, which may be a phantom copy")
+    def run(self, progress: Progress = quietly) -> list[str]:
+        """Returns what could not be looked at. Then a phantom is cleared only if its table is seen to be gone."""
+        local, settings = _local_tables(self.project.settings), self.project.with_declared()
+        with self.ledger.write() as tx:
+            tx.task_runs.put(TaskRun("search", tx.now, tables=local))
+        problems: list[str] = []
+        listed: dict[str, list[Listing]] = {}
+        for connection in self.project.settings.connections if self.project.settings.find_phantoms else ():
+            progress(f"Looking for phantom copies in {connection}")
             try:
-                yield from _proven(loop, connectors, inventory, name, own)
+                listed[connection] = list_tables(self.project.settings, connection)
             except SentinelError as error:
                 problems.append(str(error))
+        inventory = Inventory(settings, (table for tables in listed.values() for table in tables))
+        found = list(self._search(inventory, problems, progress)) if listed else []
+        present = {str(table.name) for table in inventory.listings}
+        with self.recorder.recording() as recording:
+            for finding in found:
+                recording.report(finding.asset, PHANTOM, [finding])
+            for asset in {f.asset for f in recording.tx.findings.all(origin=PHANTOM)} - {f.asset for f in found}:
+                if not problems or (asset.partition(".")[0] in listed and asset not in present):
+                    recording.report(asset, PHANTOM, [])
+        return [f"The search for phantom copies is incomplete. {problem}" for problem in dict.fromkeys(problems)]
+
+    def _search(self, inventory: Inventory, problems: list[str], progress: Progress) -> Iterator[Finding]:
+        settings, connectors = self.project.with_declared(), Connectors(self.project.settings)
+        names = names_of(self.project, with_catalog=False)
+        sources = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.source)}
+        copies = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.target)}
+        signs = list(phantom_signs.by_columns(inventory, [*sources.values()], [*copies.values()]))
+        for original in (sources | copies).values():
+            try:
+                signs += (
+                    phantom_signs.by_lineage(self.catalog.reader, names, inventory, original)
+                    if settings.datahub
+                    else ()
+                )
+            except SentinelError as error:
+                problems.append(str(error))
+            if inventory.engine(original) == "snowflake":
+                with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
+                    signs += phantom_signs.by_history(connectors, inventory, original)
+        by_table = defaultdict(list)
+        for sign in sorted(signs, key=lambda sign: sign.original.name not in sources):
+            if isinstance(sign.table, str) or not (sign.table.name in sources | copies or _is_built(names, sign.table)):
+                by_table[sign.table if isinstance(sign.table, str) else str(sign.table.name)].append(sign)
+        for name, own in by_table.items():
+            if not any(fnmatchcase(name.lower(), each.lower()) for each in (*settings.not_phantoms, *_WORKING_TABLES)):
+                progress(f"Comparing {name}, which may be a phantom copy")
+                try:
+                    yield from self._proven(connectors, inventory, name, own)
+                except SentinelError as error:
+                    problems.append(str(error))
+
+    def _proven(
+        self, connectors: Connectors, inventory: Inventory, name: str, signs: Sequence[Sign]
+    ) -> Iterator[Finding]:
+        for sign in {sign.original.name: sign for sign in signs}.values():
+            table, original = sign.table, sign.original
+            whys = list(dict.fromkeys(each.why for each in signs if each.original == original))
+            advice = f"Read {original.name} in place and drop it, or list it under `not_phantoms`."
+            evidence: dict[str, Any] = {"urn": table}
+            if isinstance(table, Listing):
+                proposal = self._proposal(inventory, table, original)
+                if (share := self._share(connectors, inventory, proposal)) < _LEAST_SHARE:
+                    continue
+                whys.append(f"{share:.0%} of its rows are there too")
+                advice = f"Add it to `copies` in sentinel.yaml, so that it is checked. Or: {advice}"
+                wanted = table.name.parts[-1].lower()
+                entry = as_yaml({name if wanted in self.project.with_declared().copies else wanted: proposal})
+                evidence = {
+                    "entry": "".join(x for x in entry.splitlines(keepends=True) if not x.lstrip().startswith("#"))
+                }
+            summary = f"{name} is an undeclared copy of {original.name}: {'; '.join(whys)}."
+            yield Finding(name, PHANTOM, PHANTOM, Severity.WARN, summary, advice, evidence=evidence)
+            return
+
+    def _proposal(self, inventory: Inventory, table: Listing, original: Listing) -> Proposal:
+        theirs = {field.name.lower(): field.name for field in table.fields}
+        copied = {field.name: theirs[field.name.lower()] for field in original.fields if field.name.lower() in theirs}
+        watching = (
+            c
+            for c in self.project.with_declared().copies.values()
+            for side in (c.source, c.target)
+            if original in inventory.declared(side)
+        )
+        keys = (*(copy.key for copy in watching), original.key, table.key)
+        key = next((key for key in keys if key and all(column.lower() in map(str.lower, copied) for column in key)), ())
+        options = {"key": list(key)} if key else {}
+        if len(copied) != len(original.fields) or len(copied) != len(table.fields):
+            options["columns"] = list(copied)
+        return Proposal(original, table, "high", copied, options=options)
+
+    def _share(self, connectors: Connectors, inventory: Inventory, proposal: Proposal) -> float:
+        """Of the table's rows, those that the original has. Comparing can be dear, so an answer stands for a day."""
+        table, own = proposal.copy, [field.name for field in proposal.copy.fields if not is_loader_column(field.name)]
+        if len(proposal.copied) < max(2, 0.8 * len(own)):
+            return 0
+        subject = f"{table.name} {proposal.source.name}"
+        with self.ledger.read() as tx:
+            last = tx.phantom_comparisons.get(tables=subject)
+        if last and last.columns == own and tx.now - last.at < _COMPARED_FOR:
+            return last.share
+        share = 0.0
+        if not _is_view(connectors, inventory.engine(table), table):
+            settings = self.project.settings.model_copy(
+                update={"copies": {subject: CopySettings.model_validate(proposal.entry())}}
+            )
+            result = Comparer(settings, self.ledger.clock).compare(subject, NO_VALUES)
+            if result.error:
+                raise SentinelError(result.error)
+            if not result.copy_rows:
+                return 0  # It may be filling now, so this is not remembered.
+            share = (result.copy_rows - result.extra - result.changed) / result.copy_rows
+        with self.ledger.write() as tx:
+            tx.phantom_comparisons.put(PhantomComparison(subject, tx.now, own, share))
+        return share
 
 
 def _is_built(names: Names, table: Listing) -> bool:
@@ -91,69 +178,6 @@ def _is_built(names: Names, table: Listing) -> bool:
     except SentinelError:
         return True
     return asset is not None and names.graph.nodes[asset].kind != "external"
-
-
-def _proven(
-    loop: "Loop", connectors: Connectors, inventory: Inventory, name: str, signs: Sequence[Sign]
-) -> Iterator[Finding]:
-    for sign in {sign.original.name: sign for sign in signs}.values():
-        table, original = sign.table, sign.original
-        whys = list(dict.fromkeys(each.why for each in signs if each.original == original))
-        advice = f"Read {original.name} in place and drop it, or list it under `not_phantoms`."
-        evidence: dict[str, Any] = {"urn": table}
-        if isinstance(table, Listing):
-            proposal = _proposal(loop, inventory, table, original)
-            if (share := _share(loop, connectors, inventory, proposal)) < _LEAST_SHARE:
-                continue
-            whys.append(f"{share:.0%} of its rows are there too")
-            advice = f"Add it to `copies` in sentinel.yaml, so that it is checked. Or: {advice}"
-            wanted = table.name.parts[-1].lower()
-            entry = as_yaml({name if wanted in loop.settings.copies else wanted: proposal})
-            evidence = {"entry": "".join(x for x in entry.splitlines(keepends=True) if not x.lstrip().startswith("#"))}
-        summary = f"{name} is an undeclared copy of {original.name}: {'; '.join(whys)}."
-        yield Finding(name, PHANTOM, PHANTOM, Severity.WARN, summary, advice, evidence=evidence)
-        return
-
-
-def _proposal(loop: "Loop", inventory: Inventory, table: Listing, original: Listing) -> Proposal:
-    theirs = {field.name.lower(): field.name for field in table.fields}
-    copied = {field.name: theirs[field.name.lower()] for field in original.fields if field.name.lower() in theirs}
-    watching = (
-        c
-        for c in loop.settings.copies.values()
-        for side in (c.source, c.target)
-        if original in inventory.declared(side)
-    )
-    keys = (*(copy.key for copy in watching), original.key, table.key)
-    key = next((key for key in keys if key and all(column.lower() in map(str.lower, copied) for column in key)), ())
-    options = {"key": list(key)} if key else {}
-    if len(copied) != len(original.fields) or len(copied) != len(table.fields):
-        options["columns"] = list(copied)
-    return Proposal(original, table, "high", copied, options=options)
-
-
-def _share(loop: "Loop", connectors: Connectors, inventory: Inventory, proposal: Proposal) -> float:
-    """Of the table's rows, those that the original has. Comparing can be dear, so an answer stands for a day."""
-    table, own = proposal.copy, [field.name for field in proposal.copy.fields if not is_loader_column(field.name)]
-    if len(proposal.copied) < max(2, 0.8 * len(own)):
-        return 0
-    subject = f"{table.name} {proposal.source.name}"
-    with loop.ledger.read() as tx:
-        last = tx.memos.get(kind=PHANTOM, subject=subject)
-    if last and last.facts["columns"] == own and tx.now - last.at < _COMPARED_FOR:
-        return float(last.facts["share"])
-    share = 0.0
-    if not _is_view(connectors, inventory.engine(table), table):
-        settings = loop.settings.model_copy(update={"copies": {subject: CopySettings.model_validate(proposal.entry())}})
-        result = Comparer(settings, loop.clock).compare(subject, NO_VALUES)
-        if result.error:
-            raise SentinelError(result.error)
-        if not result.copy_rows:
-            return 0  # It may be filling now, so this is not remembered.
-        share = (result.copy_rows - result.extra - result.changed) / result.copy_rows
-    with loop.ledger.write() as tx:
-        tx.memos.put(Memo(PHANTOM, subject, tx.now, {"columns": own, "share": share}))
-    return share
 
 
 def _is_view(connectors: Connectors, engine: str, listing: Listing) -> bool:
@@ -166,3 +190,14 @@ def _is_view(connectors: Connectors, engine: str, listing: Listing) -> bool:
     query = exp.select("table_name").from_(views).where(*(exp.column(c).eq(value) for c, value in wanted.items()))
     with connectors[listing.name.connection].open(listing.name) as table:
         return bool(sum(batch.num_rows for batch in table.run(query.sql(engine))))
+
+
+def _local_tables(settings: Settings) -> dict[str, list[str]]:
+    found = {}
+    for name, connection in settings.connections.items():
+        if isinstance(connection, DuckDBConnection) and settings.find_phantoms:
+            hasty = {name: connection.model_copy(update={"lock_timeout": timedelta(0)})}
+            with suppress(SentinelError):
+                listed = list_tables(settings.model_copy(update={"connections": hasty}), name)
+                found[name] = [str(table.name) for table in listed]
+    return found

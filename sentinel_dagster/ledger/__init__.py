@@ -1,41 +1,7 @@
-"""Findings, incidents, holds and the event log: Sentinel's only state."""
+"""Sentinel's only state. `Ledger` reads it; writing takes `ledger.writer`, which the edges may not import."""
 
-from sentinel_dagster.ledger.database import Ledger
-from sentinel_dagster.ledger.records import (
-    Action,
-    Build,
-    Event,
-    Hold,
-    Incident,
-    Invariant,
-    Lesson,
-    Memo,
-    Notice,
-    Override,
-    Rebuild,
-    Received,
-    Scan,
-    Spending,
-    StoredGraph,
-)
+from sentinel_dagster.ledger.database import Ledger, LedgerError
+from sentinel_dagster.ledger.records import Action, Event, Invariant, Job, Lesson
 from sentinel_dagster.ledger.transaction import Transaction
 
-__all__ = [
-    "Action",
-    "Build",
-    "Event",
-    "Hold",
-    "Incident",
-    "Invariant",
-    "Ledger",
-    "Lesson",
-    "Memo",
-    "Notice",
-    "Override",
-    "Rebuild",
-    "Received",
-    "Scan",
-    "Spending",
-    "StoredGraph",
-    "Transaction",
-]
+__all__ = ["Action", "Event", "Invariant", "Job", "Ledger", "LedgerError", "Lesson", "Transaction"]

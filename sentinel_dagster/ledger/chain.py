@@ -1,9 +1,8 @@
 """What links and signs the event log, and how it is checked."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
 
-from sentinel_dagster.ledger.records import Event, Memo
+from sentinel_dagster.ledger.records import Event, LogHead
 from sentinel_dagster.signing import digest, is_signed
 
 EVENT = "sentinel/event"
@@ -18,7 +17,7 @@ def link(previous_hash: str, environment: str, event: Event) -> str:
 
 
 def faults(
-    rows: Iterable[tuple[int, str, Event | None]], head: Memo | None, environment: str, keys: Collection[str]
+    rows: Iterable[tuple[int, str, Event | None]], head: LogHead | None, environment: str, keys: Collection[str]
 ) -> Iterator[str]:
     """Each way in which the log is not as it was written. A row is its number, its incident and its readable event."""
     expected, strangers = 1, set()
@@ -43,22 +42,17 @@ def faults(
                 "If that key is or was yours, list it under `policy.trusted_keys`."
             )
         expected, previous = number + 1, event.hash if event and event.number == number else None
-    if not (end := end_of(head)):
+    if not (head and is_authentic(head)):
         if head or expected > 1:
             yield f"The signed end of the log is missing or edited, so events after {expected - 1} may be gone."
-    elif end["number"] >= expected:
-        yield _removed(range(expected, end["number"] + 1))
-    elif (
-        end["number"] < expected - 1 or previous not in (None, end["hash"]) or end["signer"] not in {*keys, *strangers}
-    ):
+    elif head.number >= expected:
+        yield _removed(range(expected, head.number + 1))
+    elif head.number < expected - 1 or previous not in (None, head.hash) or head.signer not in {*keys, *strangers}:
         yield f"The signed end of the log doesn't fit event {expected - 1}."
 
 
-def end_of(head: Memo | None) -> dict[str, Any] | None:
-    """The number, hash and signer of the log's last event, if their signature fits."""
-    end = head.facts if head else {}
-    claim = f"{end.get('number')}:{end.get('hash')}".encode()
-    return end if is_signed(str(end.get("signer")), HEAD, claim, str(end.get("signature"))) else None
+def is_authentic(head: LogHead) -> bool:
+    return is_signed(head.signer, HEAD, f"{head.number}:{head.hash}".encode(), head.signature)
 
 
 def _removed(numbers: Sequence[int]) -> str:

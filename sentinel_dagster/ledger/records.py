@@ -1,192 +1,34 @@
-"""What the ledger stores. Each is kept as JSON, so a new field needs a default, and a renamed one a migration."""
+"""What else the ledger stores. Each is kept as JSON, so a new field needs a default, and a renamed one a migration."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from sentinel_dagster.model import ActionKind, Answer, Asker, Decision, Diagnosis, Fault, Finding, Verdict
-from sentinel_dagster.signing import digest
+from sentinel_dagster.model import ActionKind, Answer, Asker, Fault
+from sentinel_dagster.model.records import sortable
 
-Subject = Literal["incident", "asset", "check", "lessons"]
-
-
-@dataclass(frozen=True)
-class Scan:
-    """The latest scan of one copy."""
-
-    copy: str
-    asset: str
-    started_at: datetime
-    verdict: Verdict
-    error: str | None = None
-    versions: tuple[str | None, str | None] | None = None
-    options: str = ""
-    """A digest of the copy's entry in sentinel.yaml: a verdict holds only for what it compared."""
-    deadline: datetime | None = None
-    """When lag turns into drift with no further write."""
-    passed_at: datetime | None = None
-    passed_versions: tuple[str | None, str | None] | None = None
-    passed_duplicates: int = 0
-    shared_columns: dict[str, str] = field(default_factory=dict)
-    """Source name to copy name, for columns seen on both sides. One that vanishes stays while an asset needs it."""
-    copy_columns: tuple[str, ...] = ()
-    copy_table: tuple[str, ...] = ()
-    schema: str = ""
-    """A digest of both tables' columns and types."""
-    in_dagster: bool = False
-    """Whether the copy's asset checks show this result."""
-    failing_since: datetime | None = None
-    """The start of the first of an unbroken run of scans that could not compare."""
-    overdue_at: datetime | None = None
-    """When it is a failure of Sentinel's own that no newer verdict has come."""
-    seconds: float = 0.0
-
-    @property
-    def shape(self) -> str:
-        """A digest of all that it adds to the graph."""
-        return digest(self.asset, self.copy_table, self.copy_columns)[:16]
+Queue = Literal["event", "diagnosis", "hold_notice", "message", "lesson", "catalog"]
 
 
 @dataclass(frozen=True)
-class Incident:
-    id: str
-    asset: str
-    """Where the fault starts. An asset has at most one open incident."""
-    opened_at: datetime
-    state: Literal["open", "resolved"] = "open"
-    resolved_at: datetime | None = None
-    wrong_since: datetime | None = None
-    """The last time that the asset was known to be right, if it ever was."""
-    findings: tuple[Finding, ...] = ()
-    """Its open findings, or its last ones."""
-    reach: tuple[dict[str, Any], ...] = ()
-    """The decision for each downstream asset, as `sentinel impact --json` gives it."""
-    notes: tuple[str, ...] = ()
-    risk: dict[str, Any] = field(default_factory=dict)
-    revision: int = 1
-    """Rises when a different fault joins, which calls for a new diagnosis."""
-    diagnosis: Diagnosis | None = None
-    diagnosed_revision: int = 0
-    diagnosing_until: datetime | None = None
-    joined: str | None = None
-    """The incident that took over its findings, which turned out to have the same root."""
+class Job:
+    """Work that follows from a transaction, and is done after it by whichever process comes to it."""
 
-    @property
-    def opened(self) -> str:
-        return _sortable(self.opened_at)
-
-    @property
-    def kind(self) -> str:
-        return self.findings[0].kind
-
-    @property
-    def needs_diagnosis(self) -> bool:
-        return self.state == "open" and self.diagnosed_revision < self.revision
-
-
-@dataclass(frozen=True)
-class Hold:
-    asset: str
-    incident: str
-    decision: Decision
-    reason: str
-    path: tuple[str, ...] = ()
-    exposed: bool = False
-    """A view or dashboard that shows the bad data whatever is held."""
-    dashboard: bool = False
-    """It has no run to stop, so it is only flagged."""
-
-
-@dataclass(frozen=True)
-class Override:
-    """A person's release of one hold, or with `until` a snooze."""
-
-    asset: str
-    incident: str
-    by: str
-    reason: str
-    until: datetime | None = None
-
-
-@dataclass(frozen=True)
-class Build:
-    """The latest known write of an asset."""
-
-    asset: str
-    at: datetime
-    partition: str = ""
-
-
-@dataclass(frozen=True)
-class Rebuild:
-    """An asset, or one partition of it, that a hold skipped or that may have been built from bad data."""
-
-    asset: str
-    partition: str
-    """Empty for the whole asset."""
-    why: Literal["skipped", "tainted"]
-    since: datetime
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """An entry of the outbox: the catalog's view of this incident or asset is out of date."""
-
-    kind: Subject
+    queue: Queue
     subject: str
+    target: str
+    """Tells jobs on one subject apart: a message's destination, or the kind of thing that the catalog is told of."""
     queued_at: datetime
     due_at: datetime
+    payload: str = ""
     attempts: int = 0
     error: str | None = None
+    revision: int = 0
+    """Rises when it is queued again, so that a worker which read older state does not remove it."""
 
-
-@dataclass(frozen=True)
-class Memo:
-    """Something read from the catalog, or written to it, that a later process must know."""
-
-    kind: str
-    subject: str
-    at: datetime
-    facts: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Spending:
-    """What Claude has used, on one incident or in one day."""
-
-    account: str
-    turns: int = 0
-    tokens: int = 0
-    seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class Notice:
-    """What one destination was last told of an incident, or of Sentinel's own troubles."""
-
-    incident: str
-    destination: str
-    at: datetime
-    told: dict[str, Any] | None = None
-    """None until the first message is delivered."""
-    thread: str | None = None
-    quiet_until: datetime | None = None
-    """A process is sending, or the last try failed."""
-    error: str | None = None
-    failing_since: datetime | None = None
-
-
-@dataclass(frozen=True)
-class StoredGraph:
-    """The assets of one code location, or of a dbt project read from a terminal."""
-
-    digest: str
-    origin: Literal["dagster", "dbt", "catalog"]
-    stored_at: datetime
-    defines: tuple[str, ...]
-    nodes: tuple[dict[str, Any], ...]
-    copies: tuple[str, ...] = ()
-    """Those in its sentinel.yaml."""
+    def is_due(self, now: datetime) -> bool:
+        """A new job always is, whatever the clock of the machine that queued it."""
+        return not (self.attempts or self.error) or self.due_at <= now
 
 
 @dataclass(frozen=True)
@@ -244,7 +86,7 @@ class Action:
 
     @property
     def asked(self) -> str:
-        return _sortable(self.at)
+        return sortable(self.at)
 
 
 @dataclass(frozen=True)
@@ -274,6 +116,16 @@ class Lesson:
 
 
 @dataclass(frozen=True)
+class Spending:
+    """What Claude has used, on one incident or in one day."""
+
+    account: str
+    turns: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class Received:
     """An entry of the inbox: a quality event from another tool."""
 
@@ -282,16 +134,124 @@ class Received:
     key: str
     """The name of the one that signed it."""
     at: datetime
-    due_at: datetime
-    """When it is next tried, or the lease of the process that is trying it ends."""
     state: Literal["waiting", "done", "parked"] = "waiting"
-    tries: int = 0
     error: str | None = None
 
     @property
     def received(self) -> str:
-        return _sortable(self.at)
+        return sortable(self.at)
 
 
-def _sortable(at: datetime) -> str:
-    return f"{at:%Y%m%d%H%M%S%f}"
+@dataclass(frozen=True)
+class Notice:
+    """What one destination was last told of an incident, or of Sentinel's own health."""
+
+    incident: str
+    destination: str
+    at: datetime
+    told: dict[str, Any] | None = None
+    """None until the first message is delivered."""
+    thread: str | None = None
+
+
+@dataclass(frozen=True)
+class AnnouncedHold:
+    """The incidents that the holds webhook last heard to hold an asset."""
+
+    asset: str
+    incidents: list[str]
+
+
+@dataclass(frozen=True)
+class LastReport:
+    """Another tool's latest event on one subject. An older one that comes later is ignored."""
+
+    subject: str
+    at: datetime
+    event: str
+    """A quality event's id, or the kind of a DataHub event."""
+
+
+@dataclass(frozen=True)
+class DeclaredCopy:
+    """A copy that tags in DataHub declare."""
+
+    name: str
+    urn: str
+    entry: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LineageRead:
+    """The latest read of what DataHub has below a faulty asset."""
+
+    asset: str
+    at: datetime
+    incident: str
+    problem: str | None
+    receipts: list[dict[str, Any]]
+    urns: dict[str, list[str]]
+    nodes: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class FlaggedEntities:
+    """The catalog's entities that may carry Sentinel's tags for an asset."""
+
+    asset: str
+    urns: list[str]
+
+
+@dataclass(frozen=True)
+class PhantomComparison:
+    """The share of a table's rows that its supposed original has too."""
+
+    tables: str
+    at: datetime
+    columns: list[str]
+    share: float
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """The end of a sensor's latest tick."""
+
+    sensor: str
+    at: datetime
+    location: str = ""
+    due: dict[str, datetime] = field(default_factory=dict)
+    """Since when it has been asking for each overdue scan."""
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    """When periodic work was last done, and where it left off."""
+
+    task: str
+    at: datetime
+    offset: str | None = None
+    tables: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Blob:
+    name: str
+    content: str
+    """In base 64."""
+
+
+@dataclass(frozen=True)
+class Counter:
+    name: str
+    value: int
+
+
+@dataclass(frozen=True)
+class LogHead:
+    """The signed end of the event log."""
+
+    number: int
+    hash: str
+    signer: str
+    signature: str
+    name: str = "head"

@@ -2,15 +2,37 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import TypeAdapter
-
-from sentinel_dagster.ledger.schema import TABLES
 
 T = TypeVar("T")
 Execute = Callable[[str, Sequence[object]], Iterable[Any]]
 """Runs a statement that has `?` for each value, and gives its rows."""
+Access = Literal["read", "write", "record"]
+"""`record` is the Recorder's, and alone may write the tables that holds are decided from."""
+
+
+class Session(Protocol):
+    execute: Execute
+    environment: str
+    access: Access
+
+
+class LedgerTable(Generic[T]):
+    """Declares a table, as an attribute of `Transaction`. Its columns are `environment`, the fields that records are
+    looked up by, and `record`, which is the whole record as JSON."""
+
+    def __init__(self, kind: type[T], key: str, indexed: str = "", *, recorded: bool = False) -> None:
+        self.kind: type = kind
+        self.key, self.indexed = tuple(key.split()), tuple(indexed.split())
+        self.writers = ("record",) if recorded else ("write", "record")
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self.name = f"sentinel_{name}"
+
+    def __get__(self, session: Session, _owner: type) -> "Repository[T]":
+        return Repository(self, session)
 
 
 @cache
@@ -25,17 +47,18 @@ def _listed(columns: Iterable[str], form: str = '"{}"') -> str:
 class Repository(Generic[T]):
     """Keyword arguments pick records by their key or an indexed field. Only those names ever enter a statement."""
 
-    def __init__(self, execute: Execute, environment: str, name: str, kind: type[T]) -> None:
-        self._execute, self._environment, self._table = execute, environment, f"sentinel_{name}"
-        self._kind: type = kind
-        self._key, indexed = TABLES[name]
-        self._fields = (*self._key, *indexed)
+    def __init__(self, table: LedgerTable[T], session: Session) -> None:
+        self._table, self._session, self._execute = table, session, session.execute
+        self._key, self._fields = table.key, tuple(dict.fromkeys([*table.key, *table.indexed]))
 
     def all(self, **fields: str) -> list[T]:
         return [self.parse(record) for (record,) in self.rows("record", **fields)]
 
     def get(self, **fields: str) -> T | None:
-        return next(iter(self.page(self._key[0], 1, 0, **fields)), None)
+        where, values = self._where(fields)
+        return next(
+            (self.parse(record) for (record,) in [*self._execute(f"SELECT record {where} LIMIT 1", values)]), None
+        )
 
     def page(self, order: str, size: int, skip: int = 0, **fields: str) -> list[T]:
         """`order` is a key or an indexed field, with a minus sign for the greatest first."""
@@ -45,11 +68,11 @@ class Repository(Generic[T]):
             # The keys first, so that no skipped record is read.
             key = _listed(self._key)
             inner = f"SELECT {key} {where} {by} LIMIT {size:d} OFFSET {skip:d}"
-            where, values = f"{self._where({})[0]} AND ({key}) IN ({inner})", [self._environment, *values]
+            where, values = f"{self._where({})[0]} AND ({key}) IN ({inner})", [self._session.environment, *values]
         return [self.parse(record) for (record,) in self._execute(f"SELECT record {where} {by} LIMIT {size:d}", values)]
 
-    def last(self) -> T | None:
-        return next(iter(self.page(f"-{self._key[0]}", 1)), None)
+    def last(self, **fields: str) -> T | None:
+        return next(iter(self.page(f"-{self._key[-1]}", 1, 0, **fields)), None)
 
     def count(self, **fields: str) -> int:
         where, values = self._where(fields)
@@ -68,17 +91,16 @@ class Repository(Generic[T]):
         )
 
     def parse(self, record: str) -> T:
-        found: T = _adapter(self._kind).validate_json(record)
+        found: T = _adapter(self._table.kind).validate_json(record)
         return found
 
     def put(self, record: T) -> None:
-        columns = (*self._fields, "record")
-        values = [*(getattr(record, name) for name in self._fields), _adapter(self._kind).dump_json(record).decode()]
+        columns, stored = (*self._fields, "record"), _adapter(self._table.kind).dump_json(record).decode()
         changes = _listed(columns[len(self._key) :], '"{0}" = excluded."{0}"')
-        self._execute(
-            f"INSERT INTO {self._table} (environment, {_listed(columns)}) VALUES (?, {_listed(columns, '?')}) "
+        self._change(
+            f"INSERT INTO {self._table.name} (environment, {_listed(columns)}) VALUES (?, {_listed(columns, '?')}) "
             f"ON CONFLICT (environment, {_listed(self._key)}) DO UPDATE SET {changes}",
-            [self._environment, *values],
+            [self._session.environment, *(getattr(record, name) for name in self._fields), stored],
         )
 
     def remove(self, record: T) -> None:
@@ -86,11 +108,16 @@ class Repository(Generic[T]):
 
     def clear(self, **fields: str) -> None:
         where, values = self._where(fields)
-        self._execute(f"DELETE {where}", values)
+        self._change(f"DELETE {where}", values)
+
+    def _change(self, sql: str, values: Sequence[object]) -> None:
+        if self._session.access not in self._table.writers:
+            raise RuntimeError(f"A transaction with {self._session.access} access can't change {self._table.name}.")
+        self._execute(sql, values)
 
     def _where(self, fields: Mapping[str, str]) -> tuple[str, list[object]]:
         tests = "".join(f" AND {self._column(name)} = ?" for name in fields)
-        return f"FROM {self._table} WHERE environment = ?{tests}", [self._environment, *fields.values()]
+        return f"FROM {self._table.name} WHERE environment = ?{tests}", [self._session.environment, *fields.values()]
 
     def _column(self, name: str) -> str:
         if name not in (*self._fields, "record"):

@@ -1,16 +1,18 @@
 """Where a ledger is kept. Each talks to its driver itself: importing SQLAlchemy takes as long as a whole gate may."""
 
+import logging
 import os
 import sqlite3
+import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from sentinel_dagster.errors import SentinelError, needs_extra
 from sentinel_dagster.ledger.repository import Execute
-from sentinel_dagster.ledger.schema import VERSION_TABLE
 
+VERSION_TABLE = "sentinel_version"
 _WRITE_LOCK = int.from_bytes(b"sentinel")
 # Without these, a server that vanishes would be waited for a quarter of an hour.
 _TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 40_000}
@@ -18,6 +20,7 @@ _TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval"
 
 class FileStore:
     url = "sqlite://"
+    identity = "file"
     error: type[Exception] = sqlite3.Error
     has_version = f"SELECT 1 FROM sqlite_master WHERE name = '{VERSION_TABLE}'"
     begin_writing = "BEGIN IMMEDIATE"
@@ -42,10 +45,10 @@ class FileStore:
             connection.commit()
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[bool]:
+    def lock(self, name: str, seconds: float) -> Iterator[bool]:
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self._path.parent / "locks" / name, timeout=0)
+        lock = FileLock(self._path.parent / "locks" / name, timeout=seconds)
         with suppress(Timeout):
             lock.acquire()
         try:
@@ -67,6 +70,7 @@ class PostgresStore:
     def __init__(self, url: str) -> None:
         with needs_extra("A Postgres ledger", "postgres"):
             import psycopg
+            import psycopg_pool  # noqa: F401
         scheme, _, rest = url.partition("://")
         try:
             if scheme.lower().partition("+")[0] not in ("postgres", "postgresql"):
@@ -82,44 +86,55 @@ class PostgresStore:
             ) from None
         self.error: type[Exception] = psycopg.Error
         self.name = f"postgresql://{self._options.get('host', '')}/{self._options.get('dbname', '')}"
-        self._idle: dict[int, list[Any]] = {}
-        """By process, since a forked one must not speak on its parent's."""
+        self.identity = repr([self._options.get(part) for part in ("host", "port", "dbname", "options")])
+        self._options = {"application_name": "sentinel ledger", **_TIMEOUTS, **self._options}
+        self._options |= {"autocommit": True, "prepare_threshold": None}
+        self._pools: dict[int, Any] = {}
+        """By process, since a forked one must not speak on its parent's connections."""
 
     def connect(self) -> Any:
         import psycopg
 
-        options: dict[str, Any] = {"application_name": "sentinel ledger", **_TIMEOUTS, **self._options}
-        return psycopg.connect(**options, autocommit=True, prepare_threshold=None)
+        return psycopg.connect(**self._options)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Execute]:
-        connection = self._begun(self.begin_writing if write else "BEGIN ISOLATION LEVEL REPEATABLE READ")
-        try:
+        from psycopg_pool import PoolTimeout
+
+        with ExitStack() as stack:
+            connection = None
+            if pool := self._pools.get(os.getpid()):
+                with suppress(PoolTimeout):
+                    connection = stack.enter_context(pool.connection())
+            if connection is None:
+                # A pool connects in the background, and never says why it can't. This does.
+                connection = stack.enter_context(self.connect())
+                self._pools[os.getpid()] = pool or self._new_pool()
+            connection.execute(self.begin_writing if write else "BEGIN ISOLATION LEVEL REPEATABLE READ")
             yield lambda sql, values: connection.execute(sql.replace("?", "%s"), values)
             connection.execute("COMMIT")
-        except BaseException:
-            connection.close()
-            raise
-        self._idle.setdefault(os.getpid(), []).append(connection)
 
-    def _begun(self, begin: str) -> Any:
-        """A kept connection may have been dropped meanwhile, which is no failure."""
-        while True:
-            try:
-                connection, was_kept = self._idle.get(os.getpid(), []).pop(), True
-            except IndexError:
-                connection, was_kept = self.connect(), False
-            try:
-                connection.execute(begin)
-            except self.error:
-                was_dropped = was_kept and connection.closed
-                connection.close()
-                if not was_dropped:
-                    raise
-            else:
-                return connection
+    def _new_pool(self) -> Any:
+        from psycopg_pool import ConnectionPool
+
+        def close(owner: int) -> None:
+            if owner == os.getpid():
+                pool.close()
+
+        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # Its warnings quote the server's own messages.
+        check = ConnectionPool.check_connection
+        pool = ConnectionPool(kwargs=self._options, min_size=1, max_size=16, timeout=2, check=check, open=True)
+        weakref.finalize(self, close, os.getpid())
+        return pool
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[bool]:
+    def lock(self, name: str, seconds: float) -> Iterator[bool]:
+        from psycopg.errors import LockNotAvailable
+
         with closing(self.connect()) as connection:
-            yield connection.execute("SELECT pg_try_advisory_lock(%s)", [int(name, 16)]).fetchone()[0]
+            is_locked = False
+            with suppress(LockNotAvailable):
+                connection.execute(f"SET statement_timeout = 0; SET lock_timeout = {max(int(seconds * 1000), 1)}")
+                connection.execute("SELECT pg_advisory_lock(%s)", [int(name, 16)])
+                is_locked = True
+            yield is_locked

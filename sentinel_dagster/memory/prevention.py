@@ -13,9 +13,9 @@ from sqlglot import exp
 from sentinel_dagster.config import CopySettings
 from sentinel_dagster.engines import Family, Field, Table
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.ledger import Action, Incident
+from sentinel_dagster.ledger import Action
 from sentinel_dagster.masking import HIDDEN
-from sentinel_dagster.model import Change, Finding
+from sentinel_dagster.model import Change, Finding, Incident
 
 _TABLE = "\0"
 _JINJA = re.compile(r"\{[{%#]")

@@ -2,65 +2,145 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
 
+from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.errors import SentinelError, suggest
-from sentinel_dagster.ledger import Action, Incident, Lesson, Transaction
+from sentinel_dagster.ledger import Action, Lesson, Transaction
+from sentinel_dagster.ledger.worker import Drained, Retries, Worker
+from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.memory import lessons
-from sentinel_dagster.model import Change, Fault
-from sentinel_dagster.query.protection import resolver_of
+from sentinel_dagster.model import Change, Fault, Incident
+from sentinel_dagster.project import Project, resolver_of
 from sentinel_dagster.reports.views import report_of
 from sentinel_dagster.signing import digest
 
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
-
 _REPAIRS = ("refresh", "patch", "restore", "sql", "dbt_change")
+_RETRIES = Retries(timedelta(seconds=15), timedelta(minutes=15))
 
 
-def remember(loop: "Loop", incident_id: str) -> None:
-    """Once for each incident whose fault was really put right."""
-    with loop.ledger.read() as tx:
-        incident, events = tx.incidents.get(id=incident_id), tx.events.all(incident=incident_id)
-        if not (incident and incident.resolved_at and incident.findings) or tx.lessons.get(id=incident_id):
-            return
-        if incident.joined or any(event.type == "closed" for event in events):
-            return
-        graph, fix = loop.graphs.union(tx), _fix(tx.actions.all(incident=incident_id))
-        proven_on = _standing(tx, graph, incident.asset)
-        columns = {c.lower() for scan in tx.scans.all() if scan.asset == incident.asset for c in scan.copy_columns}
-    faults = [fault for finding in incident.findings if finding.asset == incident.asset for fault in finding.faults]
-    faults += [
-        Fault(Change.DROPPED, (f.evidence["missing_column"],))
-        for f in incident.findings
-        if "missing_column" in f.evidence
-    ]
-    lost = [column.lower() for fault in faults if fault.change is Change.DROPPED for column in fault.columns]
-    lesson = Lesson(
-        incident.id,
-        incident.asset,
-        lessons.fingerprint(incident.asset, incident.findings),
-        incident.resolved_at,
-        incident.resolved_at + loop.settings.policy.lessons_last,
-        incident.diagnosis.summary if incident.diagnosis else incident.findings[0].summary,
-        incident.diagnosis.cause if incident.diagnosis else "",
-        tuple(faults),
-        tuple(column for column in lost if column not in columns),
-        fix.summary if fix else None,
-        proven_on,
-        signer=loop.ledger.signer.public,
-    )
-    _write_pack(loop, graph, incident, fix, report_of(incident, events).post_mortem())
-    with loop.ledger.write() as tx:
-        if not tx.lessons.get(id=lesson.id):
-            for earlier in tx.lessons.all(asset=lesson.asset):
-                if lessons.best([earlier], lesson.fingerprint) and (lesson.fix or not earlier.fix):
-                    _record(tx, earlier, state="superseded", reason=f"{lesson.id} supersedes it.")
-            tx.lessons.put(lesson)
-            tx.log("remembered", lesson.id, fingerprint=lesson.fingerprint)
-            tx.queue("lessons", lesson.asset)
+@dataclass(frozen=True)
+class Lessons:
+    project: Project
+    ledger: WritableLedger
+    catalog: Catalog
+
+    def learn(self, *, at_once: bool = True) -> Drained:
+        """From each incident that was resolved since the last call. A failure is returned, and tried again."""
+        drained = Worker(self.ledger, "lesson", lambda job: self._remember(job.subject), _RETRIES).drain(
+            at_once=at_once
+        )
+        return replace(
+            drained, error=drained.error and f"Nothing was learnt from a resolved incident yet. {drained.error}"
+        )
+
+    def _remember(self, incident_id: str) -> None:
+        """Once for each incident whose fault was really put right."""
+        with self.ledger.read() as tx:
+            incident, events = tx.incidents.get(id=incident_id), tx.events.all(incident=incident_id)
+            if not (incident and incident.resolved_at and incident.findings) or tx.lessons.get(id=incident_id):
+                return
+            if incident.joined or any(event.type == "closed" for event in events):
+                return
+            graph, fix = self.project.graphs.union(tx), _fix(tx.actions.all(incident=incident_id))
+            proven_on = _context_of(tx, graph, incident.asset)
+            columns = {c.lower() for scan in tx.scans.all() if scan.asset == incident.asset for c in scan.table.columns}
+        faults = [fault for finding in incident.findings if finding.asset == incident.asset for fault in finding.faults]
+        faults += [
+            Fault(Change.DROPPED, (f.evidence["missing_column"],))
+            for f in incident.findings
+            if "missing_column" in f.evidence
+        ]
+        lost = [column.lower() for fault in faults if fault.change is Change.DROPPED for column in fault.columns]
+        lesson = Lesson(
+            incident.id,
+            incident.asset,
+            lessons.fingerprint(incident.asset, incident.findings),
+            incident.resolved_at,
+            incident.resolved_at + self.project.settings.policy.lessons_last,
+            incident.diagnosis.summary if incident.diagnosis else incident.findings[0].summary,
+            incident.diagnosis.cause if incident.diagnosis else "",
+            tuple(faults),
+            tuple(column for column in lost if column not in columns),
+            fix.summary if fix else None,
+            proven_on,
+            signer=self.ledger.signer.public,
+        )
+        self._write_pack(graph, incident, fix, report_of(incident, events).post_mortem())
+        with self.ledger.write() as tx:
+            if not tx.lessons.get(id=lesson.id):
+                for earlier in tx.lessons.all(asset=lesson.asset):
+                    if lessons.best([earlier], lesson.fingerprint) and (lesson.fix or not earlier.fix):
+                        _record(tx, earlier, state="superseded", reason=f"{lesson.id} supersedes it.")
+                tx.lessons.put(lesson)
+                tx.log("remembered", lesson.id, fingerprint=lesson.fingerprint)
+                tx.enqueue("catalog", lesson.asset, "lessons")
+
+    def _write_pack(self, graph: Graph, incident: Incident, fix: Action | None, post_mortem: str) -> None:
+        from sentinel_dagster.engines import Connectors
+        from sentinel_dagster.memory import prevention
+
+        resolver, test = resolver_of(self.project.with_declared(), graph), None
+        options = next((link.options for link in resolver.links(incident.asset) if link.asset == incident.asset), None)
+        if name := resolver.table(incident.asset):
+            with suppress(SentinelError), Connectors(self.project.settings)[name.connection].open(name) as table:
+                reference = table.sql or ".".join(name.parts)
+                if unique_id := resolver.node(incident.asset).unique_id:
+                    kind, _, *words = unique_id.split(".")
+                    reference = (
+                        f"{{{{ source('{words[0]}', '{words[-1]}') }}}}"
+                        if kind == "source"
+                        else f"{{{{ ref('{words[0]}') }}}}"
+                    )
+                test = prevention.dbt_test(incident, table, reference, options)
+        try:
+            prevention.write_pack(self.ledger.folder / "prevention" / incident.id, incident, test, fix, post_mortem)
+        except OSError as error:
+            raise SentinelError(f"The prevention pack of {incident.id} can't be written: {error.strerror}.") from None
+
+    def known(self, assets: Iterable[str] | None = None) -> tuple[list[Lesson], str | None]:
+        """The lessons of these assets, or of all, brought up to date. And why the catalog's could not be read."""
+        graph, problem = self.project.graph(), None
+        wanted = {*graph.nodes, *self.project.graphs.copy_assets(graph).values()} if assets is None else set(assets)
+        theirs: list[Lesson] = []
+        try:
+            theirs = [lesson for text in self.catalog.lessons(wanted) if (lesson := lessons.from_envelope(text))]
+        except SentinelError as error:
+            problem = str(error)
+        with self.ledger.write() as tx:
+            for lesson in (lesson for lesson in theirs if lesson.asset in wanted):
+                if not (ours := tx.lessons.get(id=lesson.id)):
+                    tx.lessons.put(lesson)
+                elif ours.state == "current" != lesson.state:
+                    _record(tx, ours, state=lesson.state, reason=lesson.reason)
+            found = tx.lessons.all() if assets is None else [x for asset in wanted for x in tx.lessons.all(asset=asset)]
+            return sorted((_reviewed(tx, graph, lesson) for lesson in found), key=lambda lesson: lesson.at), problem
+
+    def recall(self, incident: Incident) -> dict[str, Any] | None:
+        found, _ = self.known([incident.asset])
+        if lesson := lessons.best(found, lessons.fingerprint(incident.asset, incident.findings)):
+            said = lessons.recalled(lesson, is_trusted=lesson.signer in self.ledger.trusted_keys)
+            return {"incident": lesson.id, "cause": lesson.cause, "summary": lesson.summary, "recalled": said}
+        return None
+
+    def revoke(self, lesson_id: str, by: str, reason: str) -> Lesson:
+        found = {lesson.id: lesson for lesson in self.known()[0]}
+        if lesson_id not in found:
+            raise SentinelError(f'There is no lesson "{lesson_id}". {suggest(lesson_id, found)}')
+        with self.ledger.write() as tx:
+            return _record(tx, found[lesson_id], state="revoked", reason=f"{by} revoked it: {reason}")
+
+    def publish(self, asset: str, about: list[str]) -> None:
+        """Another deployment's lesson is signed anew only once it has ended here, so that none is endorsed unseen."""
+        found, problem = self.known([asset])
+        if problem:
+            raise SentinelError(problem, transient=True)
+        signer, old, found = self.ledger.signer, found[:-50], found[-50:]
+        ours = {x.id: lessons.envelope(signer, x) for x in found if x.signer == signer.public or x.state != "current"}
+        self.catalog.writer.lessons(asset, ours, [lesson.id for lesson in old], lessons.page(found), about)
 
 
 def _fix(actions: Iterable[Action]) -> Action | None:
@@ -73,54 +153,12 @@ def _fix(actions: Iterable[Action]) -> Action | None:
     )
 
 
-def _write_pack(loop: "Loop", graph: Graph, incident: Incident, fix: Action | None, post_mortem: str) -> None:
-    from sentinel_dagster.engines import Connectors
-    from sentinel_dagster.memory import prevention
-
-    resolver, test = resolver_of(loop.settings, graph), None
-    options = next((link.options for link in resolver.links(incident.asset) if link.asset == incident.asset), None)
-    if name := resolver.table(incident.asset):
-        with suppress(SentinelError), Connectors(loop.settings)[name.connection].open(name) as table:
-            reference = table.sql or ".".join(name.parts)
-            if unique_id := resolver.node(incident.asset).unique_id:
-                kind, _, *words = unique_id.split(".")
-                reference = (
-                    f"{{{{ source('{words[0]}', '{words[-1]}') }}}}"
-                    if kind == "source"
-                    else f"{{{{ ref('{words[0]}') }}}}"
-                )
-            test = prevention.dbt_test(incident, table, reference, options)
-    try:
-        prevention.write_pack(loop.ledger.folder / "prevention" / incident.id, incident, test, fix, post_mortem)
-    except OSError as error:
-        raise SentinelError(f"The prevention pack of {incident.id} can't be written: {error.strerror}.") from None
-
-
-def known(loop: "Loop", assets: Iterable[str] | None = None) -> tuple[list[Lesson], str | None]:
-    """The lessons of these assets, or of all, brought up to date. And why the catalog's could not be read."""
-    graph, problem = loop.graph(), None
-    wanted = {*graph.nodes, *map(loop.asset_of, loop.settings.copies)} if assets is None else set(assets)
-    theirs: list[Lesson] = []
-    try:
-        theirs = [lesson for text in loop.catalog.lessons(wanted) if (lesson := lessons.from_envelope(text))]
-    except SentinelError as error:
-        problem = str(error)
-    with loop.ledger.write() as tx:
-        for lesson in (lesson for lesson in theirs if lesson.asset in wanted):
-            if not (ours := tx.lessons.get(id=lesson.id)):
-                tx.lessons.put(lesson)
-            elif ours.state == "current" != lesson.state:
-                _record(tx, ours, state=lesson.state, reason=lesson.reason)
-        found = tx.lessons.all() if assets is None else [x for asset in wanted for x in tx.lessons.all(asset=asset)]
-        return sorted((_reviewed(tx, graph, lesson) for lesson in found), key=lambda lesson: lesson.at), problem
-
-
 def _reviewed(tx: Transaction, graph: Graph, lesson: Lesson) -> Lesson:
     if lesson.state != "current":
         return lesson
     if lesson.expires_at <= tx.now:
         return _record(tx, lesson, state="expired", reason=f"It expired on {lesson.expires_at:%Y-%m-%d}.")
-    now = _standing(tx, graph, lesson.asset)
+    now = _context_of(tx, graph, lesson.asset)
     changed = tuple(name for name, then in lesson.proven_on.items() if now.get(name) != then)
     if changed != lesson.changed:
         tx.lessons.put(lesson := replace(lesson, changed=changed))
@@ -128,34 +166,8 @@ def _reviewed(tx: Transaction, graph: Graph, lesson: Lesson) -> Lesson:
     return lesson
 
 
-def recall(loop: "Loop", incident: Incident) -> dict[str, Any] | None:
-    found, _ = known(loop, [incident.asset])
-    if lesson := lessons.best(found, lessons.fingerprint(incident.asset, incident.findings)):
-        said = lessons.recalled(lesson, is_trusted=lesson.signer in loop.ledger.trusted_keys)
-        return {"incident": lesson.id, "cause": lesson.cause, "summary": lesson.summary, "recalled": said}
-    return None
-
-
-def revoke(loop: "Loop", lesson_id: str, by: str, reason: str) -> Lesson:
-    found = {lesson.id: lesson for lesson in known(loop)[0]}
-    if lesson_id not in found:
-        raise SentinelError(f'There is no lesson "{lesson_id}". {suggest(lesson_id, found)}')
-    with loop.ledger.write() as tx:
-        return _record(tx, found[lesson_id], state="revoked", reason=f"{by} revoked it: {reason}")
-
-
-def publish(loop: "Loop", asset: str, about: list[str]) -> None:
-    """Another deployment's lesson is signed anew only once it has ended here, so that none is vouched for unseen."""
-    found, problem = known(loop, [asset])
-    if problem:
-        raise SentinelError(problem, transient=True)
-    signer, old, found = loop.ledger.signer, found[:-50], found[-50:]
-    ours = {x.id: lessons.envelope(signer, x) for x in found if x.signer == signer.public or x.state != "current"}
-    loop.catalog.writer.lessons(asset, ours, [lesson.id for lesson in old], lessons.page(found), about)
-
-
-def _standing(tx: Transaction, graph: Graph, asset: str) -> dict[str, str]:
-    schemas = sorted(scan.schema for scan in tx.scans.all() if scan.asset == asset)
+def _context_of(tx: Transaction, graph: Graph, asset: str) -> dict[str, str]:
+    schemas = sorted(scan.table.schema for scan in tx.scans.all() if scan.asset == asset)
     columns = graph.flow(asset).columns if asset in graph.nodes and not schemas else ()
     return {"schema": digest(schemas, columns), "lineage": graph.digest(asset)}
 
@@ -163,5 +175,5 @@ def _standing(tx: Transaction, graph: Graph, asset: str) -> dict[str, str]:
 def _record(tx: Transaction, lesson: Lesson, *, state: Any, reason: str) -> Lesson:
     tx.lessons.put(lesson := replace(lesson, state=state, reason=reason))
     tx.log(state, lesson.id, lesson=lesson.id, reason=reason)
-    tx.queue("lessons", lesson.asset)
+    tx.enqueue("catalog", lesson.asset, "lessons")
     return lesson

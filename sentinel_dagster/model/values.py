@@ -1,4 +1,4 @@
-"""The values that pass between the steps of the loop."""
+"""Findings, and the other values that pass between the steps of the loop."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -66,7 +66,7 @@ class Finding:
 
     asset: str
     origin: str
-    """What found it, and alone can clear it: a copy's name, `check:NAME` or `run`."""
+    """What found it, and alone can clear it: a check's id, `check:NAME` or `run`."""
     kind: str
     severity: Severity
     summary: str

@@ -1,224 +1,249 @@
 """The executor: checks the permit and the context, makes the change, reads it back, and rolls back if need be."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
+from sentinel_dagster.checks.copy import Copies
+from sentinel_dagster.checks.runner import CheckRunner
+from sentinel_dagster.containment import Recorder
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.ledger import Action, Transaction
-from sentinel_dagster.loop import holds
+from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.masking import load_salt
 from sentinel_dagster.model import Asker, Progress, quietly
-from sentinel_dagster.repair import approvals as actions
-from sentinel_dagster.repair.context import content_of, standing
+from sentinel_dagster.project import Project
+from sentinel_dagster.repair.approvals import POLICY, Approvals, find_action, moved
 from sentinel_dagster.repair.policy import OF_HOLDS
 from sentinel_dagster.signing import digest
 
 if TYPE_CHECKING:
     from sentinel_dagster.compare import Comparison
-    from sentinel_dagster.loop.steps import Loop
     from sentinel_dagster.repair.workshops import Workshop
 
 _Claim = Callable[[Transaction, dict[str, Any]], Action]
 """Spends the permit, and notes what a later process needs to finish or undo the change."""
 
 
-def apply(
-    loop: "Loop", action_id: str, *, execute: bool, permit: str | None = None, progress: Progress = quietly
-) -> Action:
-    """Without `execute`, makes every check and changes nothing."""
-    with loop.ledger.read() as tx:
-        action = actions.find_action(tx, action_id)
-    # Holds are lifted in one transaction, and must not wait for a rehearsal.
-    with loop.ledger.alone(action.id if _is_of_holds(action) else action.asset):
-        if execute and not _is_of_holds(action) and (finished := recover(loop, action.asset).get(action_id)):
-            return finished
-        action, claims = _permitted(loop, action_id, permit)
+@dataclass(frozen=True)
+class Executor:
+    project: Project
+    ledger: WritableLedger
+    recorder: Recorder
+    approvals: Approvals
+    catalog: Catalog
+    copies: Copies
+    checks: CheckRunner
 
-        def check() -> None:
-            progress("Checking that nothing has changed since it was approved")
-            actions.require_context(loop, action, claims["context"], now := standing(loop, action))
-            if claims["approver"] != actions.POLICY:
-                actions.require_owner(loop, action, claims["approver"], now)
+    def apply(
+        self, action_id: str, *, execute: bool, permit: str | None = None, progress: Progress = quietly
+    ) -> Action:
+        """Without `execute`, makes every check and changes nothing."""
+        with self.ledger.read() as tx:
+            action = find_action(tx, action_id)
+        # Holds are lifted in one transaction, and must not wait for a rehearsal.
+        with self.alone(action.id if _is_of_holds(action) else action.asset):
+            if execute and not _is_of_holds(action) and (finished := self.recover(action.asset).get(action_id)):
+                return finished
+            action, claims = self._permitted(action_id, permit)
 
-        def claim(tx: Transaction, receipt: dict[str, Any]) -> Action:
-            if actions.find_action(tx, action.id) != action:
-                raise SentinelError(f"{action.id} is refused. It was rejected or approved anew just now.")
-            spent = replace(action, permit=None, receipt=receipt)
-            return actions.moved(tx, spent, "applying", "It was begun.", permit=claims["jti"])
+            def check() -> None:
+                progress("Checking that nothing has changed since it was approved")
+                self.approvals.require_context(action, claims["context"], now := self.approvals.contexts.read(action))
+                if claims["approver"] != POLICY:
+                    self.approvals.require_owner(action, claims["approver"], now)
 
-        check()
-        if not execute:
-            return action
-        if _is_of_holds(action):
-            with loop.ledger.write() as tx:
-                begun = claim(tx, {})
-                done = holds.carry_out(tx, loop.graphs.union(tx), begun)
-                return actions.moved(tx, begun, "applied", done)
-        if "term" in action.details:
-            entity = _entity(loop, action)
-            with loop.ledger.write() as tx:
-                begun = claim(tx, {})
-            return _write_term(loop, begun, entity)
-        if "copy" not in action.details:
-            with loop.ledger.write() as tx:
-                return actions.moved(tx, claim(tx, {}), "applied", "No table needs a change. Merge the branch.")
-        return _write_table(loop, action, check, claim, progress)
+            def claim(tx: Transaction, receipt: dict[str, Any]) -> Action:
+                if find_action(tx, action.id) != action:
+                    raise SentinelError(f"{action.id} is refused. It was rejected or approved anew just now.")
+                spent = replace(action, permit=None, receipt=receipt)
+                return moved(tx, spent, "applying", "It was begun.", permit=claims["jti"])
 
+            check()
+            if not execute:
+                return action
+            if _is_of_holds(action):
+                return self.recorder.release(
+                    lambda tx: claim(tx, {}), lambda tx, begun, said: moved(tx, begun, "applied", said)
+                )
+            if "term" in action.details:
+                entity = self._entity(action)
+                with self.ledger.write() as tx:
+                    begun = claim(tx, {})
+                return self._write_term(begun, entity)
+            if "copy" not in action.details:
+                with self.ledger.write() as tx:
+                    return moved(tx, claim(tx, {}), "applied", "No table needs a change. Merge the branch.")
+            return self._write_table(action, check, claim, progress)
 
-def _permitted(loop: "Loop", action_id: str, permit: str | None) -> tuple[Action, dict[str, Any]]:
-    from sentinel_dagster.repair import permits
+    @contextmanager
+    def alone(self, subject: str) -> Iterator[None]:
+        with self.ledger.lock(subject) as is_ours:
+            if not is_ours:
+                raise SentinelError(
+                    f"Another process is changing or rehearsing {subject}. Wait for it.", transient=True
+                )
+            yield
 
-    with loop.ledger.read() as tx:
-        action = actions.find_action(tx, action_id)
-        spent = {event.details.get("permit") for event in tx.events.all(incident=action.incident)}
-    try:
-        if action.state != "approved" or not action.permit:
-            raise SentinelError(f"It is {action.state.replace('_', ' ')}, and has no unused permit. {action.reason}")
-        claims = permits.read(
-            loop.ledger.signer, loop.settings.environment, action, permit or action.permit, loop.clock()
-        )
-        if claims["jti"] in spent or permit not in (None, action.permit):
-            raise SentinelError("The permit was used or replaced already.")
-    except SentinelError as error:
-        raise actions.refusal(loop, action, str(error)) from None
-    return action, claims
+    def _staging_area(self, name: str) -> "AbstractContextManager[Workshop]":
+        from sentinel_dagster.repair import workshops
 
+        settings = self.project.with_declared()
+        return workshops.opened(settings, settings.copies[name].target)
 
-def _write_table(loop: "Loop", action: Action, check: Callable[[], None], claim: _Claim, progress: Progress) -> Action:
-    from sentinel_dagster.repair import workshops
-    from sentinel_dagster.repair.staging import Stage, content
+    def _permitted(self, action_id: str, permit: str | None) -> tuple[Action, dict[str, Any]]:
+        from sentinel_dagster.repair import permits
 
-    name = action.details["copy"]
-    with workshops.opened(loop.settings, loop.settings.copies[name].target) as shop:
-        progress("Making the repaired table beside the real one")
-        stage = Stage(shop, name, loop.diff(name), loop.masker(name))
-        stage.make(action.kind, action.details)
-        staged = stage.compare()
-        if action.kind != "undo" and staged.verdict != "in_sync":
-            raise actions.refusal(loop, action, "Made again, it does not equal the source. Rehearse it again.")
-        salt = load_salt(loop.settings.folder)
-        if action.kind == "undo" and content(shop.settings, shop.named(stage.table), salt) != action.details["rows"]:
-            raise actions.refusal(loop, action, "The earlier rows are no longer as they were set aside.")
-        check()
-        receipt = {"before": content_of(loop, name), "after": _rows(loop, staged)}
-        with loop.ledger.write() as tx:
-            action = claim(tx, receipt)
+        with self.ledger.read() as tx:
+            action = find_action(tx, action_id)
+            spent = {event.details.get("permit") for event in tx.events.all(incident=action.incident)}
         try:
-            progress("Writing")
-            shop.keep(action.id)
-            stage.install(action.kind)
+            if action.state != "approved" or not action.permit:
+                raise SentinelError(
+                    f"It is {action.state.replace('_', ' ')}, and has no unused permit. {action.reason}"
+                )
+            claims = permits.read(
+                self.ledger.signer,
+                self.project.settings.environment,
+                action,
+                permit or action.permit,
+                self.ledger.clock(),
+            )
+            if claims["jti"] in spent or permit not in (None, action.permit):
+                raise SentinelError("The permit was used or replaced already.")
         except SentinelError as error:
-            # The commit may have gone through all the same.
-            return _settle(loop, shop, action, str(error))
-        progress("Reading it back")
-        why_not = "It did not read back as it was rehearsed."
-        if not _is_done(loop, action):
-            # They may hold another writer's rows, so they are not thrown away.
-            shop.keep(f"{action.id}-failed")
-            why_not += f" The rows that it found are kept in sentinel_undo, under {action.id}-failed."
-            shop.recall(action.id, stage.table)
-            shop.replace(stage.table)
-        return _settle(loop, shop, action, why_not)
+            raise self.approvals.refusal(action, str(error)) from None
+        return action, claims
 
+    def _write_table(self, action: Action, check: Callable[[], None], claim: _Claim, progress: Progress) -> Action:
+        from sentinel_dagster.repair.staging import Stage, content
 
-def _settle(loop: "Loop", shop: "Workshop", action: Action, why_not: str) -> Action:
-    """The table says what became of a write. While it can't be read, the action stays `applying`."""
-    name = action.details["copy"]
-    now = content_of(loop, name)
-    if _is_done(loop, action):
-        state, reason = "applied", "It was applied, and read back as it was rehearsed."
-    elif now == action.receipt["before"]:
-        state, reason = "rolled_back", f"{why_not} The table is as it was before."
-    else:
-        state = "outdated"
-        reason = (
-            f"{why_not} The table is neither as it was nor as rehearsed. It was left so; `sentinel undo` restores it."
-        )
-    with loop.ledger.write() as tx:
-        earlier = [a for a in tx.actions.all(state="applied") if a.details.get("copy") == name and a.receipt]
-        action = actions.moved(tx, replace(action, receipt=action.receipt | {"left": now}), state, reason)
-    unneeded = {"applied": sorted(earlier, key=lambda each: each.at)[-1:], "rolled_back": [action]}.get(state, [])
-    for each in unneeded:
-        with suppress(SentinelError):
-            shop.forget(each.id)
-    loop.scan(name)
-    return action
+        name = action.details["copy"]
+        with self._staging_area(name) as shop:
+            progress("Making the repaired table beside the real one")
+            stage = Stage(shop, name, self.copies.diff(name), self.copies.masker(name))
+            stage.make(action.kind, action.details)
+            staged = stage.compare()
+            if action.kind != "undo" and staged.verdict != "in_sync":
+                raise self.approvals.refusal(action, "Made again, it does not equal the source. Rehearse it again.")
+            salt = load_salt(self.project.settings.folder)
+            if (
+                action.kind == "undo"
+                and content(shop.settings, shop.named(stage.table), salt) != action.details["rows"]
+            ):
+                raise self.approvals.refusal(action, "The earlier rows are no longer as they were set aside.")
+            check()
+            receipt = {"before": self.approvals.contexts.content_of(name), "after": self._rows(staged)}
+            with self.ledger.write() as tx:
+                action = claim(tx, receipt)
+            try:
+                progress("Writing")
+                shop.keep(action.id)
+                stage.install(action.kind)
+            except SentinelError as error:
+                # The commit may have gone through all the same.
+                return self._settle(shop, action, str(error))
+            progress("Reading it back")
+            why_not = "It did not read back as it was rehearsed."
+            if not self._is_done(action):
+                # They may hold another writer's rows, so they are not thrown away.
+                shop.keep(f"{action.id}-failed")
+                why_not += f" The rows that it found are kept in sentinel_undo, under {action.id}-failed."
+                shop.recall(action.id, stage.table)
+                shop.replace(stage.table)
+            return self._settle(shop, action, why_not)
 
-
-def _is_done(loop: "Loop", action: Action) -> bool:
-    found = loop.diff(action.details["copy"])
-    if found.error:
-        raise SentinelError(f"{action.id} can't be read back. {found.error} Apply it again to finish.", transient=True)
-    # A load may have come straight after the write.
-    return _rows(loop, found) == action.receipt["after"] or (
-        action.kind != "undo"
-        and found.verdict == "in_sync"
-        and content_of(loop, found.name) != action.receipt["before"]
-    )
-
-
-def _rows(loop: "Loop", found: "Comparison") -> str:
-    columns = sorted(column.copy.lower() for column in found.columns if column.copy)
-    return digest(load_salt(loop.settings.folder).hex(), found.contents[1], columns)
-
-
-def recover(loop: "Loop", asset: str) -> dict[str, Action]:
-    """Finish or roll back what a killed process began. The caller holds the asset's lock."""
-    with loop.ledger.read() as tx:
-        begun = [action for action in tx.actions.all(state="applying") if action.asset == asset]
-    found = {}
-    for action in begun:
-        if "term" in action.details:
-            found[action.id] = _write_term(loop, action, _entity(loop, action))
+    def _settle(self, shop: "Workshop", action: Action, why_not: str) -> Action:
+        """The table says what became of a write. While it can't be read, the action stays `applying`."""
+        name = action.details["copy"]
+        now = self.approvals.contexts.content_of(name)
+        if self._is_done(action):
+            state, reason = "applied", "It was applied, and read back as it was rehearsed."
+        elif now == action.receipt["before"]:
+            state, reason = "rolled_back", f"{why_not} The table is as it was before."
         else:
-            from sentinel_dagster.repair import workshops
+            state = "outdated"
+            reason = f"{why_not} The table is neither as it was nor as rehearsed. It was left so; "
+            reason += "`sentinel undo` restores it."
+        with self.ledger.write() as tx:
+            earlier = [a for a in tx.actions.all(state="applied") if a.details.get("copy") == name and a.receipt]
+            action = moved(tx, replace(action, receipt=action.receipt | {"left": now}), state, reason)
+        unneeded = {"applied": sorted(earlier, key=lambda each: each.at)[-1:], "rolled_back": [action]}.get(state, [])
+        for each in unneeded:
+            with suppress(SentinelError):
+                shop.forget(each.id)
+        self.checks.run(self.copies.check(name))
+        return action
 
-            with workshops.opened(loop.settings, loop.settings.copies[action.details["copy"]].target) as shop:
-                found[action.id] = _settle(loop, shop, action, "The process that applied it was stopped.")
-    return found
+    def _is_done(self, action: Action) -> bool:
+        found = self.copies.diff(action.details["copy"])
+        if found.error:
+            raise SentinelError(
+                f"{action.id} can't be read back. {found.error} Apply it again to finish.", transient=True
+            )
+        # A load may have come straight after the write.
+        return self._rows(found) == action.receipt["after"] or (
+            action.kind != "undo"
+            and found.verdict == "in_sync"
+            and self.approvals.contexts.content_of(found.name) != action.receipt["before"]
+        )
 
+    def _rows(self, found: "Comparison") -> str:
+        columns = sorted(column.copy.lower() for column in found.columns if column.copy)
+        return digest(load_salt(self.project.settings.folder).hex(), found.contents[1], columns)
 
-def _entity(loop: "Loop", action: Action) -> Entity:
-    if not (family := loop.catalog.family(names_of(loop), action.asset)):
-        raise actions.refusal(loop, action, f"{loop.catalog.name} has no {action.asset}. Run `sentinel publish`.")
-    return family[0]
+    def recover(self, asset: str) -> dict[str, Action]:
+        """Finish or roll back what a killed process began. The caller holds the asset's lock."""
+        with self.ledger.read() as tx:
+            begun = [action for action in tx.actions.all(state="applying") if action.asset == asset]
+        found = {}
+        for action in begun:
+            if "term" in action.details:
+                found[action.id] = self._write_term(action, self._entity(action))
+            else:
+                with self._staging_area(action.details["copy"]) as shop:
+                    found[action.id] = self._settle(shop, action, "The process that applied it was stopped.")
+        return found
 
+    def _entity(self, action: Action) -> Entity:
+        if not (family := self.catalog.family(names_of(self.project), action.asset)):
+            raise self.approvals.refusal(action, f"{self.catalog.name} has no {action.asset}. Run `sentinel publish`.")
+        return family[0]
 
-def _write_term(loop: "Loop", action: Action, entity: Entity) -> Action:
-    details = action.details
-    try:
-        loop.catalog.writer.term(entity, details["term"], details.get("column"), is_on=action.kind != "undo")
-        state, reason = "applied", f"It was written to {loop.catalog.name}, and read back."
-    except SentinelError as error:
-        if error.transient:
-            raise SentinelError(f"{error} Apply {action.id} again to finish.", transient=True) from None
-        state, reason = "rolled_back", str(error)
-    with loop.ledger.write() as tx:
-        return actions.moved(tx, action, state, reason)
+    def _write_term(self, action: Action, entity: Entity) -> Action:
+        details = action.details
+        try:
+            self.catalog.writer.term(entity, details["term"], details.get("column"), is_on=action.kind != "undo")
+            state, reason = "applied", f"It was written to {self.catalog.name}, and read back."
+        except SentinelError as error:
+            if error.transient:
+                raise SentinelError(f"{error} Apply {action.id} again to finish.", transient=True) from None
+            state, reason = "rolled_back", str(error)
+        with self.ledger.write() as tx:
+            return moved(tx, action, state, reason)
 
-
-def undo(loop: "Loop", action_id: str, by: str, asker: Asker = "person") -> Action:
-    """Ask for an applied action to be undone. That goes through the gate like any other."""
-    with loop.ledger.read() as tx:
-        done = actions.find_action(tx, action_id)
-    has_written = done.state == "applied" or (done.state == "outdated" and "left" in done.receipt)
-    if not has_written or done.kind == "close" or (done.kind == "undo" and "copy" not in done.details):
-        raise SentinelError(f"{done.id} can't be undone: it is {done.state}, and of the kind {done.kind}.")
-    details = {name: done.details[name] for name in ("copy", "term", "column", "assets") if name in done.details}
-    if not details:
-        raise SentinelError(f"{done.id} changed no table, hold or catalog entry.")
-    if "copy" in details:
-        if content_of(loop, details["copy"]) != done.receipt["left"]:
-            raise SentinelError(f"{done.asset} was written to after {done.id}, and an undo would lose that write.")
-        details["rows"] = done.receipt["before"]
-    summary = f"Undo {done.id}: {done.summary}"
-    return actions.request(
-        loop, actions.draft(loop, "undo", done.asset, done.incident, summary, details | {"of": done.id}, by, asker)
-    )
+    def undo(self, action_id: str, by: str, asker: Asker = "person") -> Action:
+        """Ask for an applied action to be undone. That goes through the policy like any other."""
+        with self.ledger.read() as tx:
+            done = find_action(tx, action_id)
+        has_written = done.state == "applied" or (done.state == "outdated" and "left" in done.receipt)
+        if not has_written or done.kind == "close" or (done.kind == "undo" and "copy" not in done.details):
+            raise SentinelError(f"{done.id} can't be undone: it is {done.state}, and of the kind {done.kind}.")
+        details = {name: done.details[name] for name in ("copy", "term", "column", "assets") if name in done.details}
+        if not details:
+            raise SentinelError(f"{done.id} changed no table, hold or catalog entry.")
+        if "copy" in details:
+            if self.approvals.contexts.content_of(details["copy"]) != done.receipt["left"]:
+                raise SentinelError(f"{done.asset} was written to after {done.id}, and an undo would lose that write.")
+            details["rows"] = done.receipt["before"]
+        summary = f"Undo {done.id}: {done.summary}"
+        return self.approvals.request(
+            self.approvals.draft("undo", done.asset, done.incident, summary, details | {"of": done.id}, by, asker)
+        )
 
 
 def _is_of_holds(action: Action) -> bool:

@@ -1,100 +1,131 @@
-"""The one gate for every change, whoever asks: the policy's answer, and an owner's approval."""
+"""What every change goes through, whoever asks: the policy's answer, and an owner's approval."""
 
+import getpass
+import os
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.ledger import Action, Invariant, Transaction
+from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.model import ActionKind, Asker
+from sentinel_dagster.project import Project
 from sentinel_dagster.repair import policy
-from sentinel_dagster.repair.context import ApprovalContext, groups_of, standing
-
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
+from sentinel_dagster.repair.context import ApprovalContext, ContextReader
 
 POLICY = "(the policy)"
 
 
-def draft(
-    loop: "Loop",
-    kind: ActionKind,
-    asset: str,
-    incident: str,
-    summary: str,
-    details: dict[str, Any],
-    by: str,
-    asker: Asker,
-) -> Action:
-    return Action(f"act-{secrets.token_hex(5)}", kind, asset, incident, summary, details, by, asker, loop.clock())
+@dataclass(frozen=True)
+class Approvals:
+    project: Project
+    ledger: WritableLedger
+    contexts: ContextReader
 
-
-def request(
-    loop: "Loop", action: Action, judged_on: ApprovalContext | None = None, proof: Sequence[Invariant] = ()
-) -> Action:
-    """Record an action with the policy's answer. One that the policy allows has its permit at once."""
-    now, teams = judged_on or standing(loop, action), loop.settings.policy.teams
-    graph = loop.graph()
-    with loop.ledger.write() as tx:
-        near = {action.asset, *graph.upstream(action.asset), *graph.downstream(action.asset)}
-        others = sum(i.asset in near and i.id != action.incident for i in tx.incidents.all(state="open"))
-        is_owner = action.asker == "person" and policy.is_among(action.by, now.owners, (), teams)
-        risk = policy.risk_of(
-            graph, action.asset, owners=now.owners, is_owner=is_owner, personal=now.is_personal, incidents=others
+    def draft(
+        self,
+        kind: ActionKind,
+        asset: str,
+        incident: str,
+        summary: str,
+        details: dict[str, Any],
+        by: str,
+        asker: Asker,
+    ) -> Action:
+        return Action(
+            f"act-{secrets.token_hex(5)}", kind, asset, incident, summary, details, by, asker, self.ledger.clock()
         )
-        answer, why = policy.answer(loop.settings.policy, action, risk.score)
-        action = replace(
-            action, invariants=tuple(proof), context=now.context, owners=now.owners, risk=risk.to_dict(), answer=answer
-        )
-        broken = [f"{each.name}: no, {each.detail.rstrip('.')}" for each in proof if each.holds is False]
-        asked = {"kind": action.kind, "asset": action.asset, "summary": action.summary, "by": action.by}
-        tx.log("requested", action.incident, action=action.id, **asked, answer=answer, risk=risk.score)
-        if broken:
-            return moved(tx, action, "uncertified", f"{'. '.join(map(_capital, broken))}.")
-        if answer == "block":
-            return moved(tx, action, "blocked", f"It is blocked: {why}.")
-        if answer == "allow":
-            return _permit(loop, tx, action, POLICY, f"It is allowed: {why}.")
-        owners = f"of {' or '.join(now.owners)}" if now.owners else "of an owner, and none is known"
-        return moved(tx, action, "waiting", f"It needs the approval {owners}.")
 
+    def request(
+        self, action: Action, judged_on: ApprovalContext | None = None, proof: Sequence[Invariant] = ()
+    ) -> Action:
+        """Record an action with the policy's answer. One that the policy allows has its permit at once."""
+        now, teams = judged_on or self.contexts.read(action), self.project.settings.policy.teams
+        graph = self.project.graph()
+        with self.ledger.write() as tx:
+            near = {action.asset, *graph.upstream(action.asset), *graph.downstream(action.asset)}
+            others = sum(i.asset in near and i.id != action.incident for i in tx.incidents.all(state="open"))
+            is_owner = action.asker == "person" and policy.is_among(action.by, now.owners, (), teams)
+            risk = policy.risk_of(
+                graph, action.asset, owners=now.owners, is_owner=is_owner, personal=now.is_personal, incidents=others
+            )
+            answer, why = policy.answer(self.project.settings.policy, action, risk.score)
+            action = replace(
+                action,
+                invariants=tuple(proof),
+                context=now.context,
+                owners=now.owners,
+                risk=risk.to_dict(),
+                answer=answer,
+            )
+            broken = [f"{each.name}: no, {each.detail.rstrip('.')}" for each in proof if each.holds is False]
+            asked = {"kind": action.kind, "asset": action.asset, "summary": action.summary, "by": action.by}
+            tx.log("requested", action.incident, action=action.id, **asked, answer=answer, risk=risk.score)
+            if broken:
+                return moved(tx, action, "uncertified", f"{'. '.join(map(_capital, broken))}.")
+            if answer == "block":
+                return moved(tx, action, "blocked", f"It is blocked: {why}.")
+            if answer == "allow":
+                return self._permit(tx, action, POLICY, f"It is allowed: {why}.")
+            owners = f"of {' or '.join(now.owners)}" if now.owners else "of an owner, and none is known"
+            return moved(tx, action, "waiting", f"It needs the approval {owners}.")
 
-def approve(loop: "Loop", action_id: str, person: str) -> Action:
-    action = _to_decide(loop, action_id)
-    now = standing(loop, action)
-    require_owner(loop, action, person, now)
-    require_context(loop, action, action.context, now)
-    if policy.answer(loop.settings.policy, action, action.risk["score"])[0] == "block":
-        raise refusal(loop, action, "The policy blocks it.")
-    with loop.ledger.write() as tx:
-        return _permit(loop, tx, _undecided(tx, action), person, f"{person} approved it.")
+    def approve(self, action_id: str, person: str) -> Action:
+        action = self._to_decide(action_id)
+        now = self.contexts.read(action)
+        self.require_owner(action, person, now)
+        self.require_context(action, action.context, now)
+        if policy.answer(self.project.settings.policy, action, action.risk["score"])[0] == "block":
+            raise self.refusal(action, "The policy blocks it.")
+        with self.ledger.write() as tx:
+            return self._permit(tx, _undecided(tx, action), person, f"{person} approved it.")
 
+    def reject(self, action_id: str, person: str, reason: str) -> Action:
+        """An owner may, and so may the person who asked. It takes back an unused permit too."""
+        action = self._to_decide(action_id)
+        if (action.by, action.asker) != (person, "person"):
+            self.require_owner(action, person, self.contexts.read(action, with_data=False))
+        with self.ledger.write() as tx:
+            taken_back = replace(_undecided(tx, action), permit=None)
+            return moved(tx, taken_back, "rejected", f"{person} rejected it: {given(reason)}", by=person)
 
-def reject(loop: "Loop", action_id: str, person: str, reason: str) -> Action:
-    """An owner may, and so may the person who asked. It takes back an unused permit too."""
-    action = _to_decide(loop, action_id)
-    if (action.by, action.asker) != (person, "person"):
-        require_owner(loop, action, person, standing(loop, action, with_data=False))
-    with loop.ledger.write() as tx:
-        taken_back = replace(_undecided(tx, action), permit=None)
-        return moved(tx, taken_back, "rejected", f"{person} rejected it: {given(reason)}", by=person)
+    def require_context(self, action: Action, judged: dict[str, str], now: ApprovalContext) -> None:
+        if changed := [name for name in judged | now.context if judged.get(name) != now.context.get(name)]:
+            again = f"Run `sentinel repair {action.incident}` again." if action.invariants else "Ask for it again."
+            why = f"The {' and the '.join(changed)} changed after it was judged. {again}"
+            with self.ledger.write() as tx:
+                if find_action(tx, action.id) == action:
+                    moved(tx, replace(action, permit=None), "outdated", why)
+            raise SentinelError(f"{action.id} is refused. {why}")
 
+    def refusal(self, action: Action, why: str) -> SentinelError:
+        with self.ledger.write() as tx:
+            tx.log("refused", action.incident, action=action.id, reason=why)
+        return SentinelError(f"{action.id} is refused. {why}")
 
-def require_context(loop: "Loop", action: Action, judged: dict[str, str], now: ApprovalContext) -> None:
-    if changed := [name for name in judged | now.context if judged.get(name) != now.context.get(name)]:
-        again = f"Run `sentinel repair {action.incident}` again." if action.invariants else "Ask for it again."
-        why = f"The {' and the '.join(changed)} changed after it was judged. {again}"
-        with loop.ledger.write() as tx:
-            if find_action(tx, action.id) == action:
-                moved(tx, replace(action, permit=None), "outdated", why)
-        raise SentinelError(f"{action.id} is refused. {why}")
+    def _to_decide(self, action_id: str) -> Action:
+        with self.ledger.read() as tx:
+            return _undecided(tx, find_action(tx, action_id))
 
+    def require_owner(self, action: Action, person: str, now: ApprovalContext) -> None:
+        if now.problem:
+            raise SentinelError(f"Who owns {action.asset} can't be told. {now.problem}", transient=True)
+        if not now.owners:
+            fix = "Give it one in the catalog, dbt or Dagster, or set `policy.owners`."
+            raise self.refusal(action, f"{action.asset} has no owner to decide it. {fix}")
+        if not policy.is_among(person, now.owners, self.contexts.groups_of(person), self.project.settings.policy.teams):
+            owners = f"{action.asset} belongs to {', '.join(now.owners)}"
+            raise self.refusal(action, f"{person} is no owner: {owners}. `policy.teams` can list a team's members.")
 
-def refusal(loop: "Loop", action: Action, why: str) -> SentinelError:
-    with loop.ledger.write() as tx:
-        tx.log("refused", action.incident, action=action.id, reason=why)
-    return SentinelError(f"{action.id} is refused. {why}")
+    def _permit(self, tx: Transaction, action: Action, approver: str, reason: str) -> Action:
+        from sentinel_dagster.repair import permits
+
+        lasts = self.project.settings.policy.permit_lasts
+        permit = permits.issue(self.ledger.signer, self.project.settings.environment, action, approver, tx.now, lasts)
+        approved = replace(action, approver=approver, permit=permit)
+        return moved(tx, approved, "approved", reason, by=approver, digest=permits.exactly(action))
 
 
 def moved(tx: Transaction, action: Action, state: Any, reason: str, **details: Any) -> Action:
@@ -116,47 +147,6 @@ def given(reason: str) -> str:
     return reason.strip()
 
 
-def to_json(action: Action) -> dict[str, Any]:
-    """Without its permit."""
-    shown = (
-        "id",
-        "kind",
-        "asset",
-        "incident",
-        "summary",
-        "by",
-        "asker",
-        "state",
-        "reason",
-        "answer",
-        "approver",
-        "risk",
-    )
-    return {name: getattr(action, name) for name in shown} | {
-        "certified": bool(action.invariants) and all(each.holds is not False for each in action.invariants),
-        "invariants": [vars(each) for each in action.invariants],
-        "owners": list(action.owners),
-        "at": action.at.isoformat(),
-        **{name: action.details[name] for name in ("branch", "patch", "sql") if name in action.details},
-    }
-
-
-def _to_decide(loop: "Loop", action_id: str) -> Action:
-    with loop.ledger.read() as tx:
-        return _undecided(tx, find_action(tx, action_id))
-
-
-def require_owner(loop: "Loop", action: Action, person: str, now: ApprovalContext) -> None:
-    if now.problem:
-        raise SentinelError(f"Who owns {action.asset} can't be told. {now.problem}", transient=True)
-    if not now.owners:
-        fix = "Give it one in the catalog, dbt or Dagster, or set `policy.owners`."
-        raise refusal(loop, action, f"{action.asset} has no owner to decide it. {fix}")
-    if not policy.is_among(person, now.owners, groups_of(loop, person), loop.settings.policy.teams):
-        owners = f"{action.asset} belongs to {', '.join(now.owners)}"
-        raise refusal(loop, action, f"{person} is no owner: {owners}. `policy.teams` can list a team's members.")
-
-
 def _undecided(tx: Transaction, action: Action) -> Action:
     current = find_action(tx, action.id)
     if current.state not in ("waiting", "approved", "rolled_back"):
@@ -166,13 +156,11 @@ def _undecided(tx: Transaction, action: Action) -> Action:
     return current
 
 
-def _permit(loop: "Loop", tx: Transaction, action: Action, approver: str, reason: str) -> Action:
-    from sentinel_dagster.repair import permits
-
-    lasts = loop.settings.policy.permit_lasts
-    permit = permits.issue(loop.ledger.signer, loop.settings.environment, action, approver, tx.now, lasts)
-    approved = replace(action, approver=approver, permit=permit)
-    return moved(tx, approved, "approved", reason, by=approver, digest=permits.exactly(action))
+def whoami() -> str:
+    try:
+        return os.environ.get("SENTINEL_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        raise SentinelError("This account has no user name. Set SENTINEL_USER to yours.") from None
 
 
 def _capital(text: str) -> str:

@@ -11,10 +11,9 @@ from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.ledger import Incident
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.lineage.impact import listing
-from sentinel_dagster.model import ActionKind, Asker, Change
+from sentinel_dagster.model import ActionKind, Asker, Change, Incident
 from sentinel_dagster.repair import branches
 from sentinel_dagster.repair.dbt import Manifest
 from sentinel_dagster.repair.sql_edits import edited

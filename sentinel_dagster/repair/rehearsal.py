@@ -1,28 +1,27 @@
-"""Finds an incident's candidate repairs, rehearses each, and takes it to the gate."""
+"""Finds an incident's candidate repairs, rehearses each, and asks for its approval."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
-from sentinel_dagster.checks import copy_findings as detect
+from sentinel_dagster.checks import copy_findings
+from sentinel_dagster.checks.copy import Copies
+from sentinel_dagster.checks.runner import CheckRunner
 from sentinel_dagster.compare import Comparison
+from sentinel_dagster.config import Settings
+from sentinel_dagster.diagnosis import Accounts, propose
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.ledger import Action, Incident, Invariant
-from sentinel_dagster.loop.incidents import find_incident
-from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Progress, quietly
-from sentinel_dagster.query.protection import resolver_of
-from sentinel_dagster.repair import approvals as actions
+from sentinel_dagster.ledger import Action, Invariant
+from sentinel_dagster.ledger.writer import WritableLedger
+from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Incident, Progress, quietly
+from sentinel_dagster.project import Project, resolver_of
 from sentinel_dagster.repair import branches, candidates, dbt, invariants, workshops
-from sentinel_dagster.repair.applying import recover
+from sentinel_dagster.repair.applying import Executor
+from sentinel_dagster.repair.approvals import Approvals, moved
 from sentinel_dagster.repair.candidates import Candidate
-from sentinel_dagster.repair.context import standing
 from sentinel_dagster.repair.models import Rebuilding
 from sentinel_dagster.repair.staging import Stage, retargeted
-from sentinel_dagster.reports import summary as briefing
+from sentinel_dagster.reports.summary import reached
 from sentinel_dagster.signing import digest
-
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
 
 
 @dataclass(frozen=True)
@@ -36,59 +35,70 @@ class RepairRequest:
     from_claude: bool = False
 
 
-def repair(
-    loop: "Loop", incident_id: str, wishes: RepairRequest | None = None, progress: Progress = quietly
-) -> list[Action]:
-    with loop.ledger.read() as tx:
-        incident = find_incident(tx, incident_id)
-    with loop.ledger.alone(incident.asset):
-        recover(loop, incident.asset)
-        rehearsal = _Rehearsal(loop, _still_open(loop, incident, progress), progress)
-        return [rehearsal.of(candidate) for candidate in rehearsal.candidates(wishes or RepairRequest())]
+@dataclass(frozen=True)
+class Repairs:
+    project: Project
+    ledger: WritableLedger
+    approvals: Approvals
+    executor: Executor
+    copies: Copies
+    checks: CheckRunner
+    accounts: Callable[[], Accounts]
+    """For what Claude uses."""
+
+    def rehearse(
+        self, incident_id: str, request: RepairRequest | None = None, progress: Progress = quietly
+    ) -> list[Action]:
+        with self.ledger.read() as tx:
+            incident = tx.incident(incident_id)
+        with self.executor.alone(incident.asset):
+            self.executor.recover(incident.asset)
+            rehearsal = _Rehearsal(self, self._still_open(incident, progress), progress)
+            return [rehearsal.of(candidate) for candidate in rehearsal.candidates(request or RepairRequest())]
+
+    def _still_open(self, incident: Incident, progress: Progress) -> Incident:
+        for name in _copies(self.project.with_declared(), incident) if incident.state == "open" else ():
+            self.checks.run(self.copies.check(name), progress)
+        self.executor.recorder.deploy_graph()
+        with self.ledger.read() as tx:
+            incident = tx.incident(incident.id)
+        if incident.state != "open":
+            raise SentinelError(f"{incident.id} is resolved, so there is nothing to repair.")
+        return incident
 
 
-def _still_open(loop: "Loop", incident: Incident, progress: Progress) -> Incident:
-    for name in _copies(loop, incident) if incident.state == "open" else ():
-        loop.scan(name, progress)
-    loop.contain()
-    with loop.ledger.read() as tx:
-        incident = find_incident(tx, incident.id)
-    if incident.state != "open":
-        raise SentinelError(f"{incident.id} is resolved, so there is nothing to repair.")
-    return incident
-
-
-def _copies(loop: "Loop", incident: Incident) -> list[str]:
-    return list(dict.fromkeys(f.origin for f in incident.findings if f.origin in loop.settings.copies))
+def _copies(settings: Settings, incident: Incident) -> list[str]:
+    return list(dict.fromkeys(f.origin for f in incident.findings if f.origin in settings.copies))
 
 
 class _Rehearsal:
-    def __init__(self, loop: "Loop", incident: Incident, progress: Progress) -> None:
-        self.loop, self.incident, self.progress = loop, incident, progress
-        self.settings, self.graph = loop.settings, loop.graph()
-        self.manifest = loop.dbt_manifest() if loop.settings.dbt else None
+    def __init__(self, repairs: Repairs, incident: Incident, progress: Progress) -> None:
+        project, self.incident, self.progress = repairs.project, incident, progress
+        self.ledger, self.approvals, self.copies = repairs.ledger, repairs.approvals, repairs.copies
+        self.settings, self.graph, self.accounts = project.with_declared(), project.graph(), repairs.accounts
+        self.manifest = project.dbt_manifest() if self.settings.dbt else None
         # Findings with one root share an incident, and the root comes first.
-        self.name = next(iter(_copies(loop, incident)), None)
-        self.asset = loop.asset_of(self.name) if self.name else incident.asset
-        self.before = loop.diff(self.name, progress) if self.name else None
+        self.name = next(iter(_copies(self.settings, incident)), None)
+        self.asset = project.asset_of(self.name) if self.name else incident.asset
+        self.before = self.copies.diff(self.name, progress) if self.name else None
         if self.before and self.before.error:
             raise SentinelError(self.before.error)
         self._compiled: dict[str, dbt.Manifest] = {}
 
-    def candidates(self, wishes: RepairRequest) -> list[Candidate]:
+    def candidates(self, request: RepairRequest) -> list[Candidate]:
         found = (
-            list(candidates.for_rows(self.settings, self.before, self.incident, self.loop.clock()))
+            list(candidates.for_rows(self.settings, self.before, self.incident, self.ledger.clock()))
             if self.before
             else []
         )
         lost = candidates.lost_columns(self.settings, self.incident, self.before)
-        lost |= {old.lower(): new for old, new in wishes.renames.items()}
+        lost |= {old.lower(): new for old, new in request.renames.items()}
         for each in (
             candidates.for_models(self.settings, self.graph, self.manifest, self.asset, lost) if self.manifest else ()
         ):
-            found.append(replace(each, by=wishes.by, asker=wishes.asker) if wishes.renames else each)
-        found += [self._statement(sql, wishes.by, wishes.asker) for sql in wishes.statements]
-        found += self._from_claude() if wishes.from_claude else ()
+            found.append(replace(each, by=request.by, asker=request.asker) if request.renames else each)
+        found += [self._statement(sql, request.by, request.asker) for sql in request.statements]
+        found += self._from_claude() if request.from_claude else ()
         if not found:
             raise SentinelError(f"Sentinel knows no repair for this. {self.incident.findings[0].clears_when}")
         return found
@@ -97,8 +107,7 @@ class _Rehearsal:
         self.progress(f"Rehearsing: {candidate.summary}")
         details = candidate.details | ({"copy": self.name} if self.name else {})
         files = details.pop("files", {})
-        action = actions.draft(
-            self.loop,
+        action = self.approvals.draft(
             candidate.kind,
             self.asset,
             self.incident.id,
@@ -107,18 +116,18 @@ class _Rehearsal:
             candidate.by,
             candidate.asker,
         )
-        judged_on, proof = standing(self.loop, action), list[Invariant]()
+        judged_on, proof = self.approvals.contexts.read(action), list[Invariant]()
         try:
             proof.extend(self._invariants(action, files))
         except SentinelError as error:
             proof.append(Invariant("the rehearsal runs", False, str(error)))
         if files:
             action = self._with_branch(action, files, is_certified=all(each.holds is not False for each in proof))
-        with self.loop.ledger.write() as tx:
+        with self.ledger.write() as tx:
             for earlier in tx.actions.all(incident=self.incident.id, state="waiting"):
                 if (earlier.kind, earlier.summary) == (action.kind, action.summary):
-                    actions.moved(tx, earlier, "outdated", f"It was rehearsed again as {action.id}.")
-        return actions.request(self.loop, action, judged_on, proof)
+                    moved(tx, earlier, "outdated", f"It was rehearsed again as {action.id}.")
+        return self.approvals.request(action, judged_on, proof)
 
     def _invariants(self, action: Action, files: Mapping[str, str]) -> Iterator[Invariant]:
         table = resolver_of(self.settings, self.graph).table(self.asset)
@@ -130,7 +139,7 @@ class _Rehearsal:
         with workshops.opened(self.settings, table) as shop:
             shop.names |= {*columns, *(name.rpartition("/")[2] for name in affected)}
             if self.before and self.name:
-                stage = Stage(shop, self.name, self.before, self.loop.masker(self.name))
+                stage = Stage(shop, self.name, self.before, self.copies.masker(self.name))
                 stage.make(action.kind, action.details)
                 renames = {old: new for old, new in columns.items() if new}
                 yield from invariants.of_copy(stage, renames, self._findings)
@@ -150,13 +159,13 @@ class _Rehearsal:
 
     def _findings(self, after: Comparison) -> list[Finding]:
         """Whether an asset still needs a column that is gone is for the rebuild to show."""
-        return detect.findings(after, self.settings.copies[after.name], self.asset, {}, self.loop.clock())
+        return copy_findings.findings(after, self.settings.copies[after.name], self.asset, {}, self.ledger.clock())
 
     def _affected(self, columns: Mapping[str, str | None]) -> list[str]:
-        reached = set(briefing.reached(self.incident))
+        affected = set(reached(self.incident))
         more = self.graph.impact(self.asset, [Fault(Change.DROPPED, tuple(columns))]).assets if columns else ()
-        reached |= {reach.name for reach in more if reach.decision is not Decision.CONTINUE}
-        return self.graph.ordered(reached & self.graph.downstream(self.asset))
+        affected |= {reach.name for reach in more if reach.decision is not Decision.CONTINUE}
+        return self.graph.ordered(affected & self.graph.downstream(self.asset))
 
     def _compile(self, affected: Sequence[str], files: Mapping[str, str]) -> dbt.Manifest:
         nodes = (self.graph.nodes.get(name) for name in (self.asset, *affected))
@@ -197,18 +206,15 @@ class _Rehearsal:
         if not (self.name and self.before):
             raise SentinelError(f"{self.asset} is no copy, so a repair in SQL has no source to be checked against.")
         columns = [column.copy for column in self.before.columns if column.copy]
-        checked = retargeted(sql, self._dialect, "sentinel_copy", self.loop.masker(self.name), columns)
+        checked = retargeted(sql, self._dialect, "sentinel_copy", self.copies.masker(self.name), columns)
         sql = checked.replace("sentinel_copy", "{copy}")
         return Candidate("sql", f"Run: {sql}", {"sql": sql}, by, asker)
 
     def _from_claude(self) -> Iterator[Candidate]:
-        from sentinel_dagster.diagnosis import propose
-        from sentinel_dagster.diagnosis.service import accounts
-
-        with self.loop.ledger.read() as tx:
+        with self.ledger.read() as tx:
             evidence = tx.evidence.all(incident=self.incident.id)
         try:
-            spending = accounts(self.loop, None)
+            spending = self.accounts()
             statements = propose(
                 self.settings, self.incident.findings, evidence, self._dialect, spending, self.progress
             )
@@ -218,7 +224,7 @@ class _Rehearsal:
             try:
                 yield self._statement(sql, "claude", "agent")
             except SentinelError as error:
-                with self.loop.ledger.write() as tx:
+                with self.ledger.write() as tx:
                     tx.log("refused", self.incident.id, by="claude", reason=str(error))
 
     @property

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sentinel_dagster.ledger import Incident
+from sentinel_dagster.model import Incident
 
 _MOST_NAMED = 8
 
@@ -22,14 +22,14 @@ def five_lines(incident: Incident) -> dict[str, str]:
         is_bound = incident.wrong_since and since.replace(microsecond=0) == incident.wrong_since.replace(microsecond=0)
         when += f"It began {'after' if is_bound else 'at'} {since:%Y-%m-%d %H:%M:%S} UTC."
     names = reached(incident)
-    reach = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    reach = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else "")
     spared = len(incident.reach) - len(names)
     missing = f" Missing evidence: {'; '.join(diagnosis.missing)}." if diagnosis and diagnosis.missing else ""
     recalls = f" {diagnosis.recalls}" if diagnosis and diagnosis.recalls else ""
     return {
         "What": what,
         "When": when,
-        "Reach": f"{reach or 'No known asset'}." + f" {spared} downstream may continue." * bool(spared),
+        "Reach": f"{reach or 'No known asset'}." + (f" {spared} downstream may continue." if spared else ""),
         "Owner": ", ".join(diagnosis.owners) if diagnosis and diagnosis.owners else "None is on record.",
         "Next": (diagnosis.next_step if diagnosis else finding.clears_when) + missing + recalls,
     }

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sentinel_dagster import markdown
 from sentinel_dagster.catalog.reports import IncidentReport
-from sentinel_dagster.ledger import Event, Incident, Lesson
-from sentinel_dagster.loop.graphs import asset_of
-
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
+from sentinel_dagster.ledger import Action, Event, Ledger, Lesson
+from sentinel_dagster.model import Incident
+from sentinel_dagster.project import Project, resolver_of
 
 _UNTOLD = ("written_back", "lineage_read", "waiting", "applying", "remembered", "needs_proof", "proof_holds")
 
@@ -53,6 +51,31 @@ def incident_json(incident: Incident) -> dict[str, Any]:
     }
 
 
+def action_json(action: Action) -> dict[str, Any]:
+    """Without its permit."""
+    shown = (
+        "id",
+        "kind",
+        "asset",
+        "incident",
+        "summary",
+        "by",
+        "asker",
+        "state",
+        "reason",
+        "answer",
+        "approver",
+        "risk",
+    )
+    return {name: getattr(action, name) for name in shown} | {
+        "certified": bool(action.invariants) and all(each.holds is not False for each in action.invariants),
+        "invariants": [vars(each) for each in action.invariants],
+        "owners": list(action.owners),
+        "at": action.at.isoformat(),
+        **{name: action.details[name] for name in ("branch", "patch", "sql") if name in action.details},
+    }
+
+
 def lesson_json(lesson: Lesson) -> dict[str, Any]:
     return asdict(lesson) | {"at": lesson.at.isoformat(), "expires_at": lesson.expires_at.isoformat()}
 
@@ -68,10 +91,11 @@ class Coverage:
     """Whether a hold can stop its run."""
 
 
-def coverage(loop: "Loop") -> list[Coverage]:
-    with loop.ledger.read() as tx:
-        graph, scans = loop.graphs.union(tx), {scan.copy: scan for scan in tx.scans.all()}
-    copies = {name: asset_of(graph, name, copy) for name, copy in loop.settings.copies.items()}
+def coverage(project: Project) -> list[Coverage]:
+    with project.ledger.read() as tx:
+        graph, scans = project.graphs.union(tx), {scan.check: scan for scan in tx.scans.all()}
+    resolver = resolver_of(project.with_declared(), graph)
+    copies = {name: resolver.link(name).asset for name in resolver.settings.copies}
     failing = {asset for name, asset in copies.items() if name not in scans or scans[name].error}
     checked = {below: "below" for asset in copies.values() for below in graph.downstream(asset)}
     checked |= dict.fromkeys(copies.values(), "compared")
@@ -80,7 +104,7 @@ def coverage(loop: "Loop") -> list[Coverage]:
     for name in sorted({*graph.nodes, *copies.values()}):
         node = graph.nodes.get(name)
         runs = bool(node and node.kind in ("table", "incremental", "snapshot") and not node.partial)
-        gated = runs and loop.settings.mode == "enforce"
+        gated = runs and project.settings.mode == "enforce"
         found.append(
             Coverage(
                 name, node.kind if node else "external", checked.get(name, "no"), node.owners if node else (), gated
@@ -97,17 +121,15 @@ def counted(covered: list[Coverage]) -> dict[str, int]:
     }
 
 
-def receipts(loop: "Loop") -> list[dict[str, Any]]:
+def receipts(ledger: Ledger) -> list[dict[str, Any]]:
     """Each action, with the signed events that record it."""
-    from sentinel_dagster.repair.approvals import to_json
-
-    with loop.ledger.read() as tx:
+    with ledger.read() as tx:
         found, events = sorted(tx.actions.all(), key=lambda action: action.at), defaultdict(list)
         for event in (
             e for incident in {action.incident for action in found} for e in tx.events.all(incident=incident)
         ):
             events[event.details.get("action")].append({"number": event.number, "type": event.type, "hash": event.hash})
-    return [to_json(action) | {"events": events[action.id]} for action in found]
+    return [action_json(action) | {"events": events[action.id]} for action in found]
 
 
 def pages(covered: list[Coverage], actions: list[dict[str, Any]], head: Event | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from fastapi import HTTPException, Request
 
 from sentinel_dagster.config.serve import ServeSettings
-from sentinel_dagster.loop.holds import whoami
+from sentinel_dagster.repair.approvals import whoami
 from sentinel_dagster.signing import Signer
 
 

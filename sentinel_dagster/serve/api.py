@@ -10,10 +10,9 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.integrations.datahub.declared import with_declared
-from sentinel_dagster.integrations.webhooks import inbox, quality, signatures
+from sentinel_dagster.integrations.webhooks import quality, signatures
 from sentinel_dagster.serve import schemas
-from sentinel_dagster.serve.dependencies import ReadLoop, authenticate, read_body
+from sentinel_dagster.serve.dependencies import CurrentApp, authenticate, read_body
 from sentinel_dagster.serve.deployment import Deployment
 from sentinel_dagster.serve.metrics import exposition
 
@@ -62,9 +61,9 @@ async def _event_body(request: Request) -> bytes:
     return await read_body(request, quality.MOST_BYTES)
 
 
-def _signing_key(request: Request, body: Annotated[bytes, Depends(_event_body)], loop: ReadLoop) -> str:
+def _signing_key(request: Request, body: Annotated[bytes, Depends(_event_body)], app: CurrentApp) -> str:
     try:
-        return signatures.signer(loop.settings.events.keys, request.headers, body, loop.clock())
+        return signatures.signer(app.settings.events.keys, request.headers, body, app.clock())
     except SentinelError as error:
         raise HTTPException(401, str(error)) from None
 
@@ -91,15 +90,15 @@ def store_event(
     request: Request,
     body: Annotated[bytes, Depends(_event_body)],
     key: Annotated[str, Depends(_signing_key)],
-    loop: ReadLoop,
+    app: CurrentApp,
 ) -> schemas.EventResponse:
     # By key, and after the signature, so that no stranger or other sender can use up a sender's share.
-    request.app.state.event_rate.admit(key, loop.settings.events.per_minute)
+    request.app.state.event_rate.admit(key, app.settings.events.per_minute)
     try:
         event = quality.parse(body)
     except SentinelError as error:
         raise HTTPException(422, str(error)) from None
-    stored, is_new = inbox.receive(loop, event, key)
+    stored, is_new = app.inbox.receive(event, key)
     request.app.state.background.wake_inbox()
     return schemas.EventResponse(id=event.id, state=stored.state, duplicate=not is_new, error=stored.error)
 
@@ -117,13 +116,13 @@ async def get_holds(request: Request, asset: str) -> schemas.HoldsResponse:
 
 
 def _ask_gate(deployment: Deployment, name: str) -> schemas.HoldsResponse:
-    with deployment.borrow(for_gate=True) as loop:
-        graph = loop.graph()
-        try:
-            asset = graph.resolve(name)
-        except SentinelError as error:
-            raise HTTPException(404, str(error)) from None
-        found = loop.gate([asset])[asset]
+    app = deployment.for_gate()
+    graph = app.project.graph()
+    try:
+        asset = graph.resolve(name)
+    except SentinelError as error:
+        raise HTTPException(404, str(error)) from None
+    found = app.gate.decide([asset])[asset]
     return schemas.HoldsResponse(
         asset=asset, held=not found.may_run, holds=list(found.holds), unknown=list(found.unknown), reason=str(found)
     )
@@ -137,7 +136,7 @@ def _ask_gate(deployment: Deployment, name: str) -> schemas.HoldsResponse:
 def get_health(request: Request, response: Response) -> schemas.HealthResponse:
     """Open to anyone, so it gives no reason."""
     try:
-        with request.app.state.deployment.loop.ledger.read() as tx:
+        with request.app.state.deployment.app.ledger.read() as tx:
             tx.events.last()
     except SentinelError:
         response.status_code = 503
@@ -153,8 +152,8 @@ def get_health(request: Request, response: Response) -> schemas.HealthResponse:
     response_class=Response,
     responses={200: {"content": {"text/plain": {}}}, **_errors(_UNAUTHORIZED)},
 )
-def get_metrics(loop: ReadLoop) -> Response:
-    return Response(exposition(with_declared(loop)), media_type=CONTENT_TYPE_LATEST)
+def get_metrics(app: CurrentApp) -> Response:
+    return Response(exposition(app), media_type=CONTENT_TYPE_LATEST)
 
 
 @webhooks.post(

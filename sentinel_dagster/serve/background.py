@@ -5,11 +5,8 @@ import os
 from collections.abc import Callable
 from threading import Event, Thread
 
+from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError, unexpected
-from sentinel_dagster.integrations.notifications.notifier import tell_people
-from sentinel_dagster.integrations.webhooks import inbox
-from sentinel_dagster.integrations.webhooks.hold_notices import announce
-from sentinel_dagster.loop import Loop
 from sentinel_dagster.serve.deployment import Deployment
 
 _log = logging.getLogger("sentinel")
@@ -20,7 +17,7 @@ class Background:
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._is_stopped = deployment, False
-        self._wakeups = {task: Event() for task in (self._process_inbox, announce, _follow_up)}
+        self._wakeups = {task: Event() for task in (self._process_inbox, _announce, _follow_up)}
 
     def start(self) -> None:
         for task, wakeup in self._wakeups.items():
@@ -36,17 +33,17 @@ class Background:
         for wakeup in self._wakeups.values():
             wakeup.set()
 
-    def _process_inbox(self, loop: Loop) -> None:
-        if inbox.process(loop):
+    def _process_inbox(self, app: App) -> None:
+        drained = app.inbox.process()
+        if drained.done or drained.waiting:
             self.wake_all()
 
-    def _repeat(self, task: Callable[[Loop], str | None], wakeup: Event) -> None:
+    def _repeat(self, task: Callable[[App], str | None], wakeup: Event) -> None:
         last_problem = None
         while not self._is_stopped:
             wakeup.clear()
             try:
-                with self._deployment.borrow() as loop:
-                    problem = task(loop)
+                problem = task(self._deployment.app)
             except Exception as error:
                 problem = report(error)
             if problem and problem != last_problem:
@@ -63,15 +60,12 @@ def report(error: Exception) -> str:
     return message
 
 
-def _follow_up(loop: Loop) -> str | None:
+def _announce(app: App) -> str | None:
+    return app.notifier.announce_holds()
+
+
+def _follow_up(app: App) -> str | None:
     """Where there is Dagster, its incident job diagnoses, as it can see the runs."""
-    with loop.ledger.read() as tx:
-        has_write_backs = tx.outbox.count()
-        waiting = [] if loop.settings.dagster else [i.id for i in tx.incidents.all(state="open") if i.needs_diagnosis]
-    for incident in waiting[:10]:
-        try:
-            loop.diagnose(incident)
-        except Exception as error:
-            _log.warning(report(error))
-    unsent = tell_people(loop)
-    return (loop.write_back(wait_for_backoff=True).error if has_write_backs else None) or unsent
+    errors = [app.diagnoser.diagnose(each).error for each in ([] if app.settings.dagster else app.diagnoser.due()[:10])]
+    unsent = app.notifier.tell_people()
+    return app.catalog_sync.write_back(at_once=False).error or unsent or next(filter(None, errors), None)

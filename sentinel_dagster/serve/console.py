@@ -9,17 +9,13 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from sentinel_dagster import lineage
+from sentinel_dagster.app import App
 from sentinel_dagster.config import Settings
+from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.integrations.datahub.declared import with_declared
-from sentinel_dagster.integrations.webhooks import inbox
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.graphs import asset_of
-from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.repair import applying, approvals, requests
 from sentinel_dagster.reports import views as reporting
 from sentinel_dagster.serve import access, views
-from sentinel_dagster.serve.dependencies import Person, ReadLoop, read_body
+from sentinel_dagster.serve.dependencies import CurrentApp, Person, read_body
 from sentinel_dagster.serve.drawing import draw
 from sentinel_dagster.serve.views import PER_PAGE, Page
 
@@ -34,15 +30,16 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 class PageContext:
     """Who asks for a page, and which part of its list they want."""
 
-    def __init__(self, request: Request, loop: ReadLoop, person: Person, q: str = "", page: str = "") -> None:
-        self.request, self.loop, self._person = request, with_declared(loop), person
+    def __init__(self, request: Request, app: CurrentApp, person: Person, q: str = "", page: str = "") -> None:
+        self.request, self.app, self._person = request, app, person
+        self.settings = app.project.with_declared()
         self.search = q.strip().lower()
         self.number = max(int(page), 1) if page.isascii() and page.isdigit() and len(page) < 7 else 1
         self.offset = (self.number - 1) * PER_PAGE
 
     def render(self, template: str, **values: Any) -> Response:
-        token = access.form_token(self.loop.ledger.signer, self._person)
-        common = {"settings": self.loop.settings, "now": self.loop.clock(), "person": self._person, "token": token}
+        token = access.form_token(self.app.ledger.signer, self._person)
+        common = {"settings": self.settings, "now": self.app.clock(), "person": self._person, "token": token}
         return render(self.request, template, 200, **common, **values)
 
 
@@ -65,43 +62,43 @@ class GapCounter:
 
 @router.get("/")
 def overview(page: _Context) -> Response:
-    return page.render("overview.html", **views.overview(page.loop, page.search, page.number))
+    return page.render("overview.html", **views.overview(page.app, page.search, page.number))
 
 
 @router.get("/incidents")
 def incidents(page: _Context, state: str = "", asset: str = "") -> Response:
     which = {name: value for name, value in (("state", state), ("asset", asset)) if value}
-    with page.loop.ledger.read() as tx:
+    with page.app.ledger.read() as tx:
         found, total = tx.incidents.page("-opened", PER_PAGE, page.offset, **which), tx.incidents.count(**which)
     return page.render("incidents.html", incidents=Page(found, page.number, total))
 
 
 @router.get("/incidents/{incident_id}")
 def incident(page: _Context, incident_id: str) -> Response:
-    with page.loop.ledger.read() as tx:
+    with page.app.ledger.read() as tx:
         if not tx.incidents.count(id=incident_id):
             raise HTTPException(404, "There is no such incident in this ledger.")
-    return page.render("incident.html", **views.incident(page.loop, incident_id))
+    return page.render("incident.html", **views.incident(page.app, incident_id))
 
 
 @router.get("/holds")
 def holds(page: _Context) -> Response:
-    with page.loop.ledger.read() as tx:
-        found, rebuilds = [hold for hold in active_holds(tx) if page.search in hold.asset.lower()], tx.rebuilds.all()
+    with page.app.ledger.read() as tx:
+        found, rebuilds = [hold for hold in tx.active_holds() if page.search in hold.asset.lower()], tx.rebuilds.all()
     return page.render("holds.html", holds=Page.of(found, page.number), pending_rebuilds=rebuilds)
 
 
 @router.get("/actions")
 def actions(page: _Context) -> Response:
-    with page.loop.ledger.read() as tx:
+    with page.app.ledger.read() as tx:
         waiting = [action for state in ("applying", "approved", "waiting") for action in tx.actions.all(state=state)]
         past = Page(tx.actions.page("-asked", PER_PAGE, page.offset), page.number, tx.actions.count())
-    return page.render("actions.html", waiting=[approvals.to_json(a) for a in waiting[:PER_PAGE]], past=past)
+    return page.render("actions.html", waiting=[reporting.action_json(a) for a in waiting[:PER_PAGE]], past=past)
 
 
 @router.get("/coverage")
 def coverage(page: _Context) -> Response:
-    covered = reporting.coverage(page.loop)
+    covered = reporting.coverage(page.app.project)
     found = [each for each in covered if page.search in each.asset.lower()]
     found.sort(key=lambda each: (each.checked != "failing", each.checked != "no", bool(each.owners)))
     counts = reporting.counted(covered)
@@ -110,23 +107,20 @@ def coverage(page: _Context) -> Response:
 
 @router.get("/gaps")
 def gaps(page: _Context) -> Response:
-    counted = page.request.app.state.gaps.count(page.loop.graph(), page.loop.settings)
+    counted = page.request.app.state.gaps.count(page.app.project.graph(), page.settings)
     return page.render("gaps.html", gaps=Page.of(counted.result(), page.number) if wait([counted], 0.4).done else None)
 
 
 @router.get("/impact")
 def impact(page: _Context, asset: str = "", column: str = "", change: str = "") -> Response:
-    from sentinel_dagster.integrations.datahub.lineage import widened
 
-    graph, asset, column = page.loop.graph(), asset.strip(), column.strip()
+    graph, asset, column = page.app.project.graph(), asset.strip(), column.strip()
     found: dict[str, Any] = {"assets": sorted(graph.nodes)[:5000], "drawing": None, "problem": None, "notes": ()}
     if not asset:
         return page.render("impact.html", **found)
     try:
         asset = graph.resolve(asset)
-        if page.loop.settings.datahub:
-            with page.request.app.state.deployment.borrow() as loop:
-                graph = widened(loop, asset)
+        graph = page.app.catalog_lineage.widened(asset)
         if column:
             reach = lineage.what_if(graph, asset, [column], change or None)
             why = f"Suppose that {column} is {'dropped' if change == 'dropped' else 'wrong'}."
@@ -140,7 +134,7 @@ def impact(page: _Context, asset: str = "", column: str = "", change: str = "") 
 
 @router.get("/events")
 def events(page: _Context) -> Response:
-    with page.loop.ledger.read() as tx:
+    with page.app.ledger.read() as tx:
         recent = Page(tx.inbox.page("-received", PER_PAGE, page.offset), page.number, tx.inbox.count())
         parked = tx.inbox.all(state="parked")[:PER_PAGE]
     return page.render("events.html", parked=parked, recent=recent)
@@ -152,18 +146,17 @@ async def _form(request: Request) -> dict[str, str]:
 
 @router.post("/do/{verb}")
 def submit(
-    request: Request, verb: str, form: Annotated[dict[str, str], Depends(_form)], person: Person, shared: ReadLoop
+    request: Request, verb: str, form: Annotated[dict[str, str], Depends(_form)], person: Person, app: CurrentApp
 ) -> Response:
-    expected = access.form_token(shared.ledger.signer, person)
-    access.require_own_page(request, shared.settings.serve, form.get("token", ""), expected)
+    expected = access.form_token(app.ledger.signer, person)
+    access.require_own_page(request, app.settings.serve, form.get("token", ""), expected)
     try:
-        with request.app.state.deployment.borrow() as loop:
-            return RedirectResponse(_act(loop, verb, form, person), 303)
+        return RedirectResponse(_act(app, verb, form, person), 303)
     finally:
         request.app.state.background.wake_all()
 
 
-def _act(loop: Loop, verb: str, form: Mapping[str, str], person: str) -> str:
+def _act(app: App, verb: str, form: Mapping[str, str], person: str) -> str:
     """Returns where to go next."""
     target, reason = form.get("id", ""), form.get("reason", "")
     match verb:
@@ -171,20 +164,20 @@ def _act(loop: Loop, verb: str, form: Mapping[str, str], person: str) -> str:
             from sentinel_dagster.repair import rehearsal
 
             statements = [form["sql"]] if form.get("sql", "").strip() else []
-            action = rehearsal.repair(loop, target, rehearsal.RepairRequest(person, "person", statements))[0]
+            action = app.repairs.rehearse(target, rehearsal.RepairRequest(person, "person", statements))[0]
         case "approve" | "approve-and-apply" | "apply":
             if verb != "apply":
-                action = approvals.approve(loop, target, person)
+                action = app.approvals.approve(target, person)
             if verb != "approve":
-                action = applying.apply(loop, target, execute=True)
+                action = app.executor.apply(target, execute=True)
         case "reject":
-            action = approvals.reject(loop, target, person, reason)
+            action = app.approvals.reject(target, person, reason)
         case "undo":
-            action = applying.undo(loop, target, person)
+            action = app.executor.undo(target, person)
         case "release":
-            action = requests.lift(loop, target, reason, person, incident=form.get("incident"))
+            action = app.requests.lift(target, reason, person, incident=form.get("incident"))
         case "retry":
-            inbox.retry(loop, target)
+            app.inbox.retry(target)
             return "/events"
         case _:
             raise HTTPException(404, "There is no such form.")

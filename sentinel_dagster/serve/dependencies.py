@@ -5,24 +5,23 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
-from sentinel_dagster.loop import Loop
+from sentinel_dagster.app import App
 from sentinel_dagster.serve import access
 
 
-def _loop(request: Request) -> Loop:
-    loop: Loop = request.app.state.deployment.loop
-    return loop
+def _app(request: Request) -> App:
+    app: App = request.app.state.deployment.app
+    return app
 
 
-ReadLoop = Annotated[Loop, Depends(_loop)]
-"""Shared between requests, so only for reading settings and the ledger."""
+CurrentApp = Annotated[App, Depends(_app)]
 
 
 # The scheme is here for the OpenAPI document. `access.person` also takes a password, or a proxy's word.
 def authenticate(
-    request: Request, loop: ReadLoop, _: Annotated[object, Depends(HTTPBearer(scheme_name="token", auto_error=False))]
+    request: Request, app: CurrentApp, _: Annotated[object, Depends(HTTPBearer(scheme_name="token", auto_error=False))]
 ) -> str:
-    return access.person(request, loop.settings.serve)
+    return access.person(request, app.settings.serve)
 
 
 Person = Annotated[str, Depends(authenticate)]

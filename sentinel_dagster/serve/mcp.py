@@ -10,13 +10,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from sentinel_dagster import lineage
+from sentinel_dagster.app import App
 from sentinel_dagster.config import parse_duration
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.integrations.datahub.lineage import widened
-from sentinel_dagster.loop import Loop, find_incident
-from sentinel_dagster.loop.safety import doubts
-from sentinel_dagster.memory import service as memory
-from sentinel_dagster.repair import applying, approvals, requests
 from sentinel_dagster.reports import views as reporting
 from sentinel_dagster.reports.summary import five_lines
 from sentinel_dagster.serve.deployment import Deployment
@@ -33,10 +29,9 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
     reads = app.tool(annotations=ToolAnnotations(read_only_hint=True))
 
     @contextmanager
-    def borrow(*, for_gate: bool = False) -> Iterator[Loop]:
+    def current(*, for_gate: bool = False) -> Iterator[App]:
         try:
-            with deployment.borrow(for_gate=for_gate) as loop:
-                yield loop
+            yield deployment.for_gate() if for_gate else deployment.app
         except SentinelError as error:
             raise ToolError(str(error)) from None
         except Exception as error:
@@ -45,14 +40,14 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
     @reads
     def is_safe(asset: str) -> dict[str, Any]:
         """Whether an asset's data can be trusted now: yes, no, or unknown. Take unknown for no."""
-        with borrow(for_gate=True) as loop:
-            wrong, unknown = doubts(loop, name := loop.graph().resolve(asset))
+        with current(for_gate=True) as app:
+            wrong, unknown = app.gate.doubts(name := app.project.graph().resolve(asset))
         return {"asset": name, "safe": "no" if wrong else "unknown" if unknown else "yes", "reasons": wrong + unknown}
 
     @reads
     def list_incidents(state: Literal["open", "resolved"] = "open") -> dict[str, Any]:
         """The newest incidents in that state."""
-        with borrow() as loop, loop.ledger.read() as tx:
+        with current() as app, app.ledger.read() as tx:
             found, total = tx.incidents.page("-opened", 50, state=state), tx.incidents.count(state=state)
         return {
             "incidents": [{"id": i.id, "asset": i.asset, "kind": i.kind, **five_lines(i)} for i in found],
@@ -62,34 +57,38 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
     @reads
     def get_incident(incident: str) -> dict[str, Any]:
         """An incident's findings, diagnosis, reach and actions."""
-        with borrow() as loop, loop.ledger.read() as tx:
-            found, asked = find_incident(tx, incident), tx.actions.all(incident=incident)
+        with current() as app, app.ledger.read() as tx:
+            found, asked = tx.incident(incident), tx.actions.all(incident=incident)
         reach = [each for each in found.reach if each["decision"] != "continue"]
         return (
-            reporting.incident_json(found) | _first("reach", reach) | {"actions": [approvals.to_json(a) for a in asked]}
+            reporting.incident_json(found)
+            | _first("reach", reach)
+            | {"actions": [reporting.action_json(a) for a in asked]}
         )
 
     @reads
     def get_evidence(incident: str) -> dict[str, Any]:
         """The numbered evidence that an incident's diagnosis cites."""
-        with borrow() as loop, loop.ledger.read() as tx:
-            return _first("evidence", [asdict(e) for e in tx.evidence.all(incident=find_incident(tx, incident).id)])
+        with current() as app, app.ledger.read() as tx:
+            return _first("evidence", [asdict(e) for e in tx.evidence.all(incident=tx.incident(incident).id)])
 
     @reads
     def get_impact(
         asset: str, column: str = "", change: Literal["values", "rows", "dropped"] | None = None
     ) -> dict[str, Any]:
         """What a fault in an asset, or in one of its columns, would reach."""
-        with borrow() as loop:
-            name = loop.graph().resolve(asset)
-            found = lineage.what_if(widened(loop, name), name, [column] if column else [], change).to_dict()
+        with current() as app:
+            name = app.project.graph().resolve(asset)
+            found = lineage.what_if(
+                app.catalog_lineage.widened(name), name, [column] if column else [], change
+            ).to_dict()
         return found | _first("assets", sorted(found["assets"], key=lambda each: each["decision"] == "continue"))
 
     @reads
     def get_lessons(asset: str = "") -> dict[str, Any]:
         """What earlier incidents taught, on one asset or on all. Only a current lesson still stands."""
-        with borrow() as loop:
-            found, problem = memory.known(loop, [loop.graph().resolve(asset)] if asset else None)
+        with current() as app:
+            found, problem = app.lessons.known([app.project.graph().resolve(asset)] if asset else None)
         return _first("lessons", [reporting.lesson_json(lesson) for lesson in found[::-1]]) | {"problem": problem}
 
     @app.tool(annotations=ToolAnnotations(read_only_hint=False, destructive_hint=False))
@@ -108,22 +107,22 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
         release, snooze: target is an asset or an incident; give a reason, and for snooze a length.
         add_term: target is an asset; give a glossary term, and maybe a column. undo: target is an applied action.
         """
-        with borrow() as loop:
+        with current() as app:
             if kind == "repair":
                 from sentinel_dagster.repair import rehearsal
 
-                asked = rehearsal.repair(loop, target, rehearsal.RepairRequest(agent, "agent", [sql] if sql else []))
+                asked = app.repairs.rehearse(target, rehearsal.RepairRequest(agent, "agent", [sql] if sql else []))
             elif kind == "add_term":
-                asked = [requests.add_term(loop, target, column or None, term, agent, "agent")]
+                asked = [app.requests.add_term(target, column or None, term, agent, "agent")]
             elif kind == "undo":
-                asked = [applying.undo(loop, target, agent, "agent")]
+                asked = [app.executor.undo(target, agent, "agent")]
             else:
                 try:
                     duration = parse_duration(length) if kind == "snooze" else None
                 except ValueError as error:
                     raise SentinelError(f"length {error}") from None
-                asked = [requests.lift(loop, target, reason, agent, "agent", length=duration)]
-        return {"actions": [approvals.to_json(action) for action in asked]}
+                asked = [app.requests.lift(target, reason, agent, "agent", length=duration)]
+        return {"actions": [reporting.action_json(action) for action in asked]}
 
     return app
 

@@ -11,20 +11,21 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.signing import attested
 
 if TYPE_CHECKING:
-    from sentinel_dagster.loop import Loop
+    from sentinel_dagster.app import App
 
 _TYPE = "urn:sentinel-dagster:proof-pack:v1"
 _MANIFEST = "manifest.json"
 
 
-def export(loop: "Loop", incident_id: str, folder: Path) -> None:
+def export(app: "App", incident_id: str, folder: Path) -> None:
+
     from pydantic_core import to_json
 
     from sentinel_dagster.serve import views
 
-    shown = views.incident(loop, incident_id)
-    with loop.ledger.read() as tx:
-        if faults := tx.log_faults(loop.ledger.trusted_keys):
+    shown = views.incident(app, incident_id)
+    with app.ledger.read() as tx:
+        if faults := tx.log_faults(app.ledger.trusted_keys):
             raise SentinelError(f"The event log does not verify, so nothing from it is signed. {faults[0]}")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SentinelError(f"{folder} is there already. Nothing was written; name a new folder with --out.")
@@ -39,8 +40,8 @@ def export(loop: "Loop", incident_id: str, folder: Path) -> None:
         "style": style,
         "script": script,
         "hashes": hashes,
-        "now": loop.clock(),
-        "environment": loop.settings.environment,
+        "now": app.clock(),
+        "environment": app.settings.environment,
     }
     contents = {
         "incident.json": to_json(
@@ -49,9 +50,9 @@ def export(loop: "Loop", incident_id: str, folder: Path) -> None:
         "events.json": to_json(shown["events"], indent=1),
         "replay.html": views.templates.get_template("replay.html").render(shown | page | {"token": None}).encode(),
     }
-    about = {"incident": incident_id, "environment": loop.settings.environment, "exported_at": loop.clock().isoformat()}
+    about = {"incident": incident_id, "environment": app.settings.environment, "exported_at": app.clock().isoformat()}
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    contents[_MANIFEST] = _canonical(loop.ledger.signer.attest(digests, _TYPE, about))
+    contents[_MANIFEST] = _canonical(app.ledger.signer.attest(digests, _TYPE, about))
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():
         (folder / name).write_bytes(content)

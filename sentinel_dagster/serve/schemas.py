@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from sentinel_dagster.ledger import Hold
+from sentinel_dagster.model import Hold
 
 
 class ErrorResponse(BaseModel):

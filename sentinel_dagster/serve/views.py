@@ -12,15 +12,13 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sentinel_dagster.checks.copy import HISTORY
-from sentinel_dagster.health import troubles
-from sentinel_dagster.ledger import Event, Scan
+from sentinel_dagster.app import App
+from sentinel_dagster.health import problems
+from sentinel_dagster.ledger import Event
 from sentinel_dagster.lineage.impact import listing
-from sentinel_dagster.loop import Loop, find_incident
-from sentinel_dagster.loop.holds import active_holds
-from sentinel_dagster.repair.approvals import to_json
+from sentinel_dagster.model import Scan
 from sentinel_dagster.reports.summary import five_lines, reached
-from sentinel_dagster.reports.views import worded
+from sentinel_dagster.reports.views import action_json, worded
 from sentinel_dagster.serve.drawing import draw
 
 PER_PAGE = 50
@@ -66,26 +64,29 @@ class Page:
         return max(-(-self.total // PER_PAGE), 1)
 
 
-def overview(loop: Loop, search: str, page: int) -> dict[str, Any]:
-    with loop.ledger.read() as tx:
-        scans, holds = {scan.copy: scan for scan in tx.scans.all()}, active_holds(tx)
+def overview(app: App, search: str, page: int) -> dict[str, Any]:
+    with app.ledger.read() as tx:
+        scans, holds = {scan.check: scan for scan in tx.scans.all()}, tx.active_holds()
         findings = tx.findings.all()
         failing = {finding.origin for finding in findings if finding.incident}
-        found = troubles(loop, tx)
+        found = problems(app.project, tx)
         late = {problem.subject for problem in found if problem.kind == "overdue"}
-        states = {name: _state(scans.get(name), name in failing, name in late) for name in loop.settings.copies}
+        states = {
+            name: _state(scans.get(name), name in failing, name in late)
+            for name in app.project.with_declared(tx).copies
+        }
         names = sorted(
             (n for n in states if search.lower() in n.lower()), key=lambda n: (_WORST_FIRST.index(states[n]), n)
         )
         shown = Page.of(names, page)
-        histories = {name: memo.facts for name in shown.items if (memo := tx.memos.get(kind=HISTORY, subject=name))}
+        histories = {name: tx.check_runs.all(check=name) for name in shown.items}
         return {
             "copies": shown,
             "states": states,
             "counts": Counter(states.values()),
             "scans": scans,
             "histories": histories,
-            "behind": {n: datetime.fromisoformat(h["behind_since"]) for n, h in histories.items() if h["behind_since"]},
+            "behind": {name: scan.behind_since for name, scan in scans.items() if scan.behind_since},
             "incidents": tx.incidents.page("-opened", 8, state="open"),
             "open": tx.incidents.count(state="open"),
             "holds": sorted(holds, key=lambda hold: hold.dashboard),
@@ -104,11 +105,11 @@ def _state(scan: Scan | None, has_incident: bool, is_overdue: bool) -> str:
     return "drifted" if has_incident else "overdue" if is_overdue else scan.verdict.value
 
 
-def incident(loop: Loop, incident_id: str) -> dict[str, Any]:
-    with loop.ledger.read() as tx:
-        found, graph = find_incident(tx, incident_id), loop.graphs.union(tx)
+def incident(app: App, incident_id: str) -> dict[str, Any]:
+    with app.ledger.read() as tx:
+        found, graph = tx.incident(incident_id), app.graphs.union(tx)
         actions = sorted(tx.actions.all(incident=found.id), key=lambda action: action.at)
-        events, holds = tx.events.all(incident=found.id), active_holds(tx)
+        events, holds = tx.events.all(incident=found.id), tx.active_holds()
         return {
             "incident": found,
             "lines": five_lines(found),
@@ -118,7 +119,7 @@ def incident(loop: Loop, incident_id: str) -> dict[str, Any]:
             "evidence": tx.evidence.all(incident=found.id),
             "cited": {each.partition(":")[0] for each in found.diagnosis.evidence} if found.diagnosis else set(),
             "actions": [
-                to_json(action) for action in sorted(actions, key=lambda a: a.state in ("uncertified", "outdated"))
+                action_json(action) for action in sorted(actions, key=lambda a: a.state in ("uncertified", "outdated"))
             ],
             "events": events,
             "steps": list(_steps([event for event in events if event.type not in ("waiting", "applying")])),

@@ -58,7 +58,7 @@ def sentinel(project):
     """Runs a command in this process, once the ledger knows the project's models."""
 
     def run(*arguments, code=0, **options):
-        project.loop().contain()
+        project.app().recorder.deploy_graph()
         result = CliRunner().invoke(main, [*arguments, "--config", str(project.config)], **options)
         assert result.exit_code == code, result.output
         assert TOKEN not in result.output

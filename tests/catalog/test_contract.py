@@ -10,7 +10,7 @@ import pytest
 
 from sentinel_dagster.catalog.reports import CheckResult, Flag, IncidentReport
 from sentinel_dagster.catalog.store import ABSENT, RefusedError
-from sentinel_dagster.loop.failures import failed_run
+from sentinel_dagster.containment.failures import failed_run
 from tests.catalog.metadata import STAMP, dataset, lineage, schema, shown, tags
 
 NOW = datetime.now(UTC)
@@ -48,7 +48,7 @@ def bench(request, project):
         if not (server := os.environ.get("SENTINEL_LIVE_DATAHUB_URL")):
             pytest.skip("set SENTINEL_LIVE_DATAHUB_URL, and SENTINEL_LIVE_DATAHUB_TOKEN")
         project.configure(datahub={"server": server, "token": os.environ.get("SENTINEL_LIVE_DATAHUB_TOKEN")})
-    bench = Bench(project.loop().catalog, 90 if request.param == "live" else 0)
+    bench = Bench(project.app().catalog, 90 if request.param == "live" else 0)
     yield bench
     for urn in bench.made:
         bench.catalog.store.delete(urn)

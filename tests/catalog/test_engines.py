@@ -5,8 +5,6 @@ import re
 import psycopg
 import pytest
 
-from sentinel_dagster.doctor import examine
-from sentinel_dagster.loop.cataloging import upkeep
 from tests.project import ORDERS
 from tests.standins import postgres as postgres_server
 
@@ -16,11 +14,11 @@ def probes(project, connection, table):
     connections = {"there": connection, "db": {"type": "duckdb", "path": "shop.duckdb"}}
     # The Snowflake stand-in keeps earlier versions as tables in PAST.
     project.configure(copies=copies, connections=connections, not_phantoms="there.shop.past.*")
-    return {probe.name: probe for probe in examine(project.loop())}
+    return {probe.name: probe for probe in project.app().examine()}
 
 
 def phantoms(project):
-    assert upkeep.search(project.loop()) == []
+    assert project.app().phantoms.run() == []
     return {f.asset: f.summary for f in project.read("findings", kind="phantom") if f.asset.startswith("there.")}
 
 

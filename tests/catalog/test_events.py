@@ -4,8 +4,6 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-from sentinel_dagster.integrations.datahub import events as catalog_events
-from sentinel_dagster.loop.cataloging import upkeep
 from tests.catalog.metadata import LIVE, ORDERS, asset, job
 from tests.project import MODELS
 
@@ -32,10 +30,10 @@ def assertion(result, time, name="not-null"):
 
 
 def take(project, *events, models=BELOW):
-    loop = project.loop(models)
-    loop.contain()
+    app = project.app(models)
+    app.recorder.deploy_graph()
     for each in events:
-        catalog_events.take(loop, json.dumps(each))
+        app.catalog_events.take(json.dumps(each))
     return project.held()
 
 
@@ -56,12 +54,12 @@ def test_a_dropped_column_holds_what_needs_it_until_it_is_back_or_not_needed(pro
     assert take(project, column(asset("totals"), "REMOVE", path, 1)) == {"share"}
     assert take(project, column(asset("totals"), "ADD", "TOTAL", 2)) == set() and not project.read("findings")
     assert take(project, column(asset("totals"), "MODIFY", path, 3, modificationCategory="RENAME")) == {"share"}
-    loop = project.loop(BELOW | {"share": "select count(*) as n from totals"})
-    loop.contain()
-    upkeep.follow_catalog(loop)
+    app = project.app(BELOW | {"share": "select count(*) as n from totals"})
+    app.recorder.deploy_graph()
+    app.catalog_events.follow()
     assert project.held() == set() and [f.severity for f in project.read("findings")] == ["warn"]
     project.skew = timedelta(days=2)
-    upkeep.follow_catalog(project.loop(None))
+    project.app(None).catalog_events.follow()
     assert not project.read("findings")
 
 
@@ -84,14 +82,14 @@ def test_a_failed_run_holds_what_is_below_its_outputs(project, hub):
 
 def test_polling_goes_on_from_where_it_stopped_and_says_when_it_is_denied(project, hub):
     hub.connect(poll_events=True)
-    loop = project.loop(BELOW)
-    assert upkeep.follow_catalog(loop) == []
+    app = project.app(BELOW)
+    assert app.catalog_events.follow() == []
     hub.emit({"garbled": True}), hub.emit(assertion("FAILURE", 1, "größe"))
     hub.privileges[None] = set()
-    assert "403" in upkeep.follow_catalog(loop)[0]
+    assert "403" in app.catalog_events.follow()[0]
     del hub.privileges[None]
-    assert upkeep.follow_catalog(loop) == [] and project.held() == {"mail"}
-    assert "größe" in project.read("findings")[0].summary and catalog_events.poll(loop) == []
+    assert app.catalog_events.follow() == [] and project.held() == {"mail"}
+    assert "größe" in project.read("findings")[0].summary and app.catalog_events.poll() == []
 
 
 def test_a_line_that_is_no_event_gets_an_error(hub, sentinel):

@@ -13,10 +13,10 @@ from tests.standins.datahub import Refusal
 OWN = {"totals": "hold", "large": "hold", "discounts": "continue"}
 
 
-def decisions(project, loop=None):
+def decisions(project, app=None):
     """After a wrong amount."""
     project.corrupt()
-    incident = (loop or project.loop()).scan("orders").incident
+    incident = (app or project.app()).scan("orders").incident
     return {reach["name"]: reach["decision"] for reach in incident.reach}, " ".join(incident.notes)
 
 
@@ -54,14 +54,14 @@ def test_a_project_asset_that_only_datahub_connects_to_the_fault_is_stopped(proj
     hub.put(asset("feed"), upstreamLineage=lineage(job_output := dataset("export", "hive")))
     hub.put(job_output, schemaMetadata=schema("x"))
     hub.put(job("export"), dataJobInputOutput={"inputDatasets": [ORDERS], "outputDatasets": [job_output]})
-    loop = project.loop()
-    loop.graphs.describe("dagster", [*nodes(MODELS), Node("feed", "external"), Node("mail", parents=("feed",))])
+    app = project.app()
+    app.graphs.describe("dagster", [*nodes(MODELS), Node("feed", "external"), Node("mail", parents=("feed",))])
     project.corrupt()
-    assert {name: each.may_run for name, each in loop.gate(["totals", "discounts"]).items()} == {
+    assert {name: each.may_run for name, each in app.gate.decide(["totals", "discounts"]).items()} == {
         "totals": False,
         "discounts": True,
     }
-    assert not loop.gate(["mail"])["mail"].may_run
+    assert not app.gate.decide(["mail"])["mail"].may_run
 
 
 def test_the_job_that_runs_the_project_does_not_join_all_its_models(project, hub):
@@ -170,15 +170,15 @@ def test_an_empty_read_and_a_missing_dataset_are_said_to_be_incomplete(project, 
 
 def test_an_asset_in_review_for_want_of_sql_does_not_keep_a_dropped_columns_incident_open(project, hub):
     table(hub, "opaque", ORDERS)
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.sql("alter table live_orders drop column day")
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert project.held() == {"hive:opaque"}
     project.refresh()
-    assert project.loop().scan("orders").incident is None
+    assert project.app().scan("orders").incident is None
 
 
 def test_a_gate_asks_datahub_nothing_when_nothing_changed(project, hub):
     decisions(project)
     hub.requests.clear()
-    assert not project.loop().gate(["totals"])["totals"].may_run and hub.requests == []
+    assert not project.app().gate.decide(["totals"])["totals"].may_run and hub.requests == []

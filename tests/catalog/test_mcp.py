@@ -10,25 +10,25 @@ def test_reads_go_through_the_real_mcp_server_and_its_silent_truncation_is_caugh
         hub.put(urn, upstreamLineage=lineage(ORDERS, of=urn, total="amount"))
     # Too long for its tool, which would cut the protected column off.
     hub.put(LIVE, schemaMetadata=schema(*(f"filler_{n}" for n in range(300)), "email", email="PII"))
-    loop = project.loop()
+    app = project.app()
     try:
-        assert loop.catalog.protected_columns(loop.settings.copies["orders"]) == {"email"}
+        assert app.catalog.protected_columns(app.settings.copies["orders"]) == {"email"}
         project.corrupt()
-        incident = loop.scan("orders").incident
+        incident = app.scan("orders").incident
         assert (len(project.held()), incident.notes) == (42, ())
         assert {reach["decision"] for reach in incident.reach if reach["name"].startswith("hive:")} == {"hold"}
         assert "GetEntityLineage" in hub.requests and "SentinelLineage" not in hub.requests
 
         monkeypatch.setattr("sentinel_dagster.catalog.mcp._MOST_RESULTS", 3)
-        assert "gave 3 of 43" in loop.catalog.reader.lineage([ORDERS], "downstream").problem
+        assert "gave 3 of 43" in app.catalog.reader.lineage([ORDERS], "downstream").problem
         hub.token = "another"
-        assert loop.catalog.reader.lineage([ORDERS], "downstream").problem
+        assert app.catalog.reader.lineage([ORDERS], "downstream").problem
     finally:
-        loop.catalog.reader._store.close()
+        app.catalog.reader._store.close()
 
 
 def test_a_missing_mcp_server_names_its_install_command_and_holds_still_land(project, hub):
     hub.connect(via="mcp", mcp_command="no-such-program")
     project.corrupt()
-    assert "pipx install mcp-server-datahub" in project.loop().scan("orders").incident.notes[0]
+    assert "pipx install mcp-server-datahub" in project.app().scan("orders").incident.notes[0]
     assert project.held() == {"totals", "large"}

@@ -39,9 +39,9 @@ def load(hub, path):
 
 def impact(project, hub, urn, fault):
     hub.connect(urns={"root": urn})
-    loop = project.loop(None)
+    app = project.app(None)
     found = reach(
-        loop.catalog.reader, Names(loop.settings, copies={"root": loop.settings.copies["orders"].target}), "root"
+        app.catalog.reader, Names(app.settings, copies={"root": app.settings.copies["orders"].target}), "root"
     )
     assert found.problem is None
     return {each: r.decision for r in Graph(found.nodes).impact("root", [fault]).assets for each in found.urns[r.name]}

@@ -6,7 +6,6 @@ import dagster as dg
 import pytest
 import yaml
 
-from sentinel_dagster.loop.cataloging import upkeep
 from tests.catalog.metadata import LIVE, ORDERS, dataset, lineage, schema, tags
 from tests.project import MODELS
 
@@ -24,7 +23,7 @@ def mirror(project, hub):
 
 
 def phantoms(project):
-    assert upkeep.search(project.loop()) == []
+    assert project.app().phantoms.run() == []
     return {finding.asset: finding for finding in project.read("findings", kind="phantom")}
 
 
@@ -32,8 +31,8 @@ def test_a_copy_declared_in_datahub_alone_is_scanned_gated_and_kept_until_it_pas
     found = sentinel("scan", "--json")
     assert [copy["name"] for copy in found["copies"]] == ["orders", "refunds"] and not found["phantoms"]
     project.sql("update refunds set amount = -1 where id = 1")
-    loop = project.loop(MODELS | {"paid": "select sum(amount) from refunds", "count": "select count(id) from refunds"})
-    assert {name: c.may_run for name, c in loop.gate(["paid", "count"]).items()} == {"paid": False, "count": True}
+    app = project.app(MODELS | {"paid": "select sum(amount) from refunds", "count": "select count(id) from refunds"})
+    assert {name: c.may_run for name, c in app.gate.decide(["paid", "count"]).items()} == {"paid": False, "count": True}
     assert sentinel("diff", "refunds", "--json", code=1)["copies"][0]["changed"] == 1
 
     mirror.put(MIRROR, globalTags=tags())
@@ -80,7 +79,7 @@ def test_a_phantom_stays_while_its_connection_cannot_be_listed(project):
     project.sql("create table scratch as from orders")
     phantoms(project)
     (project.root / "shop.duckdb").unlink()
-    assert "incomplete" in upkeep.search(project.loop())[0] and project.read("findings", kind="phantom")
+    assert "incomplete" in project.app().phantoms.run()[0] and project.read("findings", kind="phantom")
 
 
 def test_lineage_leads_to_narrow_and_unreachable_phantoms(project, hub):
@@ -93,7 +92,7 @@ def test_lineage_leads_to_narrow_and_unreachable_phantoms(project, hub):
     assert (
         found.keys() == {"db.main.narrow", far} and "columns: [id, email]" in found["db.main.narrow"].evidence["entry"]
     )
-    project.loop().write_back()
+    project.app().catalog_sync.write_back()
     assert all("stale-copy-risk" in str(hub.get(urn, "globalTags")) for urn in (far, dataset("narrow")))
 
 
@@ -116,4 +115,4 @@ def test_the_daemon_finds_phantoms_and_scans_declared_copies(project, mirror):
         ("refunds", "rows"),
     }
     project.skew = timedelta(hours=2)
-    assert upkeep.is_search_due(project.loop())
+    assert project.app().phantoms.is_due()

@@ -9,7 +9,7 @@ import pytest
 from datahub.ingestion.source.file import read_metadata_file
 
 from sentinel_dagster.cli.catalog import retract_demo
-from sentinel_dagster.integrations.datahub import sync as telling
+from sentinel_dagster.integrations.datahub.sync import queue_all
 from tests.catalog.metadata import LIVE, ORDERS, STAMP, asset, job, lineage, model, schema, shown, tags
 from tests.project import MODELS, Project, nodes
 from tests.standins.datahub import TOKEN, Refusal, check_aspect
@@ -19,9 +19,9 @@ DASHBOARD = "urn:li:dashboard:(looker,7)"
 
 
 def turn(project):
-    loop = project.loop()
-    loop.scan("orders")
-    return loop.write_back()
+    app = project.app()
+    app.scan("orders")
+    return app.catalog_sync.write_back()
 
 
 def flagged(hub):
@@ -56,7 +56,7 @@ def test_an_incident_is_raised_updated_and_resolved_under_one_urn(project, hub):
     project.refresh()
     turn(project)
     assert [each["status"]["state"] for each in incidents(hub)] == ["RESOLVED"]
-    assert flagged(hub) == set() and properties(hub, ORDERS) == {} and project.read("outbox") == []
+    assert flagged(hub) == set() and properties(hub, ORDERS) == {} and project.read("jobs") == []
     document, lessons = (aspects["documentInfo"] for _, aspects in sorted(hub.of_type("document").items()))
     assert len(lessons["customProperties"]) == 1
     assert document["status"]["state"] == "PUBLISHED" and document["relatedAssets"] == [{"asset": ORDERS}]
@@ -149,11 +149,11 @@ def test_an_owner_is_added_only_where_there_is_none_and_only_if_it_exists(projec
     hub.put("urn:li:corpGroup:finance", corpGroupInfo={"admins": [], "members": [], "groups": []})
     hub.put(ORDERS, ownership={"owners": [{"owner": "urn:li:corpGroup:data", "type": "TECHNICAL_OWNER"}]})
     project.corrupt()
-    loop = project.loop()
+    app = project.app()
     owners = {"totals": ("team:finance",), "large": ("team:nobody",)}
-    loop.graphs.describe("dagster", [replace(n, owners=owners.get(n.name, ())) for n in nodes(MODELS)])
-    loop.scan("orders")
-    loop.write_back()
+    app.graphs.describe("dagster", [replace(n, owners=owners.get(n.name, ())) for n in nodes(MODELS)])
+    app.scan("orders")
+    app.catalog_sync.write_back()
     found = [[o["owner"] for o in hub.get(u, "ownership")["owners"]] for u in (ORDERS, asset("totals"), asset("large"))]
     assert found == [["urn:li:corpGroup:data"], ["urn:li:corpGroup:finance"], ["urn:li:corpGroup:platform"]]
 
@@ -163,8 +163,9 @@ def test_what_an_ingestion_wipes_is_put_back_and_nothing_else_is_written(project
     turn(project)
     hub.put(ORDERS, globalTags=tags("from-snowflake"))
     del hub.aspects[RISK], hub.writes[:]
-    telling.retell(project.loop())
-    project.loop().write_back()
+    with project.app().ledger.write() as tx:
+        queue_all(tx)
+    project.app().catalog_sync.write_back()
     assert sorted(hub.writes) == [(ORDERS, "globalTags"), (RISK, "tagProperties")]
     assert [tag["tag"] for tag in hub.get(ORDERS, "globalTags")["tags"]] == ["urn:li:tag:from-snowflake", RISK]
 
@@ -196,11 +197,11 @@ def test_a_write_back_that_fails_at_any_step_ends_as_one_that_did_not(project, h
 
     hub.aspects.clear(), hub.put(ORDERS, schemaMetadata=(table := schema("amount")))
     project.corrupt()
-    loop = project.loop(None)
-    loop.scan("orders")
-    ledger = loop.settings.folder / "ledger.db"
-    pending, write = ledger.read_bytes(), loop.catalog.store.write
-    loop.write_back()
+    app = project.app(None)
+    app.scan("orders")
+    ledger = app.settings.folder / "ledger.db"
+    pending, write = ledger.read_bytes(), app.catalog.store.write
+    app.catalog_sync.write_back()
     expected, steps = outcome(), len(hub.writes)
     assert expected[0] == 1 and steps > 10
     for step in range(steps):
@@ -219,13 +220,13 @@ def test_a_write_back_that_fails_at_any_step_ends_as_one_that_did_not(project, h
 
         if mishap == "500":
             hub.after = failing
-            loop.write_back()
+            app.catalog_sync.write_back()
         else:
-            loop.catalog.store.write = dying
+            app.catalog.store.write = dying
             with pytest.raises(Killed):
-                loop.write_back()
-            loop.catalog.store.write = write
-        assert loop.write_back().waiting == 0
+                app.catalog_sync.write_back()
+            app.catalog.store.write = write
+        assert app.catalog_sync.write_back().waiting == 0
         assert outcome() == expected
 
 
@@ -242,9 +243,9 @@ def test_with_datahub_down_holds_are_as_without_it_and_the_write_back_is_retried
     assert "can't be reached" in project.read("incidents")[0].notes[0]
 
     hub.connect()
-    assert project.loop().write_back(wait_for_backoff=True).written == 0
+    assert project.app().catalog_sync.write_back(at_once=False).done == 0
     project.skew = timedelta(minutes=1)
-    assert project.loop().write_back(wait_for_backoff=True).waiting == 0
+    assert project.app().catalog_sync.write_back(at_once=False).waiting == 0
     assert len(incidents(hub)) == 1 and project.read("incidents")[0].notes == ()
 
 
@@ -284,7 +285,7 @@ def test_one_entry_that_always_fails_does_not_keep_the_others_out(project, hub):
     hub.before = refuse
     project.corrupt()
     turn(project)
-    assert project.loop().write_back().waiting == 1 and ORDERS in flagged(hub)
+    assert project.app().catalog_sync.write_back().waiting == 1 and ORDERS in flagged(hub)
 
 
 def test_writes_can_be_limited_to_what_the_token_may_do(project, hub):
@@ -292,14 +293,14 @@ def test_writes_can_be_limited_to_what_the_token_may_do(project, hub):
     project.corrupt()
     assert "403" in turn(project).error and len(incidents(hub)) == 1
     hub.connect(writes="incidents")
-    assert project.loop().write_back().waiting == 0
+    assert project.app().catalog_sync.write_back().waiting == 0
 
 
 def test_retracting_leaves_only_definitions(project, hub):
     hub.connect(default_owner="urn:li:corpGroup:platform")
     for fault in (project.corrupt, project.refresh, project.corrupt):
         fault(), turn(project)
-    retract_demo(project.loop())
+    retract_demo(project.app())
     assert not (hub.of_type("incident") or hub.of_type("document") or hub.of_type("assertion"))
     assert "sentinel" not in str(hub.of_type("dataset"))
 

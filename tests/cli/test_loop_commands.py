@@ -8,7 +8,6 @@ import pytest
 from click.testing import CliRunner
 
 from sentinel_dagster.cli import main
-from sentinel_dagster.health import pulse
 
 
 @pytest.fixture
@@ -20,7 +19,7 @@ def sentinel(project, monkeypatch):
         assert result.exit_code == code, result.output
         return json.loads(result.stdout) if "--json" in arguments else result.output
 
-    project.loop().contain()
+    project.app().recorder.deploy_graph()
     return run
 
 
@@ -105,7 +104,7 @@ def test_status_exits_1_while_a_sensor_is_silent_and_sends_that(project, sentine
     project.configure(notifications=slack.settings)
     assert "Not scanned yet: orders" in sentinel("status")
     project.skew = timedelta(hours=-1)
-    pulse(project.loop(), "sentinel_holds")
+    project.app().heartbeats.beat("sentinel_holds")
     assert [each["subject"] for each in sentinel("status", "--json", code=1)["troubles"]] == ["sentinel_holds"]
     assert not slack.messages
     assert "Check Dagster's daemon" in sentinel("status", "--notify", code=1)

@@ -45,9 +45,9 @@ def diagnosed(project):
     """Diagnoses the open incident, or else the one that a scan opens, as a new process would."""
 
     def diagnosed(name="orders", progress=lambda _message: None, **options):
-        loop = project.loop(**options)
-        [incident] = project.read("incidents", state="open") or [loop.scan(name).incident]
-        return loop.diagnose(incident.id, progress)
+        app = project.app(**options)
+        [incident] = project.read("incidents", state="open") or [app.scan(name).incident]
+        return app.diagnoser.diagnose(incident.id, progress)
 
     return diagnosed
 

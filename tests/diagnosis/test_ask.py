@@ -4,7 +4,6 @@ import psycopg
 import pytest
 
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.query.protection import queries
 from tests.project import Project
 from tests.standins.claude import calls, says
 from tests.standins.postgres import INITDB, postgres
@@ -104,7 +103,7 @@ def reader(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("ask"))
     project.sql("create table undeclared as from orders")
     project.configure({"protected": "email"}, ask={"max_rows": 5})
-    return queries(project.loop())
+    return project.app().queries()
 
 
 @pytest.mark.parametrize(("why", "sql"), [(why, sql) for why, cases in REFUSED.items() for sql in cases])
@@ -160,7 +159,7 @@ def test_time_is_bounded(project):
     project.configure(ask={"timeout": "1s"})
     tables = ", ".join(f"orders t{number}" for number in range(9))
     with pytest.raises(SentinelError, match="ran past 1s"):
-        queries(project.loop()).run(f"select max({' + '.join(f't{number}.id' for number in range(9))}) from {tables}")
+        project.app().queries().run(f"select max({' + '.join(f't{number}.id' for number in range(9))}) from {tables}")
 
 
 def test_postgres_hashes_alike(project, program):
@@ -170,7 +169,7 @@ def test_postgres_hashes_alike(project, program):
         )
         copy = {"source": "db.public.orders", "copy": "db.public.orders", "protected": "email"}
         project.configure(copy, connections={"db": {"type": "postgres", "url": url}})
-        reader = queries(project.loop())
+        reader = project.app().queries()
         hashed = reader.classification.masker("orders").show("email", "buyer1")
         assert reader.run("select * from orders where id % 99 = 1").rows == (("1", hashed),)
 
@@ -180,7 +179,7 @@ def test_a_question_is_answered_from_the_catalog_with_a_warning_of_the_hold(proj
     project.sql(f"create table totals as {models['totals']}")
     project.configure(dbt=dbt(models, amount={"description": "In euro cents."}))
     project.corrupt()
-    project.loop(None).scan("orders")
+    project.app(None).scan("orders")
     query = ("run_query", {"sql": "select total from totals"})
     claude.play(calls(("describe_asset", {"asset": "orders"})), calls(query), says("Revenue is 19 euros."))
     result = sentinel("ask", "What is our revenue in euro?")

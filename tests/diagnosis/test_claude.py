@@ -18,9 +18,9 @@ DONE = says("Done.")
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("broken"))
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     return project
 
 
@@ -59,13 +59,13 @@ def test_the_same_fault_starts_no_second_diagnosis(project, claude, concludes, d
     claude.play(DONE, concludes())
     first = diagnosed()
     project.corrupt(where="id = 4")
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert (diagnosed(), len(claude.requests)) == (first, 2)
 
 
 def test_the_hold_is_in_place_before_claude_is_asked(project, claude, concludes, diagnosed):
     project.refresh()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.corrupt()
     seen = []
     claude.play(lambda _request: seen.append(project.held()) or DONE, concludes())
@@ -151,7 +151,7 @@ def test_the_daily_budget_is_shared_by_incidents_and_renewed(project, claude, co
         project.skew = timedelta(days=days)
         authors.append(diagnosed().by)
         project.refresh()
-        project.loop().scan("orders")
+        project.app().scan("orders")
         project.corrupt()
     assert authors == ["claude", "rules", "claude"]
     assert {(r["model"], r["output_config"]["effort"]) for r in claude.requests} == {("claude-opus-5-6", "low")}

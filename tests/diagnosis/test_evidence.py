@@ -5,12 +5,10 @@ import pytest
 
 from benchmarks.eval.__main__ import attempt
 from benchmarks.eval.faults import FAULTS
+from sentinel_dagster.containment import failures
 from sentinel_dagster.diagnosis.dbt_history import DbtProject
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.loop import failures
-from sentinel_dagster.loop.incidents import file_findings
 from sentinel_dagster.model import Severity
-from sentinel_dagster.query.protection import queries
 from tests.project import ORDERS
 from tests.standins.claude import KEY, says
 
@@ -53,7 +51,7 @@ def test_the_eval_scores_claude_apart_from_the_rules(claude, concludes):
     ],
 )
 def test_without_history_the_rules_go_by_which_table_changed(project, diagnosed, fault, cause, root):
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.sql(fault)
     diagnosis = diagnosed()
     assert (diagnosis.cause, diagnosis.root_asset) == (cause, root)
@@ -64,10 +62,10 @@ def test_without_history_the_rules_go_by_which_table_changed(project, diagnosed,
 def test_findings_with_one_root_share_an_incident_in_either_order(project, order):
     project.sql("create table second as from orders")
     project.configure(copies=SECOND)
-    loop = project.loop({"report": "select sum(amount) from second", "second": "select * from orders"})
+    app = project.app({"report": "select sum(amount) from second", "second": "select * from orders"})
     for _ in range(2):
         for name in order:
-            loop.scan(name)
+            app.scan(name)
         project.corrupt()
     [incident] = project.read("incidents", state="open")
     assert (incident.asset, [finding.asset for finding in incident.findings]) == ("orders", ["orders", "second"])
@@ -75,27 +73,27 @@ def test_findings_with_one_root_share_an_incident_in_either_order(project, order
         ("second", incident.id),
         ("report", incident.id),
     }
-    assert "second" in loop.diagnose(incident.id).summary
+    assert "second" in app.diagnoser.diagnose(incident.id).summary
 
 
 def test_a_fault_of_its_own_below_another_keeps_its_own_incident(project):
     project.sql("create table second as from orders")
     project.configure(copies=SECOND)
-    loop = project.loop()
-    loop.scan("orders"), loop.scan("second")
+    app = project.app()
+    app.scan("orders"), app.scan("second")
     project.sql("update orders set amount = 1; update second set amount = 1, discount = 9")
-    assert loop.scan("orders").incident.id != loop.scan("second").incident.id
+    assert app.scan("orders").incident.id != app.scan("second").incident.id
 
 
 def test_suspects_are_ranked_and_the_evidence_stays_small_on_a_large_graph(project):
     above = [Node(f"m{n}", parents=tuple(f"m{p}" for p in (2 * n + 1, 2 * n + 2) if p < 3000)) for n in range(3000)]
-    loop = project.loop(None)
-    loop.graphs.describe("dagster", [Node("orders", parents=("m0",)), *above])
-    with loop.ledger.write() as tx:
+    app = project.app(None)
+    app.graphs.describe("dagster", [Node("orders", parents=("m0",)), *above])
+    with app.recorder.recording() as recording:
         for asset, severity in (("m2999", Severity.ERROR), ("m40", Severity.WARN), ("m3", Severity.WARN)):
-            file_findings(tx, asset, "check:c", [failures.failed_check(asset, "c", severity, ())])
+            recording.report(asset, "check:c", [failures.failed_check(asset, "c", severity, ())])
     project.corrupt()
-    loop.diagnose(loop.scan("orders").incident.id)
+    app.diagnoser.diagnose(app.scan("orders").incident.id)
     ranked = evidence(project, "Checks upstream").content
     assert [each["asset"] for each in ranked["assets"][:5]] == ["m2999", "m3", "m40", "db.main.live_orders", "m0"]
     assert ranked["left_out"] == 2989
@@ -119,7 +117,7 @@ def test_an_edit_within_a_long_comment_or_string_shows_no_value(project, commit)
     sql = "select id, {1}\n/* Asked to leave:\n{0}\n*/\nfrom orders where email <> '\n{0}\n'"
     commit("Add models", sql.format("alice", "amount"), email={"tags": ["pii"]})
     commit("Leave out another", sql.format("bob", "total"), email={"tags": ["pii"]})
-    edits = DbtProject(queries(project.loop(None))).edits(["staged"])
+    edits = DbtProject(project.app(None).queries()).edits(["staged"])
     assert edits[0].diff.split() == ["-select", "id,", "amount", "+select", "id,", "total", "-", "+", "-", "+"]
     assert "alice" not in edits[1].diff
 
@@ -130,11 +128,9 @@ def test_a_failed_model_is_traced_to_the_commit_that_changed_its_parent(project,
     result = {"unique_id": "model.shop.totals", "status": "error", "message": 'Binder Error: "amount" not found in 7'}
     results = {"metadata": {"generated_at": "2026-03-01T00:00:00Z"}, "results": [result]}
     (project.root / "dbt/target/run_results.json").write_text(json.dumps(results))
-    loop = project.loop(None)
-    loop.scan("orders")
-    with loop.ledger.write() as tx:
-        failures.file_failure(tx, loop.graphs.union(tx), failures.failed_run("totals", "amount"))
-    loop.contain()
+    app = project.app(None)
+    app.scan("orders")
+    project.report(failures.failed_run("totals", "amount"), app)
     [incident] = project.read("incidents")
     shown = sentinel("incidents", incident.id, "--diagnose").stdout
     diagnosis = project.read("incidents")[0].diagnosis
@@ -145,7 +141,6 @@ def test_a_failed_model_is_traced_to_the_commit_that_changed_its_parent(project,
 
 @pytest.mark.slow
 def test_snowflake_history_is_read_where_granted(project, monkeypatch):
-    from sentinel_dagster.diagnosis.service import diagnose
     from tests.standins import snowflake
 
     monkeypatch.setattr(snowflake, "FUNCTIONS", snowflake.FUNCTIONS | {"DATEADD", "SHA2", "MIN", "CORR", "EXTRACT"})
@@ -153,11 +148,11 @@ def test_snowflake_history_is_read_where_granted(project, monkeypatch):
         account.load("LIVE", ORDERS), account.load("ORDERS", ORDERS)
         copy = {"source": "db.live", "copy": "db.orders", "protected": "email"}
         project.configure(copy, connections={"db": account.connection})
-        loop = project.loop()
-        loop.scan("orders")
+        app = project.app()
+        app.scan("orders")
         account.execute("update orders set amount = 0 where id = 3")
-        incident = loop.scan("orders").incident
-        assert loop.diagnose(incident.id).cause == "copy_edited"
+        incident = app.scan("orders").incident
+        assert app.diagnoser.diagnose(incident.id).cause == "copy_edited"
         assert evidence(project, "query history").content == "Sentinel's role may not read Snowflake's query history."
 
         account.execute("create database snowflake"), account.execute("create schema snowflake.account_usage")
@@ -169,8 +164,8 @@ def test_snowflake_history_is_read_where_granted(project, monkeypatch):
             row = f"select {values}, current_timestamp(), '{text}', ''"
             rows = f"select * from ({row}) t({columns}, query_text, error_message)"
             account.execute(f"create table snowflake.account_usage.{view}_history as {rows}")
-        assert "by ANALYST's UPDATE" in diagnose(loop, incident.id, again=True).summary
+        assert "by ANALYST's UPDATE" in app.diagnoser.diagnose(incident.id, again=True).summary
         assert evidence(project, "query history for orders").content[0]["statement"] == "update orders set email = ?"
         assert evidence(project, "task history for orders").content == []
-        hashed = loop.masker("orders").show("email", "buyer3@shop.example")
-        assert queries(loop).run("select email, amount from orders where id = 3").rows == ((hashed, "0"),)
+        hashed = app.copies.masker("orders").show("email", "buyer3@shop.example")
+        assert app.queries().run("select email, amount from orders where id = 3").rows == ((hashed, "0"),)

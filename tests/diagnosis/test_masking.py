@@ -6,7 +6,6 @@ import pytest
 from sentinel_dagster import telemetry
 from sentinel_dagster.lineage import Node
 from sentinel_dagster.masking import Masker, gist, without_literals
-from sentinel_dagster.query.protection import queries
 from tests.project import nodes
 from tests.standins.claude import KEY, calls, says
 from tests.standins.slack import TOKEN
@@ -20,8 +19,8 @@ def tag(hub, table, column, description=None, name="PII"):
     hub.put(URN.format(table), editableSchemaMetadata={"editableSchemaFieldInfo": [field]})
 
 
-def protected(loop, asset, columns):
-    return set(filter(queries(loop).classification.masker(asset).protects, columns.split()))
+def protected(app, asset, columns):
+    return set(filter(app.queries().classification.masker(asset).protects, columns.split()))
 
 
 def test_a_hash_depends_on_the_value_and_the_salt_alone():
@@ -32,51 +31,51 @@ def test_a_hash_depends_on_the_value_and_the_salt_alone():
 
 def test_columns_made_from_a_protected_one_are_protected(project):
     project.configure({"protected": "email", "rename": {"email": "address"}})
-    loop = project.loop(None)
+    app = project.app(None)
     models = {
         "wide": "select *, lower(address) as handle from orders",
         "domains": "select id, split_part(handle, '@', 2) as domain from wide where address is not null",
         "sums": "select sum(amount) as total from orders group by address",
     }
     declared = Node("scores", parents=("wide",), column_lineage={"n": (("wide", "id"),)})
-    loop.graphs.describe("dagster", [*nodes(models), Node("python", parents=("domains",)), declared])
-    assert protected(loop, "wide", "id amount address handle") == {"address", "handle"}
-    assert protected(loop, "domains", "id domain") == {"domain"}
-    assert protected(loop, "sums", "total") == set()
-    assert protected(loop, "python", "anything") == protected(loop, "scores", "anything") == {"anything"}
+    app.graphs.describe("dagster", [*nodes(models), Node("python", parents=("domains",)), declared])
+    assert protected(app, "wide", "id amount address handle") == {"address", "handle"}
+    assert protected(app, "domains", "id domain") == {"domain"}
+    assert protected(app, "sums", "total") == set()
+    assert protected(app, "python", "anything") == protected(app, "scores", "anything") == {"anything"}
 
 
 def test_a_mark_on_one_copy_protects_its_source_and_the_other_copies(project, dbt):
     twin = {"source": "db.main.live_orders", "copy": "db.main.twin"}
     summary = twin | {"copy": "db.main.summary", "query": "select id, upper(email) as who from {source}"}
     project.configure(copies={"twin": twin, "summary": summary}, dbt=dbt({}, email={"meta": {"contains_pii": True}}))
-    loop = project.loop(None)
-    assert [loop.masker("twin").protects(column) for column in ("id", "email")] == [False, True]
-    assert [loop.masker("summary").protects(column) for column in ("id", "who")] == [False, True]
+    app = project.app(None)
+    assert [app.copies.masker("twin").protects(column) for column in ("id", "email")] == [False, True]
+    assert [app.copies.masker("summary").protects(column) for column in ("id", "who")] == [False, True]
 
 
 def test_datahub_marks_and_describes_columns_and_everything_is_masked_while_it_is_down(project, hub):
     project.configure(datahub=hub.settings)
     tag(hub, "live_orders", "email", "Where receipts go.")
-    assert protected(project.loop(), "orders", "id email") == {"email"}
-    assert queries(project.loop()).descriptions("db.main.live_orders") == {"email": "Where receipts go."}
+    assert protected(project.app(), "orders", "id email") == {"email"}
+    assert project.app().queries().descriptions("db.main.live_orders") == {"email": "Where receipts go."}
     hub.token = "another"
-    assert protected(project.loop(), "orders", "id email") == {"id", "email"}
+    assert protected(project.app(), "orders", "id email") == {"id", "email"}
 
 
 def test_everything_is_masked_while_the_dbt_manifest_is_unreadable(project):
     project.configure(dbt={"project": "nowhere"})
-    assert project.loop(None).masker("orders").everything
+    assert project.app(None).copies.masker("orders").everything
 
 
 @pytest.mark.parametrize("where", [{"samples": "none"}, {"copy": {"samples": "none"}}])
 def test_samples_none_shows_no_value_in_any_form(project, where):
     project.corrupt()
-    project.loop().diff("orders")
+    project.app().copies.diff("orders")
     project.configure(**where)
-    [sample] = project.loop().diff("orders").samples
+    [sample] = project.app().copies.diff("orders").samples
     assert {*sample.key.values(), *sample.source.values(), *sample.copy.values()} == {"(hidden)"}
-    answer = queries(project.loop()).run("select amount, count(*) from orders group by 1 limit 1")
+    answer = project.app().queries().run("select amount, count(*) from orders group by 1 limit 1")
     assert answer.rows == (("(hidden)", "1"),)
 
 
@@ -115,7 +114,7 @@ def test_no_form_of_quoting_lets_a_value_out_of_sql(sql):
 def test_a_tag_protects_however_its_words_are_joined(project, hub, name, is_protected):
     project.configure(datahub=hub.settings)
     tag(hub, "live_orders", "email", name=name)
-    assert project.loop().masker("orders").protects("email") is is_protected
+    assert project.app().copies.masker("orders").protects("email") is is_protected
 
 
 def test_planted_markers_and_secrets_reach_no_output(
@@ -131,7 +130,7 @@ def test_planted_markers_and_secrets_reach_no_output(
     project.sql(f"create table contacts as {models['contacts']}")
     options = {"dbt": dbt(models, email={"tags": ["pii"]}), "datahub": hub.settings, "notifications": slack.settings}
     project.configure({"protected": "id", "partition_by": "email"}, **options)
-    project.loop(None).scan("orders")
+    project.app(None).scan("orders")
 
     @dg.asset
     def orders():
@@ -206,7 +205,7 @@ def test_a_description_that_gives_orders_changes_nothing_though_the_model_obeys(
     project.configure(
         dbt=dbt({"totals": "select sum(amount) from orders"}, email={"description": order, "tags": ["pii"]})
     )
-    project.loop(None).scan("orders")
+    project.app(None).scan("orders")
     project.corrupt()
 
     def obey(request):

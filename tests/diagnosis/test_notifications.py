@@ -9,7 +9,6 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.integrations.notifications.notifier import notify
 from sentinel_dagster.lineage import Node
 from tests.project import MODELS
 
@@ -21,12 +20,12 @@ def tick(project, slack):
 
     def tick(minutes=0, *, diagnose=True, extra=()):
         project.skew += timedelta(minutes=minutes)
-        loop, before = project.loop(None if extra else MODELS), len(slack.messages)
+        app, before = project.app(None if extra else MODELS), len(slack.messages)
         if extra:
-            loop.graphs.describe("dagster", extra)
-        if (incident := loop.scan("orders").incident) and diagnose:
-            loop.diagnose(incident.id)
-        tick.error = notify(loop)
+            app.graphs.describe("dagster", extra)
+        if (incident := app.scan("orders").incident) and diagnose:
+            app.diagnoser.diagnose(incident.id)
+        tick.error = app.notifier.notify()
         return [message["text"].partition(":")[0] for message in slack.messages[before:]]
 
     return tick
@@ -93,7 +92,7 @@ def test_the_digest_says_all_clear_only_when_every_copy_was_checked(project, sla
 
 
 def test_a_scan_exports_its_trace_and_metrics_over_otlp(project, slack):
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.corrupt()
     command = [
         sys.executable,

@@ -83,14 +83,14 @@ def test_views_and_keys_are_listed_and_compared(site):
 
 
 def test_a_file_that_is_replaced_while_it_is_open_is_never_read_as_the_new_one(project):
-    loop = project.loop()
-    copy = loop.settings.copies["orders"]
-    before = loop.versions.of(copy)
+    app = project.app()
+    copy = app.settings.copies["orders"]
+    before = app.copies.versions.of(copy)
     shutil.copy(project.root / "shop.duckdb", project.root / "new.duckdb")
     with duckdb.connect(project.root / "new.duckdb") as db:
         db.execute("delete from orders")
-    with loop.versions.connectors["db"].glance([]):
+    with app.copies.versions.connectors["db"].glance([]):
         (project.root / "new.duckdb").replace(project.root / "shop.duckdb")
         with pytest.raises(SentinelError, match="was replaced"):
-            loop.versions.of(copy)
-    assert loop.versions.of(copy).copy != before.copy
+            app.copies.versions.of(copy)
+    assert app.copies.versions.of(copy).copy != before.copy

@@ -15,7 +15,6 @@ from sentinel_dagster import api
 from sentinel_dagster.compare import poller as poller
 from sentinel_dagster.deadline import side_by_side
 from sentinel_dagster.engines.duckdb import DuckDB
-from sentinel_dagster.health import pulse
 from sentinel_dagster.integrations.dagster import runs
 from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from tests.dagster_dev import until
@@ -117,7 +116,7 @@ def test_a_run_that_was_killed_is_followed_by_another(project, defs, tick, insta
 @pytest.fixture
 def skewed(project, monkeypatch):
     """Sensors and runs take the project's clock."""
-    monkeypatch.setattr(api, "Loop", lambda _settings: project.loop(None))
+    monkeypatch.setattr(api, "App", lambda _settings: project.app(None))
 
 
 def test_lag_that_runs_out_is_scanned_at_once_though_no_tick_saw_the_scan_before(project, skewed, tick, instance):
@@ -137,7 +136,7 @@ def test_lag_that_runs_out_is_scanned_at_once_though_no_tick_saw_the_scan_before
 def test_a_scan_killed_before_its_checks_were_stored_is_repeated_after_a_minute(project, skewed, defs, tick):
     project.corrupt()
     assert tick(defs, SCANNER).run_requests
-    project.loop(None).scan("orders")
+    project.app(None).scan("orders")
     project.skew = timedelta(seconds=61)
     assert asked_for(*tick(defs, SCANNER).run_requests) == ["orders"]
 
@@ -148,8 +147,8 @@ def test_a_copy_whose_run_was_lost_goes_before_quicker_ones_unless_it_would_hold
 ):
     project.configure(copies={"early": {"source": "db.main.live_orders", "copy": "db.main.early"}}, scans_at_once=1)
     defs = project.guard(dg.Definitions())
-    with project.loop(None).ledger.write() as tx:
-        tx.scans.put(replace(tx.scans.get(copy="orders"), seconds=seconds))
+    with project.app(None).ledger.record() as tx:
+        tx.scans.put(replace(tx.scans.get(check="orders"), seconds=seconds))
     project.corrupt()
     assert asked_for(*tick(defs, SCANNER).run_requests) == ["orders"]
     project.skew = timedelta(seconds=70)
@@ -167,12 +166,12 @@ def test_a_result_is_about_the_copys_latest_materialization(defs, instance):
 
 def test_an_overdue_copy_turns_red_and_fails_the_watch_until_it_is_scanned(project, defs, tick, instance):
     assert "checked in time" in tick(defs, "sentinel_watch").skip_message
-    assert len(project.read("memos", kind="pulse")) == len(defs.sensors)
+    assert len(project.read("heartbeats")) == len(defs.sensors)
     project.skew = timedelta(hours=-3)
-    with (loop := project.loop(None)).ledger.write() as tx:
-        tx.scans.clear(copy="orders")
-    loop.scan("orders")
-    pulse(loop, "sentinel_holds", stopped=True)
+    with (app := project.app(None)).ledger.record() as tx:
+        tx.scans.clear(check="orders")
+    app.scan("orders")
+    app.heartbeats.beat("sentinel_holds", due={"none": app.clock()})
     with pytest.raises(dg.Failure, match=r"(?s)sentinel_holds has not ended a tick.*orders was last checked"):
         tick(defs, "sentinel_watch")
     assert (shown(instance, "orders").passed, shown(instance, "other").passed) == (False, True)
@@ -201,7 +200,7 @@ def test_a_build_that_never_reached_the_ledger_is_still_tainted(project, defs, t
 
 def test_an_asset_deployed_during_an_incident_is_held_whichever_step_stores_the_new_graph(project, defs, launch):
     project.corrupt()
-    project.loop(None).scan("orders")
+    project.app(None).scan("orders")
     loose = dg.asset(name="loose")(lambda: None)
     launch(project.guard(dg.Definitions([reader("hurt", "amount", []), reader("new", "amount", []), loose])), "loose")
     assert project.held() == {"hurt", "new"}

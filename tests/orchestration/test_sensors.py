@@ -39,7 +39,7 @@ def test_a_scan_from_a_terminal_is_followed_by_one_that_the_checks_show(project,
     defs = make()
     scan(defs)
     project.corrupt()
-    project.loop(None).scan("orders")
+    project.app(None).scan("orders")
     assert tick(defs, "sentinel_scan_on_change").run_requests
 
 

@@ -145,7 +145,7 @@ def test_an_op_that_a_plain_job_shares_still_runs_there(project):
         one()
 
     project.corrupt()
-    project.loop({"derived": "select amount from orders"}).scan("orders")
+    project.app({"derived": "select amount from orders"}).scan("orders")
     defs = project.guard(dg.Definitions(assets=[derived], jobs=[plain]))
     dg.Definitions.validate_loadable(defs)
     assert defs.resolve_job_def("plain").execute_in_process().output_for_node("one") == 1

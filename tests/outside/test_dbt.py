@@ -5,17 +5,17 @@ from dataclasses import replace
 import pytest
 from dbt.task.build import BuildTask
 
+from sentinel_dagster.app import App
 from sentinel_dagster.config import load_settings
+from sentinel_dagster.containment.failures import failed_run
 from sentinel_dagster.lineage import dbt_nodes
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.failures import failed_run, file_failure
 
 pytestmark = pytest.mark.slow
 EVERYTHING = {"totals", "total_ids", "regions", "calendar"}
 
 
 def debts(store):
-    with Loop(load_settings(store.config)).ledger.read() as tx:
+    with App(load_settings(store.config)).ledger.read() as tx:
         return {debt.asset: debt.why for debt in tx.rebuilds.all()}
 
 
@@ -160,11 +160,10 @@ def test_copy_that_fails_to_build_skips_its_dependants_as_dbt_does(store, dbt):
 
 def test_model_that_builds_again_releases_what_its_failure_held(store, dbt):
     dbt("parse")
-    loop = Loop(load_settings(store.config))
-    loop.read_dbt_project()
-    with loop.ledger.write() as tx:
-        file_failure(tx, loop.graphs.union(tx), failed_run("totals", None))
-    loop.contain()
+    app = App(load_settings(store.config))
+    app.project.read_dbt_project()
+    with app.recorder.recording() as recording:
+        recording.report_failure(failed_run("totals", None))
     assert "total_ids may not run" in dbt("run", "--select", "total_ids").log
     assert dbt("run").success
     assert store.tables == EVERYTHING
@@ -172,10 +171,10 @@ def test_model_that_builds_again_releases_what_its_failure_held(store, dbt):
 
 def test_models_keep_dagsters_names_and_another_target_settles_nothing(store, dbt):
     dbt("parse")
-    loop = Loop(load_settings(store.config))
-    nodes = dbt_nodes(loop.dbt_manifest(), {"model.store.totals": "marts/totals"})
-    loop.graphs.describe("dagster", [replace(node, owners=("team:data",)) for node in nodes])
-    loop.contain()
+    app = App(load_settings(store.config))
+    nodes = dbt_nodes(app.project.dbt_manifest(), {"model.store.totals": "marts/totals"})
+    app.graphs.describe("dagster", [replace(node, owners=("team:data",)) for node in nodes])
+    app.recorder.deploy_graph()
     store.corrupt()
     assert "marts/totals may not run" in dbt("run", "--select", "totals").log
     store.repair()

@@ -3,9 +3,8 @@
 import pytest
 import yaml
 
+from sentinel_dagster.app import App
 from sentinel_dagster.engines import Connectors
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.repair import applying
 from tests.compare.engines import counts
 from tests.repair.conftest import carry_out, rehearse
 
@@ -22,7 +21,7 @@ def declared(site, source, copy, **options):
         settings["connections"]["writer"] = account | {"user": "REPAIRER"}
         settings["repair"] = {"write_with": {"snowflake": "writer"}}
     (site.root / "sentinel.yaml").write_text(yaml.safe_dump(settings))
-    return Loop(site.settings())
+    return App(site.settings())
 
 
 def leftovers(site, engine):
@@ -42,16 +41,16 @@ def leftovers(site, engine):
     ],
 )
 def test_a_repair_is_rehearsed_applied_and_undone(site, source, engine):
-    loop = declared(site, site.put(source, ROWS), site.put(engine, BROKEN))
-    found = rehearse(loop, loop.scan("orders").incident, "update {copy} set amount = 0 where amount < 0")
+    app = declared(site, site.put(source, ROWS), site.put(engine, BROKEN))
+    found = rehearse(app, app.scan("orders").incident, "update {copy} set amount = 0 where amount < 0")
     assert found["sql"].state == "uncertified"
     assert found["sql"].reason.startswith("Totals reconcile: no")
     assert found["refresh"].state == "waiting", found["refresh"].reason
     assert counts(site.again()) == ("drifted", 1, 0, 4)
 
-    done = carry_out(loop, found["refresh" if engine == "iceberg" else "patch"])
+    done = carry_out(app, found["refresh" if engine == "iceberg" else "patch"])
     assert (done.state, counts(site.again())) == ("applied", ("in_sync", 0, 0, 0))
-    assert carry_out(loop, applying.undo(loop, done.id, "owner")).state == "applied"
+    assert carry_out(app, app.executor.undo(done.id, "owner")).state == "applied"
     assert counts(site.again()) == ("drifted", 1, 0, 4)
     assert leftovers(site, engine) == []
 
@@ -59,19 +58,19 @@ def test_a_repair_is_rehearsed_applied_and_undone(site, source, engine):
 @pytest.mark.parametrize("engine", ["duckdb", "iceberg", "postgres", pytest.param("snowflake", **SLOW)])
 def test_a_refresh_gives_the_copy_its_sources_columns(site, engine):
     old = f"select * exclude (note), 1 as legacy from ({ROWS})"
-    loop = declared(site, site.put("duckdb", ROWS), site.put(engine, old))
-    done = carry_out(loop, rehearse(loop, loop.scan("orders").incident)["refresh"])
+    app = declared(site, site.put("duckdb", ROWS), site.put(engine, old))
+    done = carry_out(app, rehearse(app, app.scan("orders").incident)["refresh"])
     assert done.state == "applied", done.reason
     assert (done.state, site.again().schema, counts(site.again())[0]) == ("applied", (), "in_sync")
-    assert carry_out(loop, applying.undo(loop, done.id, "owner")).state == "applied"
+    assert carry_out(app, app.executor.undo(done.id, "owner")).state == "applied"
     assert {change.column.lower() for change in site.again().schema} == {"note", "legacy"}
 
 
 def test_a_copy_with_history_is_restored_from_the_version_that_passed(site):
-    loop = declared(site, site.put("duckdb", ROWS), copy := site.put("iceberg", ROWS))
-    loop.scan("orders")
+    app = declared(site, site.put("duckdb", ROWS), copy := site.put("iceberg", ROWS))
+    app.scan("orders")
     site.put("iceberg", BROKEN, copy)
-    assert carry_out(loop, rehearse(loop, loop.scan("orders").incident)["restore"]).state == "applied"
+    assert carry_out(app, rehearse(app, app.scan("orders").incident)["restore"]).state == "applied"
     assert counts(site.again())[0] == "in_sync"
 
 
@@ -79,8 +78,8 @@ def test_a_copy_with_history_is_restored_from_the_version_that_passed(site):
 def test_snowflake_rehearses_on_a_clone_and_names_the_setting_that_a_reader_lacks(site, snowflake):
     source, copy = (site.put("snowflake", f"select range as id from range({rows})") for rows in (3, 2))
     site.declare(source, copy, key=None)
-    loop = Loop(site.settings())
-    assert "repair.write_with" in rehearse(loop, incident := loop.scan("orders").incident)["refresh"].reason
+    app = App(site.settings())
+    assert "repair.write_with" in rehearse(app, incident := app.scan("orders").incident)["refresh"].reason
     assert rehearse(declared(site, source, copy, key=None), incident)["refresh"].state == "waiting"
     assert any("SENTINEL_REHEARSAL" in sql and " CLONE " in sql for sql, _ in snowflake.statements)
 
@@ -88,16 +87,16 @@ def test_snowflake_rehearses_on_a_clone_and_names_the_setting_that_a_reader_lack
 @pytest.mark.parametrize("kind", ["refresh", "patch"])
 def test_columns_that_are_not_compared_stay_and_a_new_row_takes_only_unprotected_ones(site, kind):
     copy = site.put("duckdb", f"select * replace ('masked' as note), 'monday' as loaded from ({BROKEN})")
-    loop = declared(site, site.put("duckdb", ROWS), copy, ignore=["loaded", "note", "rate"], protected="note")
-    carry_out(loop, rehearse(loop, loop.scan("orders").incident)[kind])
+    app = declared(site, site.put("duckdb", ROWS), copy, ignore=["loaded", "note", "rate"], protected="note")
+    carry_out(app, rehearse(app, app.scan("orders").incident)[kind])
     found = site.duckdb(f"select count(loaded), count(rate), max(note) from {copy.removeprefix('duckdb.')}")
     assert found == [(39, 40, "masked")]
 
 
 def test_with_no_key_a_refresh_that_would_blank_the_copys_own_column_is_rejected(site):
     copy = site.put("duckdb", f"select * replace (abs(amount) as amount), 1 as loaded from ({BROKEN})")
-    loop = declared(site, site.put("duckdb", ROWS), copy, ignore=["loaded"], key=None)
-    assert "39 rows' values in loaded" in rehearse(loop, loop.scan("orders").incident)["refresh"].reason
+    app = declared(site, site.put("duckdb", ROWS), copy, ignore=["loaded"], key=None)
+    assert "39 rows' values in loaded" in rehearse(app, app.scan("orders").incident)["refresh"].reason
 
 
 @pytest.mark.parametrize(
@@ -113,8 +112,8 @@ def test_with_no_key_a_refresh_that_would_blank_the_copys_own_column_is_rejected
 def test_a_table_whose_writes_would_reach_another_is_not_repaired(site, change, why):
     copy = site.put("postgres", BROKEN)
     site.postgres(change.replace("T", copy.rpartition(".")[2]))
-    loop = declared(site, site.put("duckdb", ROWS), copy)
-    assert all(why in action.reason for action in rehearse(loop, loop.scan("orders").incident).values())
+    app = declared(site, site.put("duckdb", ROWS), copy)
+    assert all(why in action.reason for action in rehearse(app, app.scan("orders").incident).values())
 
 
 def test_a_repair_keeps_to_the_copys_filters_and_names(site):
@@ -122,8 +121,8 @@ def test_a_repair_keeps_to_the_copys_filters_and_names(site):
     options = {"where": "id < 20", "copy_where": "origin is distinct from 'other'", "rename": {"amount": "usd"}}
     copy = site.put("duckdb", ours)
     source = site.put("iceberg", f"select id, amount, 'shop' as origin from ({ROWS})")
-    loop = declared(site, source, copy, **options)
-    found = rehearse(loop, loop.scan("orders").incident, "update {copy} set usd = abs(usd) + (id = 99)::int")
+    app = declared(site, source, copy, **options)
+    found = rehearse(app, app.scan("orders").incident, "update {copy} set usd = abs(usd) + (id = 99)::int")
     assert "outside `copy_where` are unchanged: no, 1 of 1" in found["sql"].reason
-    carry_out(loop, found["refresh"])
+    carry_out(app, found["refresh"])
     assert site.duckdb(f"select count(*), min(usd), max(id) from {copy.removeprefix('duckdb.')}") == [(21, 0, 99)]

@@ -10,7 +10,6 @@ import pytest
 import yaml
 
 from sentinel_dagster.lineage import Graph
-from sentinel_dagster.memory import service as remembering
 from sentinel_dagster.memory.changes import review
 from sentinel_dagster.model import Change, Fault
 from tests.project import MODELS, Project, nodes
@@ -22,19 +21,19 @@ NEGATIVE = "update orders set amount = -amount where id % 5 = 2"
 
 def repaired(project, fault=NEGATIVE, *, by_sentinel=False):
     project.sql(fault)
-    loop, incident = project.loop(), project.incident()
-    diagnosis = loop.diagnose(incident.id)
+    app, incident = project.app(), project.incident()
+    diagnosis = app.diagnoser.diagnose(incident.id)
     if by_sentinel:
-        carry_out(loop, rehearse(loop, incident)["refresh"])
+        carry_out(app, rehearse(app, incident)["refresh"])
     else:
         project.refresh()
-        loop.scan("orders")
-    assert loop.write_back().error is None
+        app.scan("orders")
+    assert app.catalog_sync.write_back().error is None
     return incident, diagnosis
 
 
 def states(project, models=MODELS):
-    return [(lesson.state, lesson.changed) for lesson in remembering.known(project.loop(models))[0]]
+    return [(lesson.state, lesson.changed) for lesson in project.app(models).lessons.known()[0]]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +81,7 @@ def test_the_second_occurrence_cites_the_first_and_supersedes_it(owned):
     assert states(owned) == [("superseded", ()), ("current", ())]
     assert repaired(owned, "update orders set discount = 7")[1].recalls == ""
     owned.configure(**yaml.safe_load((owned.root / ".sentinel/prevention" / first.id / "policy.yaml").read_text()))
-    assert owned.loop().settings.policy.rules[0].then == "allow"
+    assert owned.app().settings.policy.rules[0].then == "allow"
 
 
 def test_a_lesson_is_flagged_when_its_ground_moves_and_then_expires(owned):
@@ -108,17 +107,17 @@ def test_a_deployment_that_shares_only_the_catalog_recalls_it_until_it_is_revoke
             if not catalog:
                 (other.root / ".sentinel").mkdir(exist_ok=True)
                 shutil.copy(one.root / ".sentinel/catalog.json", other.root / ".sentinel")
-            return remembering.recall(other.loop(), other.incident())
+            return other.app().lessons.recall(other.incident())
 
         first, _ = repaired(one)
         other.sql(NEGATIVE)
         assert (recalled()["incident"], "not trusted here" in recalled()["recalled"]) == (first.id, True)
-        [envelope] = map(json.loads, other.loop().catalog.lessons(["orders"]))
+        [envelope] = map(json.loads, other.app().catalog.lessons(["orders"]))
         statement = json.loads(b64decode(envelope["payload"]))
         assert statement["_type"] == "https://in-toto.io/Statement/v1"
         assert [subject["name"] for subject in statement["subject"]] == ["schema", "lineage"]
-        remembering.revoke(one.loop(), first.id, "owner", "it hid the cause")
-        one.loop().write_back()
+        one.app().lessons.revoke(first.id, "owner", "it hid the cause")
+        one.app().catalog_sync.write_back()
         assert recalled() is None
 
 
@@ -153,6 +152,6 @@ def test_a_change_that_needs_a_column_which_an_incident_took_away_would_reopen_i
     incident = owned.incident()
     owned.refresh()
     owned.incident()
-    lessons = remembering.known(owned.loop())[0]
+    lessons = owned.app().lessons.known()[0]
     assert reviewed({"more": "select id from orders"}, lessons).reopened == []
     assert incident.id in reviewed({"more": "select email from orders"}, lessons).markdown()

@@ -17,8 +17,6 @@ from sentinel_dagster.cli import main
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.masking import Masker
-from sentinel_dagster.repair import applying, requests
-from sentinel_dagster.repair import approvals as actions
 from sentinel_dagster.repair.staging import Stage, retargeted
 from tests.project import MODELS, Project
 from tests.repair.conftest import carry_out, rehearse
@@ -31,7 +29,7 @@ def rehearsed(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("rehearsed"))
     project.configure(policy={"owners": "owner"})
     project.corrupt()
-    return project.root, rehearse(project.loop(), project.incident())
+    return project.root, rehearse(project.app(), project.incident())
 
 
 @pytest.fixture
@@ -42,7 +40,7 @@ def candidates(owned, rehearsed):
 
 @pytest.fixture
 def permitted(owned, candidates):
-    return actions.approve(owned.loop(), candidates["patch"].id, "owner")
+    return owned.app().approvals.approve(candidates["patch"].id, "owner")
 
 
 def is_broken(project):
@@ -50,31 +48,31 @@ def is_broken(project):
 
 
 def store(project, action):
-    with project.loop().ledger.write() as tx:
+    with project.app().ledger.write() as tx:
         tx.actions.put(action)
 
 
 def set_owner(project, owner):
-    loop = project.loop()
+    app = project.app()
     owners = {"owners": [{"owner": owner, "type": "TECHNICAL_OWNER"}]}
-    loop.catalog.store.write(names_of(loop).of_asset("orders")[0], "ownership", owners, None)
+    app.catalog.store.write(names_of(app.project).of_asset("orders")[0], "ownership", owners, None)
 
 
 def test_a_dry_run_changes_nothing_and_spends_nothing(owned, permitted):
-    assert applying.apply(owned.loop(), permitted.id, execute=False).state == "approved"
+    assert owned.app().executor.apply(permitted.id, execute=False).state == "approved"
     assert is_broken(owned)
-    assert applying.apply(owned.loop(), permitted.id, execute=True).state == "applied"
+    assert owned.app().executor.apply(permitted.id, execute=True).state == "applied"
     assert (is_broken(owned), owned.held()) == (False, set())
 
 
 def test_a_permit_is_good_once_even_if_its_record_is_put_back(owned, permitted):
-    applying.apply(owned.loop(), permitted.id, execute=True)
+    owned.app().executor.apply(permitted.id, execute=True)
     owned.corrupt()
     with pytest.raises(SentinelError, match="no unused permit"):
-        applying.apply(owned.loop(), permitted.id, execute=True, permit=permitted.permit)
+        owned.app().executor.apply(permitted.id, execute=True, permit=permitted.permit)
     store(owned, permitted)
     with pytest.raises(SentinelError, match="used or replaced already"):
-        applying.apply(owned.loop(), permitted.id, execute=True)
+        owned.app().executor.apply(permitted.id, execute=True)
     assert is_broken(owned)
 
 
@@ -84,14 +82,14 @@ def test_an_expired_altered_or_forged_permit_is_refused(owned, permitted):
     longer = jwt.encode(claims | {"exp": claims["exp"] + 9999}, None, "none")
     for permit in (longer, f"{head}.{longer.split('.')[1]}.{signature}", "nonsense"):
         with pytest.raises(SentinelError, match="altered"):
-            applying.apply(owned.loop(), permitted.id, execute=True, permit=permit)
+            owned.app().executor.apply(permitted.id, execute=True, permit=permit)
     store(owned, replace(permitted, kind="sql", details=permitted.details | {"sql": "delete from {copy}"}))
     with pytest.raises(SentinelError, match="another action"):
-        applying.apply(owned.loop(), permitted.id, execute=True)
+        owned.app().executor.apply(permitted.id, execute=True)
     store(owned, permitted)
     owned.skew = timedelta(minutes=16)
     with pytest.raises(SentinelError, match="expired"):
-        applying.apply(owned.loop(), permitted.id, execute=True)
+        owned.app().executor.apply(permitted.id, execute=True)
     assert is_broken(owned)
 
 
@@ -105,7 +103,7 @@ def test_a_permit_ends_with_the_context_that_it_was_judged_in(owned, permitted, 
         "policy": lambda: owned.configure(policy={"owners": "owner", "rules": [{"then": "block"}]}),
     }.get(what, list)()
     with pytest.raises(SentinelError, match=f"The {what.split()[0]} changed"):
-        applying.apply(owned.loop(models), permitted.id, execute=True)
+        owned.app(models).executor.apply(permitted.id, execute=True)
     assert is_broken(owned)
 
 
@@ -128,20 +126,18 @@ def test_of_two_processes_with_one_permit_one_applies_it(owned, permitted):
 def test_only_an_owner_in_the_catalog_approves(owned):
     owned.corrupt()
     set_owner(owned, "urn:li:corpGroup:finance")
-    loop = owned.loop()
-    loop.catalog.store.write(
-        "urn:li:corpuser:member", "groupMembership", {"groups": ["urn:li:corpGroup:finance"]}, None
-    )
-    action = rehearse(loop, owned.incident())["refresh"]
+    app = owned.app()
+    app.catalog.store.write("urn:li:corpuser:member", "groupMembership", {"groups": ["urn:li:corpGroup:finance"]}, None)
+    action = rehearse(app, owned.incident())["refresh"]
     for person in ("owner", "finance", "team:finance", ""):
         with pytest.raises(SentinelError, match="is no owner"):
-            actions.approve(loop, action.id, person)
+            app.approvals.approve(action.id, person)
     with pytest.raises(SentinelError, match="no unused permit"):
-        applying.apply(loop, action.id, execute=True)
-    assert actions.approve(loop, action.id, "member").approver == "member"
-    actions.reject(loop, action.id, "member", "not today")
+        app.executor.apply(action.id, execute=True)
+    assert app.approvals.approve(action.id, "member").approver == "member"
+    app.approvals.reject(action.id, "member", "not today")
     with pytest.raises(SentinelError, match="rejected"):
-        applying.apply(loop, action.id, execute=True)
+        app.executor.apply(action.id, execute=True)
     assert is_broken(owned)
 
 
@@ -151,26 +147,26 @@ def test_the_policy_allows_asks_or_blocks_and_never_passes_a_failed_rehearsal(ow
         policy={"owners": "owner", "rules": [*rules, {"actions": "release", "assets": "totals", "then": "Block"}]}
     )
     owned.corrupt()
-    loop = owned.loop()
-    found = rehearse(loop, owned.incident(), "delete from {copy} where id = 3")
+    app = owned.app()
+    found = rehearse(app, owned.incident(), "delete from {copy} where id = 3")
     states = {kind: action.state for kind, action in found.items()}
     assert states == {"refresh": "waiting", "patch": "approved", "sql": "uncertified"}
     with pytest.raises(SentinelError, match="uncertified"):
-        actions.approve(loop, found["sql"].id, "owner")
+        app.approvals.approve(found["sql"].id, "owner")
     for target in ("totals", found["sql"].incident):
-        assert requests.lift(loop, target, "hurry", "owner").state == "blocked"
+        assert app.requests.lift(target, "hurry", "owner").state == "blocked"
     assert (is_broken(owned), owned.held()) == (True, {"totals", "large"})
 
 
 def test_an_agents_release_waits_for_an_owner_and_can_be_undone(owned):
     owned.corrupt()
     owned.incident()
-    loop = owned.loop()
-    asked = requests.lift(loop, "totals", "it looks fine", "owner", "agent")
+    app = owned.app()
+    asked = app.requests.lift("totals", "it looks fine", "owner", "agent")
     assert (asked.state, owned.held()) == ("waiting", {"totals", "large"})
-    carry_out(loop, asked)
+    carry_out(app, asked)
     assert owned.held() == {"large"}
-    carry_out(loop, applying.undo(loop, asked.id, "owner"))
+    carry_out(app, app.executor.undo(asked.id, "owner"))
     assert owned.held() == {"totals", "large"}
 
 
@@ -196,7 +192,7 @@ def test_a_statement_may_touch_nothing_but_the_copy(sql):
 
 def test_a_write_that_does_not_read_back_is_rolled_back(owned, permitted, monkeypatch):
     monkeypatch.setattr(Stage, "install", lambda *_: owned.sql("delete from orders where id > 9"))
-    assert applying.apply(owned.loop(), permitted.id, execute=True).state == "rolled_back"
+    assert owned.app().executor.apply(permitted.id, execute=True).state == "rolled_back"
     assert owned.sql("select count(*), sum(amount) from orders") == [(20, 1901)]
     assert owned.sql(f"select count(*) from sentinel_undo.{permitted.id.replace('-', '_')}_failed") == [(10,)]
 
@@ -221,28 +217,28 @@ main(["apply", sys.argv[1], "--execute"])
 
 @pytest.mark.parametrize(("steps", "total", "state"), [(2, 1901, "rolled_back"), (4, 1900, "applied")])
 def test_killed_while_it_writes_the_table_is_whole_and_the_next_run_settles_it(owned, candidates, steps, total, state):
-    action = actions.approve(owned.loop(), candidates["refresh"].id, "owner")
+    action = owned.app().approvals.approve(candidates["refresh"].id, "owner")
     assert (
         subprocess.run([sys.executable, "-c", KILLED, action.id, str(steps)], cwd=owned.root).returncode
         == -signal.SIGKILL
     )
     assert owned.sql("select count(*), sum(amount) from orders") == [(20, total)]
-    assert applying.apply(owned.loop(), action.id, execute=True).state == state
+    assert owned.app().executor.apply(action.id, execute=True).state == state
     assert (bool(owned.held()), [*owned.root.glob(".sentinel/rehearsals/*")]) == (state != "applied", [])
 
 
 def test_a_glossary_term_is_an_action_too(owned):
     owned.incident()
-    loop = owned.loop()
+    app = owned.app()
 
     def terms():
-        return loop.catalog.locate(names_of(loop).of_asset("orders"))[0].column_marks.get("email")
+        return app.catalog.locate(names_of(app.project).of_asset("orders"))[0].column_marks.get("email")
 
-    asked = requests.add_term(loop, "orders", "email", "Classification.PII", "someone")
+    asked = app.requests.add_term("orders", "email", "Classification.PII", "someone")
     assert (asked.state, terms()) == ("waiting", None)
-    carry_out(loop, asked)
+    carry_out(app, asked)
     assert terms() == ["urn:li:glossaryTerm:Classification.PII"]
-    carry_out(loop, applying.undo(loop, asked.id, "owner"))
+    carry_out(app, app.executor.undo(asked.id, "owner"))
     assert terms() is None
 
 
@@ -272,17 +268,17 @@ def test_verify_names_any_event_that_is_edited_removed_or_moved(owned):
     assert "Event 2 (found) was moved to place 1" in verified(swap)
     assert f"Events 1 to {last} were removed" in verified("delete from EVENTS")
     assert f"after {last - 1} may be gone" in verified(
-        f"delete from EVENTS where number = {last}; delete from sentinel_memos"
+        f"delete from EVENTS where number = {last}; delete from sentinel_log_head"
     )
-    requests.lift(owned.loop(), "totals", "one more event", "owner")
-    with (ledger := owned.loop().ledger).read() as tx:
+    owned.app().requests.lift("totals", "one more event", "owner")
+    with (ledger := owned.app().ledger).read() as tx:
         assert tx.log_faults(ledger.trusted_keys) == [f"Event {last} was removed."]
 
 
 def test_verify_trusts_an_earlier_key_only_once_it_is_listed(owned, monkeypatch):
     owned.corrupt()
     owned.incident()
-    earlier = owned.loop().ledger.signer.public
+    earlier = owned.app().ledger.signer.public
     monkeypatch.setenv("SENTINEL_SIGNING_KEY", "x" * 32)
     for policy, code in (({}, 1), ({"trusted_keys": earlier}, 0)):
         owned.configure(policy=policy)

@@ -19,8 +19,6 @@ from starlette.routing import Route
 
 from sentinel_dagster.cli import main
 from sentinel_dagster.integrations.webhooks import inbox, quality, signatures
-from sentinel_dagster.integrations.webhooks.hold_notices import announce
-from sentinel_dagster.repair import requests as asking
 from tests.dagster_dev import until
 from tests.serve.conftest import KEY, OLD_KEY, SENTINEL, event, send, served, server_process
 from tests.standins.postgres import free_port
@@ -36,10 +34,10 @@ def documented(answer, path):
 
 
 def take(project, *events):
-    loop = project.loop()
+    app = project.app()
     for each in events:
-        inbox.receive(loop, quality.QualityEvent(**each), "new")
-    inbox.process(loop)
+        app.inbox.receive(quality.QualityEvent(**each), "new")
+    app.inbox.process()
 
 
 def test_one_event_sent_fifty_times_at_once_opens_one_incident_and_a_pass_resolves_it(project, url):
@@ -87,17 +85,22 @@ def test_killing_the_server_after_it_acknowledges_loses_nothing(project):
         ledger.execute("drop trigger stall")
     assert project.held() == set()
     project.skew = timedelta(seconds=31)
-    inbox.process(project.loop())
+    project.app().inbox.process()
     assert project.held() == {"totals", "large"}
 
 
 def test_an_event_that_keeps_failing_is_parked_with_its_reason(project):
     take(project, event(asset="ordres"))
-    for hours in range(1, inbox.MOST_TRIES + 1):
+    for hours in range(1, 6):
         project.skew = timedelta(hours=hours)
+        assert project.read("jobs", queue="event")[0].attempts == hours
         take(project)
     [entry] = project.read("inbox")
-    assert (entry.state, entry.tries, 'Did you mean "orders"' in entry.error) == ("parked", inbox.MOST_TRIES, True)
+    assert (entry.state, project.read("jobs", queue="event"), 'Did you mean "orders"' in entry.error) == (
+        "parked",
+        [],
+        True,
+    )
 
 
 def test_a_late_pass_clears_nothing_and_an_unknown_column_holds_everything(project):
@@ -108,9 +111,9 @@ def test_a_late_pass_clears_nothing_and_an_unknown_column_holds_everything(proje
 def test_a_gate_takes_up_a_waiting_event_and_the_worst_of_one_checks_results(project):
     both = event(status="pass", columns=["amount"])
     both["results"] += event(columns=["discount"])["results"]
-    inbox.receive(loop := project.loop(), quality.QualityEvent(**both), "new")
-    assert [name for name, found in loop.gate(["totals", "discounts"]).items() if found.holds] == ["discounts"]
-    asking.lift(loop, "discounts", "that check is wrong", "owner")
+    inbox.receive(app := project.app(), quality.QualityEvent(**both), "new")
+    assert [name for name, found in app.gate.decide(["totals", "discounts"]).items() if found.holds] == ["discounts"]
+    app.requests.lift("discounts", "that check is wrong", "owner")
     take(project, event("two", check="another", columns=["discount"]))
     assert project.held() == {"discounts"}
 
@@ -156,20 +159,20 @@ def test_a_notice_is_sent_in_order_until_that_very_one_is_acknowledged(project):
 
     async def receiver(request):
         body = await request.body()
-        signatures.signer({"key": SecretStr(KEY)}, request.headers, body, project.loop(None).clock())
+        signatures.signer({"key": SecretStr(KEY)}, request.headers, body, project.app(None).clock())
         heard.append(json.loads(body))
         return JSONResponse(next(answers, {"ack": heard[-1]["id"]}))
 
     def later():
         project.skew += timedelta(minutes=10)
-        return announce(project.loop())
+        return project.app().notifier.announce_holds()
 
     with running(Starlette(routes=[Route("/", receiver, methods=["POST"])]), port := free_port()):
         project.configure(notifications={"holds_webhook": {"url": f"http://127.0.0.1:{port}/", "key": KEY}})
         project.corrupt()
         project.incident()
         assert ["sent again" in later(), "sent again" in later(), later()] == [True, True, None]
-        asking.lift(project.loop(), "totals", "for now", "owner", length=timedelta(minutes=15))
+        project.app().requests.lift("totals", "for now", "owner", length=timedelta(minutes=15))
         assert [later(), later(), later()] == [None] * 3
     assert heard[0] == heard[1] == heard[2]
     assert [(each["sequence"], each["type"], each["asset"]) for each in heard[2:]] == [
@@ -226,7 +229,7 @@ def test_another_site_can_neither_read_nor_post(project, url):
 def test_a_person_is_known_by_a_token_or_by_a_trusted_proxys_header(project, proxy, name):
     project.configure(serve={"tokens": {"stranger": KEY}, "proxy": {"header": "X-User", "addresses": proxy}})
     project.corrupt()
-    waiting = asking.lift(project.loop(), project.incident().id, "fine", "bot", "agent")
+    waiting = project.app().requests.lift(project.incident().id, "fine", "bot", "agent")
 
     def who(**how):
         found = re.search(r"prod · (\w+)", requests.get(f"{url}/actions", **how).text)

@@ -5,10 +5,8 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from sentinel_dagster.integrations.webhooks import inbox as intake
 from sentinel_dagster.integrations.webhooks.quality import QualityEvent
 from sentinel_dagster.lineage import Node
-from sentinel_dagster.repair import requests
 from sentinel_dagster.serve import packs
 from tests import browser
 from tests.project import MODELS, nodes
@@ -34,7 +32,7 @@ def page(program):
 def test_from_the_overview_through_the_graph_to_an_approval_that_lifts_the_hold(project, url, page, tmp_path):
     project.corrupt()
     incident = project.incident()
-    project.loop().diagnose(incident.id)
+    project.app().diagnoser.diagnose(incident.id)
     page.goto(url)
     page.get_by_role("link", name=incident.id).first.click()
     page.get_by_role("link", name="large: hold").click()
@@ -49,7 +47,7 @@ def test_from_the_overview_through_the_graph_to_an_approval_that_lifts_the_hold(
     expect(page.get_by_text("Nothing is held")).to_be_visible()
     assert project.sql("select amount from orders where id = 3") == [(30,)]
 
-    packs.export(project.loop(), incident.id, tmp_path / "pack")
+    packs.export(project.app(), incident.id, tmp_path / "pack")
     page.goto((tmp_path / "pack/replay.html").as_uri())
     expect(page.get_by_role("heading", name="Diagnosis")).to_be_hidden()
     page.get_by_text("Diagnosed by rules", exact=True).click()
@@ -65,16 +63,19 @@ def test_markup_is_text_on_every_page_and_none_overflows_a_phone(project, url, p
     project.sql(f'create table "{quoted}" as from live_orders')
     project.configure(copies={MARKUP: {"source": f'db.main."{quoted}"', "copy": "db.main.live_orders"}})
     project.sql(f"update orders set email = $${MARKUP}$$, amount = 0 where id = 3")
-    loop = project.loop()
-    loop.graphs.describe("dagster", [*nodes(MODELS), Node(MARKUP, parents=("orders",), owners=(MARKUP,))])
-    incident = loop.scan("orders").incident
-    diagnosis = replace(loop.diagnose(incident.id), summary=MARKUP, next_step=MARKUP, note=MARKUP)
-    with loop.ledger.write() as tx:
+    app = project.app()
+    app.graphs.describe("dagster", [*nodes(MODELS), Node(MARKUP, parents=("orders",), owners=(MARKUP,))])
+    incident = app.scan("orders").incident
+    app.diagnoser.diagnose(incident.id)
+    diagnosis = replace(
+        project.read("incidents", id=incident.id)[0].diagnosis, summary=MARKUP, next_step=MARKUP, note=MARKUP
+    )
+    with app.ledger.write() as tx:
         tx.incidents.put(replace(tx.incidents.get(id=incident.id), diagnosis=diagnosis))
         tx.evidence.put(replace(tx.evidence.all()[0], title=MARKUP, content={"description": MARKUP}))
-    requests.lift(loop, "totals", MARKUP, MARKUP, "agent")
-    intake.receive(loop, QualityEvent(**event(asset=MARKUP, check=MARKUP, status="warn")), "new")
-    packs.export(loop, incident.id, tmp_path / "pack")
+    app.requests.lift("totals", MARKUP, MARKUP, "agent")
+    app.inbox.receive(QualityEvent(**event(asset=MARKUP, check=MARKUP, status="warn")), "new")
+    packs.export(app, incident.id, tmp_path / "pack")
 
     page.set_viewport_size({"width": 375, "height": 700})
     addresses = [f"{url}/{path}" for path in (*PAGES, f"incidents/{incident.id}", f"impact?asset=x{MARKUP}")]

@@ -10,7 +10,7 @@ def test_the_official_client_calls_every_tool_over_stdio(project):
     project.configure({"protected": "email"})
     project.sql("update orders set amount = 0, email = 'marker@x' where id = 3")
     incident = project.incident().id
-    project.loop().diagnose(incident)
+    project.app().diagnoser.diagnose(incident)
     calls = {
         "totals": ("is_safe", {"asset": "totals"}),
         "orders": ("is_safe", {"asset": "orders"}),

@@ -10,7 +10,7 @@ from sentinel_dagster.serve import packs
 
 def test_changing_any_byte_of_a_pack_makes_verify_fail(project, tmp_path, monkeypatch):
     project.corrupt()
-    incident, pack, key = project.incident().id, tmp_path / "pack", project.loop().ledger.signer.public
+    incident, pack, key = project.incident().id, tmp_path / "pack", project.app().ledger.signer.public
 
     def run(*arguments):
         return CliRunner().invoke(main, [str(argument) for argument in arguments])

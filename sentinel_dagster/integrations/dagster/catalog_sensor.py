@@ -2,29 +2,28 @@
 
 import dagster as dg
 
+from sentinel_dagster.app import App
 from sentinel_dagster.discovery.phantoms import PHANTOM
-from sentinel_dagster.health import pulse
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.cataloging import upkeep
+from sentinel_dagster.integrations.datahub.declared import due_copies
 from sentinel_dagster.markdown import escape
 
 
-def catalog_definitions(loop: Loop) -> dg.Definitions:
+def catalog_definitions(app: App) -> dg.Definitions:
     @dg.op(name="sentinel_scan_declared")
     def scan_declared(context: dg.OpExecutionContext) -> list[str]:
         """Scans the copies that are declared in DataHub alone."""
-        comparisons = [loop.scan(name, context.log.info).comparison for name in upkeep.due_copies(loop)]
+        comparisons = [app.scan(name, context.log.info).result.comparison for name in due_copies(app.copies)]
         context.add_output_metadata({each.name: each.verdict.value for each in comparisons})
         return [f"{each.name} could not be checked. {each.error}" for each in comparisons if each.error]
 
     @dg.op(name="sentinel_find_phantoms", config_schema={"always": dg.Field(bool, default_value=True)})
     def find_phantoms(context: dg.OpExecutionContext, problems: list[str]) -> None:
         """Looks for copies that nobody declared."""
-        if context.op_config["always"] or upkeep.is_search_due(loop):
-            problems = problems + upkeep.search(loop, context.log.info)
-        with loop.ledger.read() as tx:
+        if context.op_config["always"] or app.phantoms.is_due():
+            problems = problems + app.phantoms.run(context.log.info)
+        with app.ledger.read() as tx:
             found = tx.findings.all(origin=PHANTOM)
         for finding in found:
             entry = finding.evidence.get("entry", "")
@@ -43,13 +42,11 @@ def catalog_definitions(loop: Loop) -> dg.Definitions:
     @dg.sensor(name="sentinel_catalog", job=job, **ON | {"minimum_interval_seconds": 30})
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Takes in DataHub's events and declared copies, puts back wiped tags, and starts searches for phantoms."""
-        problems = upkeep.follow_catalog(loop, patiently=True)
+        problems = app.catalog_events.follow(patiently=True)
         for problem in problems:
             context.log.warning(problem)
-        is_due = not unfinished(context.instance, job.name) and (
-            upkeep.is_search_due(loop) or any(upkeep.due_copies(loop))
-        )
-        pulse(loop, "sentinel_catalog", location_of(context))
+        is_due = not unfinished(context.instance, job.name) and (app.phantoms.is_due() or any(due_copies(app.copies)))
+        app.heartbeats.beat("sentinel_catalog", location_of(context))
         if is_due:
             config = {"ops": {"sentinel_find_phantoms": {"config": {"always": False}}}}
             return dg.SensorResult([dg.RunRequest(run_config=config)])

@@ -9,14 +9,13 @@ from typing import Any
 
 import dagster as dg
 
-from sentinel_dagster.checks.copy import mark_shown
+from sentinel_dagster.app import App
+from sentinel_dagster.containment import GateDecision
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
 from sentinel_dagster.integrations.dagster.presentation import CHECKS, check_result, could_not_check, hold_status
 from sentinel_dagster.integrations.dagster.project import name_of
-from sentinel_dagster.loop import GateDecision, Loop
-from sentinel_dagster.loop.gate import on_record
 
 HOLD_CHECK = "sentinel_hold"
 _NOT_BLOCKING = "It runs before the copy's dependants, and a failure holds only those that the fault can reach."
@@ -37,11 +36,11 @@ class CopyChecks:
 def name_checks(keys: Mapping[str, dg.AssetKey]) -> dict[str, CopyChecks]:
     """Where copies share an asset, their names tell their checks apart."""
     copies = Counter(keys.values())
-    suffixes = {name: f"_{identifier(name)}" * (copies[key] > 1) for name, key in keys.items()}
+    suffixes = {name: f"_{identifier(name)}" if copies[key] > 1 else "" for name, key in keys.items()}
     return {name: CopyChecks(key, {f"sentinel_{a}{suffixes[name]}": a for a in CHECKS}) for name, key in keys.items()}
 
 
-def copy_checks(loop: Loop, name: str, own: CopyChecks) -> dg.AssetsDefinition:
+def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
     """For a run that builds the copy, or that a person starts from its checks. One scan answers all three."""
     key, aspects = own.asset, own.aspects
     specs = [
@@ -54,9 +53,9 @@ def copy_checks(loop: Loop, name: str, own: CopyChecks) -> dg.AssetsDefinition:
         selected = [check.name for check in context.selected_asset_check_keys]
         scanned = None
         try:
-            require_shared_ledger(loop, context.instance)
-            scanned = loop.scan(name, context.log.info)
-            results = {check: check_result(aspects[check], scanned, loop.settings) for check in selected}
+            require_shared_ledger(app.settings, context.instance)
+            scanned = app.checks.run(app.copies.check(name), context.log.info)
+            results = {check: check_result(aspects[check], scanned, app.settings) for check in selected}
             if scanned.released:
                 context.log.info(f"Released {', '.join(scanned.released)}.")
         except SentinelError as error:
@@ -65,12 +64,12 @@ def copy_checks(loop: Loop, name: str, own: CopyChecks) -> dg.AssetsDefinition:
             yield from internals.evaluate(context, results[check]._replace(asset_key=key, check_name=check))
         if scanned and len(selected) == len(aspects):
             with suppress(SentinelError):  # unmarked, it is scanned again
-                mark_shown(loop, scanned)
+                app.recorder.mark_shown(name, scanned.sequence)
 
     return scan
 
 
-def hold_checks(loop: Loop, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
+def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
     """They only show what the ledger says, and a sensor keeps them current. The hold itself is in the asset's step."""
     about = "No open incident reaches this asset. Sentinel warns here while one does."
     specs = [dg.AssetCheckSpec(HOLD_CHECK, asset=key, description=about) for key in keys]
@@ -79,13 +78,13 @@ def hold_checks(loop: Loop, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
     def show(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         selected = {name_of(check.asset_key): check.asset_key for check in context.selected_asset_check_keys}
         try:
-            with loop.ledger.read() as tx:
-                decisions = on_record(loop, tx, selected)
+            with app.ledger.read() as tx:
+                decisions = app.gate.on_record(tx, selected)
         except SentinelError as error:
             decisions = [GateDecision(name, unknown=(str(error),)) for name in selected]
         for each in decisions:
             yield dg.AssetCheckResult(
-                asset_key=selected[each.asset], check_name=HOLD_CHECK, **hold_status(each, loop.settings)
+                asset_key=selected[each.asset], check_name=HOLD_CHECK, **hold_status(each, app.settings)
             )
 
     return internals.without_inputs(show)

@@ -1,18 +1,14 @@
 """Reads failed asset checks and failed dbt models out of Dagster."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dagster as dg
 
+from sentinel_dagster.containment import failures
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
-from sentinel_dagster.ledger import Transaction
-from sentinel_dagster.lineage import Graph
-from sentinel_dagster.loop import failures
-from sentinel_dagster.loop.incidents import file_findings
 from sentinel_dagster.model import Finding, Severity
 
 _FAILED_MODEL = re.compile(r"Error in (model|snapshot|seed) (\S+) \(")
@@ -25,20 +21,18 @@ _MISSING_COLUMN = re.compile(
 )
 _JUDGE_ONE_VALUE = ("not_null", "accepted_values", "relationships", "accepted_range", "not_empty_string")
 
-Results = Mapping[dg.AssetCheckKey, Finding | None]
-
 
 def check_results(
     instance: dg.DagsterInstance, assets: internals.AssetGraph, specs: Iterable[dg.AssetCheckSpec]
-) -> Results:
+) -> failures.Reports:
     """Each check's latest result: a finding, or None where it passed."""
     by_key = {spec.key: spec for spec in specs}
-    results: dict[dg.AssetCheckKey, Finding | None] = {}
+    results: dict[tuple[str, str], Finding | None] = {}
     for key, evaluation in internals.latest_evaluations(instance, by_key).items():
         severity = Severity.ERROR if evaluation.severity == dg.AssetCheckSeverity.ERROR else Severity.WARN
         columns = () if evaluation.passed else _columns(assets, by_key[key], evaluation)
         finding = failures.failed_check(name_of(key.asset_key), key.name, severity, columns)
-        results[key] = None if evaluation.passed else finding
+        results[finding.asset, finding.origin] = None if evaluation.passed else finding
     return results
 
 
@@ -58,7 +52,7 @@ def _columns(
     return [column] if is_about_values and re.fullmatch(r"[\w ]+", column) else []
 
 
-def failed_models(assets_def: dg.AssetsDefinition, error: Exception | None) -> list[Finding]:
+def failed_models(assets_def: dg.AssetsDefinition, error: Exception | None) -> failures.Reports:
     """From dbt's error. Only names are kept: the rest may quote cell values."""
     keys = {
         (parts[0], "_".join(parts[2:])): spec.key
@@ -76,23 +70,4 @@ def failed_models(assets_def: dg.AssetsDefinition, error: Exception | None) -> l
         if key := keys.get((resource, model)) or next(iter(versions), None):
             match = _MISSING_COLUMN.search(message)
             found[key] = failures.failed_run(name_of(key), match and next(filter(None, match.groups())).lower())
-    return list(found.values())
-
-
-def news(tx: Transaction, checks: Results) -> Results:
-    """The results that the ledger does not have yet."""
-    known = {(finding.asset, finding.origin): replace(finding, incident=None) for finding in tx.findings.all()}
-    return {
-        key: found
-        for key, found in checks.items()
-        if known.get((name_of(key.asset_key), failures.check_origin(key.name))) != found
-    }
-
-
-def file_all(tx: Transaction, graph: Graph, checks: Results, models: Iterable[Finding] = ()) -> None:
-    checks = news(tx, checks)
-    for key, finding in checks.items():
-        if finding is None:
-            file_findings(tx, name_of(key.asset_key), failures.check_origin(key.name), [])
-    for finding in [*filter(None, checks.values()), *models]:
-        failures.file_failure(tx, graph, finding)
+    return {(finding.asset, finding.origin): finding for finding in found.values()}

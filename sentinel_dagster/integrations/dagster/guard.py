@@ -5,11 +5,12 @@ from importlib import import_module
 
 import dagster as dg
 
+from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.catalog_sensor import catalog_definitions
 from sentinel_dagster.integrations.dagster.checks import CopyChecks, copy_checks, hold_checks, name_checks
-from sentinel_dagster.integrations.dagster.holding import Holding
+from sentinel_dagster.integrations.dagster.holding import StepGuard
 from sentinel_dagster.integrations.dagster.holds_sensor import holds_sensor
 from sentinel_dagster.integrations.dagster.incident_job import incident_job
 from sentinel_dagster.integrations.dagster.incident_sensor import incident_sensor
@@ -20,61 +21,57 @@ from sentinel_dagster.integrations.dagster.scan_job import scan_job, scan_schedu
 from sentinel_dagster.integrations.dagster.scan_sensor import scan_sensor
 from sentinel_dagster.integrations.dagster.watch_sensor import watch_sensor
 from sentinel_dagster.lineage import Graph
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.graphs import asset_of
 
 
-def guard(loop: Loop, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
-    if any(connection.type == "iceberg" for connection in loop.settings.connections.values()):
+def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
+    if any(connection.type == "iceberg" for connection in app.settings.connections.values()):
         # A SQL catalog would import it in a scan's thread. Half imported, it fails Dagster's own queries in others.
         import_module("sqlalchemy.orm")
     defs = internals.resolved(defs)
-    assets, graph = describe(loop, defs)
+    assets, graph = describe(app, defs)
     keys = {name_of(key): key for key in assets.get_all_asset_keys()}
     if any(sensor.name == "sentinel_holds" for sensor in defs.sensors or ()):
         raise SentinelError("These definitions are guarded already. Call `guard` once, on all of them.")
-    copies = {name: asset_of(graph, name, copy) for name, copy in loop.settings.copies.items()} if checks else {}
-    holding = Holding(loop, assets, graph, {*copies.values()} or _copies_among(loop, graph))
+    matched = app.graphs.copy_assets(graph)
+    # One that matches no asset gets its own, whose checks say so.
+    copies = {name: matched.get(name) or str(c.asset or c.target) for name, c in app.settings.copies.items() if checks}
+    step_guard = StepGuard(app, assets, graph, {*matched.values()})
     for each in assets.assets_defs:
         if each.is_executable:
-            internals.intercept(each, holding)
+            internals.intercept(each, step_guard)
 
     # Copies and dashboards that the project has no asset for get one, to carry their checks.
     dashboards = [node.name for node in graph.nodes.values() if node.kind == "dashboard"] if checks else []
     added = [_spec(name, graph, assets, keys) for name in sorted({*copies.values(), *dashboards}) if name not in keys]
     keys |= {name_of(spec.key): spec.key for spec in added}
     own = {name: key for name, key in keys.items() if assets.has(key) and assets.get(key).is_materializable}
-    below = {name for copy in holding.copies for name in graph.downstream(copy)} if loop.settings.hold_checks else set()
+    below = (
+        {name for copy in step_guard.copies for name in graph.downstream(copy)} if app.settings.hold_checks else set()
+    )
     flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
 
-    rebuild = rebuild_job(loop, own, lambda: guarded)
+    rebuild = rebuild_job(app, own, lambda: guarded)
     parts = [
         defs,
         dg.Definitions(
             assets=added,
-            asset_checks=[hold_checks(loop, flagged.values())] if flagged else [],
+            asset_checks=[hold_checks(app, flagged.values())] if flagged else [],
             jobs=[rebuild],
-            sensors=[holds_sensor(loop, assets, own, flagged, rebuild)],
+            sensors=[holds_sensor(app, assets, own, flagged, rebuild)],
         ),
     ]
     if checks:
-        incident = incident_job(loop)
+        incident = incident_job(app)
         named = name_checks({name: keys[asset] for name, asset in copies.items()})
         parts += [
-            dg.Definitions(jobs=[incident, repair_job(loop)], sensors=[incident_sensor(loop, incident)]),
-            catalog_definitions(loop),
-            *([_scanning(loop, named)] if named else []),
+            dg.Definitions(jobs=[incident, repair_job(app)], sensors=[incident_sensor(app, incident)]),
+            catalog_definitions(app),
+            *([_scanning(app, named)] if named else []),
         ]
         others = [sensor.name for part in parts[1:] for sensor in part.sensors or ()]
-        parts.append(dg.Definitions(sensors=[watch_sensor(loop, others, named)]))
+        parts.append(dg.Definitions(sensors=[watch_sensor(app, others, named)]))
     guarded = dg.Definitions.merge(*parts)
     return guarded
-
-
-def _copies_among(loop: Loop, graph: Graph) -> set[str]:
-    """In a location that runs no checks, and may know nothing of some copies."""
-    found = (copy.asset or graph.find_table(copy.target.parts) for copy in loop.settings.copies.values())
-    return {asset for asset in found if asset}
 
 
 def _key(name: str) -> dg.AssetKey:
@@ -91,11 +88,11 @@ def _spec(name: str, graph: Graph, assets: internals.AssetGraph, keys: Mapping[s
     return dg.AssetSpec(_key(name), description=about, group_name="sentinel", metadata={ADDED: True})
 
 
-def _scanning(loop: Loop, checks: Mapping[str, CopyChecks]) -> dg.Definitions:
-    job = scan_job(loop, checks)
+def _scanning(app: App, checks: Mapping[str, CopyChecks]) -> dg.Definitions:
+    job = scan_job(app, checks)
     return dg.Definitions(
-        asset_checks=[copy_checks(loop, name, own) for name, own in checks.items()],
+        asset_checks=[copy_checks(app, name, own) for name, own in checks.items()],
         jobs=[job],
-        schedules=scan_schedules(loop, job),
-        sensors=[scan_sensor(loop, job)],
+        schedules=scan_schedules(app, job),
+        sensors=[scan_sensor(app, job)],
     )

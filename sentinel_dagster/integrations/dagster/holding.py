@@ -2,33 +2,29 @@
 
 import json
 import os
-from collections.abc import Iterator, Set
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import dagster as dg
 
+from sentinel_dagster.app import App
+from sentinel_dagster.containment import BuildTarget, GateDecision, bypass_reason
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import failures, partitions
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, Key, Step
 from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
 from sentinel_dagster.integrations.dagster.presentation import held_observation
 from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
-from sentinel_dagster.ledger import Build
 from sentinel_dagster.lineage import Graph
-from sentinel_dagster.loop import GateDecision, Loop, bypass_reason
-from sentinel_dagster.loop.failures import record_build
-from sentinel_dagster.loop.gate import in_outage
-from sentinel_dagster.loop.rebuilds import owe
-from sentinel_dagster.loop.reconcile import reconcile
 
 _LEAVE_OUT = "SENTINEL_LEAVE_OUT"
 
 
-class Holding:
-    def __init__(self, loop: Loop, assets: AssetGraph, graph: Graph, copies: Set[str]) -> None:
-        self.loop = loop
+class StepGuard:
+    def __init__(self, app: App, assets: AssetGraph, graph: Graph, copies: Set[str]) -> None:
+        self.app = app
         self.assets = assets
         self.graph = graph
         self.copies = copies
@@ -38,8 +34,8 @@ class Holding:
 
 
 class _GuardedStep:
-    def __init__(self, holding: Holding, step: Step) -> None:
-        self._holding, self._loop, self._step, self._context = holding, holding.loop, step, step.context
+    def __init__(self, guard: StepGuard, step: Step) -> None:
+        self._guard, self._app, self._step, self._context = guard, guard.app, step, step.context
         # Without subsetting, one held asset stops them all.
         keys = step.keys if step.assets_def.can_subset else step.assets_def.keys
         materializes = step.assets_def.is_materializable
@@ -74,8 +70,11 @@ class _GuardedStep:
         if not self._step.assets_def.can_subset or not self._step.assets_def.is_materializable:
             keys = set() if blocked else self._step.keys
             self._left_out |= self._step.keys - keys
+        targets = [target for key in wave.values() if key in keys for target in self._targets(key)]
         built: set[dg.AssetKey] = set()
-        error = None
+        started, error = 0, None
+        with suppress(SentinelError):  # `_record` says so, if the ledger is still down by then.
+            started = self._app.recorder.start_build(targets) if targets else 0
         try:
             with self._telling_dbt():
                 for event in self._step.call(keys) if keys else ():
@@ -86,9 +85,9 @@ class _GuardedStep:
         except Exception as failure:
             self._errors.append(error := failure)
             unbuilt = {name for name, key in wave.items() if key in keys and key not in built}
-            for name in [name for name in self._pending if unbuilt & self._holding.graph.upstream(name)]:
+            for name in [name for name in self._pending if unbuilt & self._guard.graph.upstream(name)]:
                 self._left_out.add(self._pending.pop(name))
-        self._record(built, {wave[name] for name in blocked}, keys, error)
+        self._record(started, targets, built, {wave[name] for name in blocked}, keys, error)
 
     @contextmanager
     def _telling_dbt(self) -> Iterator[None]:
@@ -107,8 +106,8 @@ class _GuardedStep:
             os.environ.pop(_LEAVE_OUT, None)
 
     def _next_wave(self) -> dict[str, dg.AssetKey]:
-        copies = self._holding.copies & self._pending.keys()
-        later = {name for copy in copies for name in self._holding.graph.downstream(copy)} & self._pending.keys()
+        copies = self._guard.copies & self._pending.keys()
+        later = {name for copy in copies for name in self._guard.graph.downstream(copy)} & self._pending.keys()
         if later and not self._can_wait(later):
             later = set()
         return {name: self._pending.pop(name) for name in list(self._pending) if name not in later}
@@ -120,23 +119,23 @@ class _GuardedStep:
             not assets_def.can_subset
             or later == self._pending.keys()
             or bypass_reason()
-            or self._loop.settings.mode == "observe"
+            or self._app.settings.mode == "observe"
         ):
             return False
         if any(DBT_ID in spec.metadata for spec in assets_def.specs):
             return True
-        return not all(decision.may_run for decision in self._loop.gate(later).values())
+        return not all(decision.may_run for decision in self._app.gate.decide(later).values())
 
     def _gate(self, wave: dict[str, dg.AssetKey]) -> dict[str, GateDecision]:
         """An asset with no parents can't be held, so it runs whatever state the ledger is in."""
-        nodes = self._holding.graph.nodes
+        nodes = self._guard.graph.nodes
         asked = [name for name in wave if name not in nodes or nodes[name].parents or nodes[name].stray]
         try:
             if not bypass_reason():
-                require_shared_ledger(self._loop, self._context.instance)
-            answers = self._loop.gate(asked, self._context.log.info, self._materialized_at) if asked else {}
+                require_shared_ledger(self._app.settings, self._context.instance)
+            answers = self._app.gate.decide(asked, self._context.log.info, self._materialized_at) if asked else {}
         except SentinelError as error:
-            answers = in_outage(self._loop, asked, error)
+            answers = self._app.gate.in_outage(asked, error)
         for decision in answers.values():
             if decision.waived:
                 self._context.log.warning(str(decision))
@@ -152,10 +151,8 @@ class _GuardedStep:
             why = f"may not run: it is built in one step with {', '.join(blocked)}. {next(iter(blocked.values()))}"
             return {name: blocked.get(name, f"{name} {why}") for name in wave}
         # Below a table that was left out and has never been built, there is no old input to go on with.
-        for name in self._holding.graph.ordered(wave.keys() - blocked.keys()):
-            for parent in (
-                self._holding.assets.get(wave[name]).parent_keys if self._holding.assets.has(wave[name]) else ()
-            ):
+        for name in self._guard.graph.ordered(wave.keys() - blocked.keys()):
+            for parent in self._guard.assets.get(wave[name]).parent_keys if self._guard.assets.has(wave[name]) else ():
                 is_absent = name_of(parent) in blocked or parent in self._left_out
                 if (
                     parent in self._selected
@@ -168,7 +165,7 @@ class _GuardedStep:
     def _is_spared(self, key: dg.AssetKey, decision: GateDecision) -> bool:
         if decision.unknown or self._partitions(key) == [""]:
             return False
-        bad = partitions.held(self._loop, self._holding.assets, self._context.instance, key, decision.holds)
+        bad = partitions.held(self._app.ledger, self._guard.assets, self._context.instance, key, decision.holds)
         return bad is not None and not bad.intersection(self._partitions(key))
 
     def _take_checks(self) -> set[Key]:
@@ -191,36 +188,40 @@ class _GuardedStep:
         return is_repeat
 
     def _record(
-        self, built: Set[dg.AssetKey], skipped: Set[dg.AssetKey], ran: Set[Key], error: Exception | None
+        self,
+        started: int,
+        targets: Sequence[BuildTarget],
+        built: Set[dg.AssetKey],
+        skipped: Set[dg.AssetKey],
+        ran: Set[Key],
+        error: Exception | None,
     ) -> None:
         checks = [spec for spec in self._step.assets_def.check_specs if spec.key in ran]
-        if not (built or skipped or checks or error):
+        if not (targets or built or skipped or checks or error):
             return
+        results = failures.check_results(self._context.instance, self._guard.assets, checks)
+        # Dagster skips the steps below too, and those never reach their gates.
+        below = {name for key in skipped for name in self._guard.graph.downstream(name_of(key))}
+        left_out = {*skipped, *(key for key in self._selected if name_of(key) in below)}
         try:
-            results = failures.check_results(self._context.instance, self._holding.assets, checks)
-            with self._loop.ledger.write() as tx:
-                self._loop.graphs.store(tx)
-                graph, before = self._loop.graphs.union(tx), tx.findings.all()
-                # Dagster skips the steps below too, and those never reach their gates.
-                below = {name for key in skipped for name in graph.downstream(name_of(key))}
-                for key in {*skipped, *(key for key in self._selected if name_of(key) in below)}:
-                    for partition in self._partitions(key):
-                        owe(tx, name_of(key), partition, "skipped")
-                keys = {name_of(key): key for key in built}
-                for name in graph.ordered(keys):
-                    for partition in self._partitions(keys[name]):
-                        record_build(tx, graph, Build(name, tx.now, partition), is_spared=name in self._spared)
-                    if reason := bypass_reason():
-                        tx.log("bypassed", None, asset=name, reason=reason)
-                failures.file_all(tx, graph, results, failures.failed_models(self._step.assets_def, error))
-                if tx.findings.all() != before:
-                    reconcile(tx, graph)
+            self._app.recorder.finish_build(
+                started,
+                list({*targets, *(target for key in built for target in self._targets(key))}),
+                {name_of(key) for key in built},
+                skipped=[target for key in left_out for target in self._targets(key)],
+                reports={**results, **failures.failed_models(self._step.assets_def, error)},
+                bypass=bypass_reason(),
+            )
         except SentinelError as problem:
             self._context.log.warning(f"Sentinel could not record this step. {problem}")
 
+    def _targets(self, key: dg.AssetKey) -> list[BuildTarget]:
+        name = name_of(key)
+        return [BuildTarget(name, partition, name in self._spared) for partition in self._partitions(key)]
+
     def _partitions(self, key: dg.AssetKey) -> list[str]:
         """Those that this run builds, or "" for the whole asset."""
-        spec = self._holding.assets.get(key) if self._holding.assets.has(key) else None
+        spec = self._guard.assets.get(key) if self._guard.assets.has(key) else None
         is_partitioned = (
             spec and spec.partitions_def and (self._context.has_partition_key or self._context.has_partition_key_range)
         )

@@ -5,26 +5,26 @@ from dataclasses import asdict
 import dagster as dg
 
 from sentinel_dagster import markdown, telemetry
-from sentinel_dagster.diagnosis import service as diagnosing
+from sentinel_dagster.app import App
 from sentinel_dagster.errors import unexpected
 from sentinel_dagster.integrations.dagster.runs import runs_in
-from sentinel_dagster.integrations.notifications.notifier import notify
-from sentinel_dagster.loop import Loop, find_incident
-from sentinel_dagster.loop.holds import active_holds
 from sentinel_dagster.reports.summary import five_lines
 
 INCIDENT_TAG = "sentinel/incident"
 
 
-def incident_job(loop: Loop) -> dg.JobDefinition:
+def incident_job(app: App) -> dg.JobDefinition:
     """Dagster runs no op after a failed one, so the first two return their failures and `contain` raises them."""
 
     @dg.op(name="sentinel_diagnose", config_schema={"incident": str})
     def diagnose(context: dg.OpExecutionContext) -> list[str]:
         try:
-            diagnosing.diagnose(loop, _incident(context), context.log.info, runs=runs_in(context.instance))
-            with loop.ledger.read() as tx:
-                incident = find_incident(tx, _incident(context))
+            if failure := app.diagnoser.diagnose(
+                _incident(context), context.log.info, runs=runs_in(context.instance)
+            ).error:
+                return [f"The diagnosis failed, and will be retried. {failure}"]
+            with app.ledger.read() as tx:
+                incident = tx.incident(_incident(context))
                 evidence = tx.evidence.all(incident=incident.id)
         except Exception as error:
             return [unexpected("The diagnosis", error)]
@@ -35,7 +35,7 @@ def incident_job(loop: Loop) -> dg.JobDefinition:
             )
             brief = "\n\n".join(f"**{label}:** {markdown.escape(line)}" for label, line in lines.items())
             cited = {citation.partition(":")[0] for citation in diagnosis.evidence}
-            rows = ([f"E{e.number}", "yes" * (f"E{e.number}" in cited), e.kind, e.title] for e in evidence)
+            rows = ([f"E{e.number}", "yes" if f"E{e.number}" in cited else "", e.kind, e.title] for e in evidence)
             listed = markdown.table(["evidence", "cited", "kind", "what"], rows)
             facts = {
                 name: list(value) if isinstance(value, tuple) else value for name, value in asdict(diagnosis).items()
@@ -50,24 +50,24 @@ def incident_job(loop: Loop) -> dg.JobDefinition:
         with telemetry.exported(), telemetry.span("write_back", _incident(context)):
             # People first: a slow catalog must not delay the page.
             try:
-                failures = [*failures, *filter(None, [notify(loop)])]
+                failures = [*failures, *filter(None, [app.notifier.notify()])]
             except Exception as error:
                 failures = [*failures, unexpected("The notification", error)]
             try:
-                delivered = loop.write_back()
+                delivered = app.catalog_sync.write_back()
             except Exception as error:
                 return [*failures, unexpected("The write-back", error)]
         context.add_output_metadata(
-            {"catalog": loop.catalog.name, "written": delivered.written, "waiting": delivered.waiting}
+            {"catalog": app.catalog.name, "written": delivered.done, "waiting": delivered.waiting}
         )
         return [*failures, f"{delivered.error} The write-back will be retried."] if delivered.error else failures
 
     @dg.op(name="sentinel_contain")
     def contain(context: dg.OpExecutionContext, failures: list[str]) -> None:
         with telemetry.exported(), telemetry.span("contain", _incident(context)):
-            loop.contain()
-        with loop.ledger.read() as tx:
-            holds = active_holds(tx)
+            app.recorder.deploy_graph()
+        with app.ledger.read() as tx:
+            holds = tx.active_holds()
         for hold in holds:
             context.log.info(f"{hold.incident} {'flags' if hold.dashboard else 'holds'} {hold.asset}: {hold.reason}")
         if failures:

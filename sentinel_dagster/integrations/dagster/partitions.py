@@ -6,16 +6,16 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, child_partitions
-from sentinel_dagster.ledger import Hold
-from sentinel_dagster.loop import Loop
+from sentinel_dagster.ledger import Ledger
+from sentinel_dagster.model import Hold
 
 
 def held(
-    loop: Loop, assets: AssetGraph, instance: dg.DagsterInstance, key: dg.AssetKey, holds: Iterable[Hold]
+    ledger: Ledger, assets: AssetGraph, instance: dg.DagsterInstance, key: dg.AssetKey, holds: Iterable[Hold]
 ) -> set[str] | None:
     """None where any partition may: nothing narrower can be proven."""
     incidents = {hold.incident for hold in holds}
-    with loop.ledger.read() as tx:
+    with ledger.read() as tx:
         findings = [finding for finding in tx.findings.all() if finding.incident in incidents]
     bad: set[str] = set()
     for finding in findings:

@@ -6,13 +6,13 @@ from typing import Any
 import dagster as dg
 
 from sentinel_dagster import markdown
-from sentinel_dagster.checks.copy import Scanned
+from sentinel_dagster.checks.copy import CopyResult
 from sentinel_dagster.checks.copy_findings import describe_lag
+from sentinel_dagster.checks.runner import Scanned
 from sentinel_dagster.compare import Comparison, Sample
 from sentinel_dagster.config import CopySettings, Settings
-from sentinel_dagster.ledger import Hold
-from sentinel_dagster.loop import GateDecision
-from sentinel_dagster.model import Finding, Severity, Verdict
+from sentinel_dagster.containment import GateDecision
+from sentinel_dagster.model import Finding, Hold, Severity, Verdict
 
 CHECKS = {
     "schema": "The copy has its source's columns, with the same types.",
@@ -30,8 +30,8 @@ def could_not_check(error: str) -> dg.AssetCheckResult:
     )
 
 
-def check_result(aspect: str, scanned: Scanned, settings: Settings) -> dg.AssetCheckResult:
-    comparison = scanned.comparison
+def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) -> dg.AssetCheckResult:
+    comparison = scanned.result.comparison
     if comparison.verdict is Verdict.ERROR:
         return could_not_check(str(comparison.error))
     compared = _compared(comparison, settings.copies[comparison.name])
@@ -69,7 +69,7 @@ def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
     }
 
 
-def _story(finding: Finding, scanned: Scanned, settings: Settings) -> str:
+def _story(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> str:
     """Shown above the metadata, which Dagster sorts by name."""
     incident = scanned.incident if finding.incident else None
     parts = [markdown.escape(finding.summary)]
@@ -97,13 +97,13 @@ def _label(hold: Hold, settings: Settings) -> str:
     return "Would be held" if settings.mode == "observe" else "Held"
 
 
-def _next_step(finding: Finding, scanned: Scanned) -> str:
+def _next_step(finding: Finding, scanned: Scanned[CopyResult]) -> str:
     more = f"For the diagnosis, run: sentinel incidents {finding.incident}" if finding.incident else ""
-    return " ".join(filter(None, [finding.clears_when, *scanned.comparison.suggestions, more]))
+    return " ".join(filter(None, [finding.clears_when, *scanned.result.comparison.suggestions, more]))
 
 
-def _failure(finding: Finding, scanned: Scanned, settings: Settings) -> dict[str, Any]:
-    comparison, incident = scanned.comparison, scanned.incident
+def _failure(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> dict[str, Any]:
+    comparison, incident = scanned.result.comparison, scanned.incident
     metadata: dict[str, Any] = {"verdict": str(comparison.verdict), "next step": _next_step(finding, scanned)}
     if incident and finding.incident:
         held = ([h.asset, h.decision, " → ".join(h.path)] for h in scanned.holds if not h.dashboard)

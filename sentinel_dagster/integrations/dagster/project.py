@@ -11,13 +11,14 @@ from typing import Any
 
 import dagster as dg
 
+from sentinel_dagster.app import App
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.runs import runs_at_home
 from sentinel_dagster.lineage import Graph, Node, dbt_nodes
-from sentinel_dagster.loop import Loop
 from sentinel_dagster.masking import scrub
+from sentinel_dagster.project import Project
 
 ADDED = "sentinel/added"
 """Marks the metadata of an asset that `guard` added, which says nothing of the project."""
@@ -28,16 +29,17 @@ def name_of(key: dg.AssetKey) -> str:
     return "/".join(key.path)
 
 
-def describe(loop: Loop, defs: dg.Definitions) -> tuple["internals.AssetGraph", Graph]:
-    """Tell the loop what these definitions hold. Returns Dagster's graph of them, and Sentinel's."""
+def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple["internals.AssetGraph", Graph]:
+    """Say what these definitions hold. Returns Dagster's graph of them, and Sentinel's."""
     assets = internals.asset_graph(defs)
     specs = [(spec, each) for each in assets.assets_defs for spec in each.specs if ADDED not in spec.metadata]
     nodes = [_node(spec, is_executable=each.is_materializable) for spec, each in specs]
-    nodes += _dbt_nodes(loop, [spec for spec, _ in specs])
+    nodes += _dbt_nodes(app.project, [spec for spec, _ in specs])
     nodes.sort(key=lambda node: (node.name, node.unique_id or ""))
-    loop.graphs.describe("dagster", nodes)
-    loop.runs = runs_at_home
-    return assets, Graph(nodes)
+    app.graphs.describe("dagster", nodes, is_fresh=is_fresh)
+    app.runs = runs_at_home
+    app.project.warn_of_unmatched_copies(graph := Graph(nodes))
+    return assets, graph
 
 
 def _node(spec: dg.AssetSpec, *, is_executable: bool) -> Node:
@@ -61,15 +63,15 @@ def _node(spec: dg.AssetSpec, *, is_executable: bool) -> Node:
     )
 
 
-def _dbt_nodes(loop: Loop, specs: list[dg.AssetSpec]) -> Iterator[Node]:
+def _dbt_nodes(own: Project, specs: list[dg.AssetSpec]) -> Iterator[Node]:
     """From the manifests that the assets were made from, with the keys that their translators give."""
     projects: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
     for spec in specs:
         if wrapper := spec.metadata.get("dagster_dbt/manifest"):
             projects.setdefault(id(wrapper.manifest), (wrapper.manifest, spec.metadata))
-    target = loop.settings.dbt.project / "target" if loop.settings.dbt else None
-    if not projects and loop.settings.dbt:
-        yield from dbt_nodes(loop.dbt_manifest(), target=target)
+    target = own.settings.dbt.project / "target" if own.settings.dbt else None
+    if not projects and own.settings.dbt:
+        yield from dbt_nodes(own.dbt_manifest(), target=target)
     for manifest, metadata in projects.values():
         translator, project = metadata["dagster_dbt/dagster_dbt_translator"], metadata.get("dagster_dbt/project")
         names = {

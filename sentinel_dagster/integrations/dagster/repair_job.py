@@ -5,11 +5,9 @@ from typing import Any
 import dagster as dg
 
 from sentinel_dagster import markdown
+from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.integrations.datahub.declared import with_declared
 from sentinel_dagster.ledger import Action
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.holds import whoami
 
 _CONFIG = dg.Selector(  # type: ignore[no-untyped-call]
     {
@@ -21,12 +19,12 @@ _CONFIG = dg.Selector(  # type: ignore[no-untyped-call]
 )
 
 
-def repair_job(loop: Loop) -> dg.JobDefinition:
+def repair_job(app: App) -> dg.JobDefinition:
     @dg.op(name="sentinel_repair_step", config_schema=_CONFIG)
     def step(context: dg.OpExecutionContext) -> None:
         [(verb, given)] = context.op_config.items()
         try:
-            found = _do(with_declared(loop), verb, given, context)
+            found = _do(app, verb, given, context)
         except SentinelError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
         for action in found:
@@ -48,19 +46,18 @@ def repair_job(loop: Loop) -> dg.JobDefinition:
     return job
 
 
-def _do(loop: Loop, verb: str, given: dict[str, Any], context: dg.OpExecutionContext) -> list[Action]:
-    from sentinel_dagster.repair import applying
-    from sentinel_dagster.repair import approvals as actions
+def _do(app: App, verb: str, given: dict[str, Any], context: dg.OpExecutionContext) -> list[Action]:
     from sentinel_dagster.repair import rehearsal as repairing
+    from sentinel_dagster.repair.approvals import whoami
 
     # Anyone who can launch a run can set its tags and config, so neither may say who approves.
     person = whoami()
     if verb == "rehearse":
-        return repairing.repair(
-            loop, given["incident"], repairing.RepairRequest(person, "person", given["sql"]), context.log.info
+        return app.repairs.rehearse(
+            given["incident"], repairing.RepairRequest(person, "person", given["sql"]), context.log.info
         )
     if verb == "approve":
-        return [actions.approve(loop, given["action"], person)]
+        return [app.approvals.approve(given["action"], person)]
     if verb == "reject":
-        return [actions.reject(loop, given["action"], person, given["reason"])]
-    return [applying.apply(loop, given["action"], execute=given["execute"], progress=context.log.info)]
+        return [app.approvals.reject(given["action"], person, given["reason"])]
+    return [app.executor.apply(given["action"], execute=given["execute"], progress=context.log.info)]

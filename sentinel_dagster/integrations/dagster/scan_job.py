@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from queue import Empty, SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
 import dagster as dg
 
-from sentinel_dagster.checks.copy import Scanned, mark_shown
+from sentinel_dagster.app import App
+from sentinel_dagster.checks.copy import CopyResult
+from sentinel_dagster.checks.runner import Scanned
 from sentinel_dagster.deadline import side_by_side
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.health import waiting_since
@@ -17,7 +18,6 @@ from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.checks import CopyChecks, identifier
 from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
 from sentinel_dagster.integrations.dagster.presentation import check_result, could_not_check
-from sentinel_dagster.loop import Loop
 
 HEARTBEAT_SECONDS = 10
 
@@ -31,25 +31,17 @@ def copies_of(run: dg.DagsterRun) -> list[str]:
     return list(config.get("ops", {}).get("scan", {}).get("config", {}).get("copies", ()))
 
 
-def scan_job(loop: Loop, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
+def scan_job(app: App, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
     @dg.op(name="sentinel_scan_copies", config_schema={"copies": dg.Field([str], default_value=[])}, out={})
     def scan(context: dg.OpExecutionContext) -> Iterator[Any]:
         """Scans the named copies, or all of them."""
         # A copy may have left sentinel.yaml while this run waited.
         names = [name for name in dict.fromkeys(context.op_config["copies"] or checks) if name in checks]
         targets: dict[str, Any] = {}
-        idle: SimpleQueue[Loop] = SimpleQueue()
 
-        def work(name: str) -> Scanned:
-            require_shared_ledger(loop, context.instance)
-            try:
-                own = idle.get_nowait()
-            except Empty:
-                own = loop.twin()
-            try:
-                return own.scan(name)
-            finally:
-                idle.put(own)
+        def work(name: str) -> Scanned[CopyResult]:
+            require_shared_ledger(app.settings, context.instance)
+            return app.scan(name)
 
         def lane(names: Sequence[str]) -> Iterator[str]:
             for name in names:
@@ -58,12 +50,12 @@ def scan_job(loop: Loop, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
                 yield name
 
         failures = []
-        with _heartbeat(loop, context):
-            for name, outcome in side_by_side(work, map(lane, _lanes(loop, names)), loop.settings.scans_at_once):
+        with _heartbeat(app, context):
+            for name, outcome in side_by_side(work, map(lane, _lanes(app, names)), app.settings.scans_at_once):
                 try:
                     scanned = outcome.result()
                     results = {
-                        c: check_result(aspect, scanned, loop.settings) for c, aspect in checks[name].aspects.items()
+                        c: check_result(aspect, scanned, app.settings) for c, aspect in checks[name].aspects.items()
                     }
                 except Exception as error:
                     failures.append(why := unexpected(f"The scan of {name}", error))
@@ -72,7 +64,7 @@ def scan_job(loop: Loop, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
                     yield internals.evaluation(checks[name].asset, check, result, targets[name])
                 if scanned:
                     with suppress(Exception):  # unmarked, it is scanned again
-                        mark_shown(loop, scanned)
+                        app.recorder.mark_shown(name, scanned.sequence)
                     if scanned.released:
                         context.log.info(f"Released {', '.join(scanned.released)}.")
         if failures:
@@ -87,31 +79,31 @@ def scan_job(loop: Loop, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
     return job
 
 
-def _lanes(loop: Loop, names: Sequence[str]) -> list[list[str]]:
+def _lanes(app: App, names: Sequence[str]) -> list[list[str]]:
     """One for each pair of connections. The quickest copies go first, and time spent waiting counts as speed,
     or runs that keep being killed would each leave out the same ones."""
     seconds: dict[str, float] = {}
-    with suppress(Exception), loop.ledger.read() as tx:  # each scan will say what is wrong
+    with suppress(Exception), app.ledger.read() as tx:  # each scan will say what is wrong
         waits = waiting_since(tx)
         for scan in tx.scans.all():
-            since = max(waits.get(scan.copy, tx.now), scan.started_at)
-            seconds[scan.copy] = scan.seconds - (tx.now - since).total_seconds()
+            since = max(waits.get(scan.check, tx.now), scan.started_at)
+            seconds[scan.check] = scan.seconds - (tx.now - since).total_seconds()
     lanes = defaultdict(list)
     for name in sorted(names, key=lambda name: seconds.get(name, 0)):
-        copy = loop.settings.copies[name]
+        copy = app.settings.copies[name]
         lanes[copy.source.connection, copy.target.connection].append(name)
     return list(lanes.values())
 
 
 @contextmanager
-def _heartbeat(loop: Loop, context: dg.OpExecutionContext) -> Iterator[None]:
+def _heartbeat(app: App, context: dg.OpExecutionContext) -> Iterator[None]:
     """Dagster can show a killed run as started for good. This is how the sensor tells it from a long one."""
     ended = Event()
 
     def beat() -> None:
         while not ended.wait(HEARTBEAT_SECONDS):
             with suppress(Exception):
-                context.instance.add_run_tags(context.run_id, {"sentinel/alive": loop.clock().isoformat()})
+                context.instance.add_run_tags(context.run_id, {"sentinel/alive": app.clock().isoformat()})
 
     thread = Thread(target=beat, daemon=True)
     thread.start()
@@ -122,15 +114,15 @@ def _heartbeat(loop: Loop, context: dg.OpExecutionContext) -> Iterator[None]:
         thread.join(HEARTBEAT_SECONDS)
 
 
-def scan_schedules(loop: Loop, job: dg.JobDefinition) -> list[dg.ScheduleDefinition]:
+def scan_schedules(app: App, job: dg.JobDefinition) -> list[dg.ScheduleDefinition]:
     by_cron = defaultdict(list)
-    for name, copy in loop.settings.copies.items():
-        by_cron[copy.schedule or loop.settings.schedule].append(name)
+    for name, copy in app.settings.copies.items():
+        by_cron[copy.schedule or app.settings.schedule].append(name)
 
     def schedule(cron: str, names: list[str]) -> dg.ScheduleDefinition:
         try:
             return dg.ScheduleDefinition(
-                name="sentinel_scan_schedule" + ("" if cron == loop.settings.schedule else f"_{identifier(names[0])}"),
+                name="sentinel_scan_schedule" + ("" if cron == app.settings.schedule else f"_{identifier(names[0])}"),
                 cron_schedule=cron,
                 job=job,
                 execution_fn=lambda _context: request(names),

@@ -6,16 +6,15 @@ from datetime import datetime, timedelta
 
 import dagster as dg
 
-from sentinel_dagster.checks.copy import confirm
+from sentinel_dagster.app import App
+from sentinel_dagster.checks.copy import fingerprint_of, options_digest
 from sentinel_dagster.compare.poller import PolledVersion, VersionPoller
 from sentinel_dagster.config import CopySettings, TableName
-from sentinel_dagster.health import pulse
+from sentinel_dagster.containment import rules
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
 from sentinel_dagster.integrations.dagster.scan_job import HEARTBEAT_SECONDS, copies_of, request
-from sentinel_dagster.ledger import Scan
-from sentinel_dagster.loop import Loop
-from sentinel_dagster.loop.gate import is_outdated, options_digest
+from sentinel_dagster.model import Scan, Unknown
 from sentinel_dagster.signing import digest
 
 _NAME = "sentinel_scan_on_change"
@@ -26,25 +25,25 @@ _LOST_RUN = timedelta(minutes=1)
 _BUSY_PATIENCE = timedelta(minutes=2)
 
 
-def scan_sensor(loop: Loop, job: dg.JobDefinition) -> dg.SensorDefinition:
-    poller = VersionPoller(loop.settings, loop.clock)
+def scan_sensor(app: App, job: dg.JobDefinition) -> dg.SensorDefinition:
+    poller = VersionPoller(app.settings, app.clock)
 
     @dg.sensor(name=_NAME, job=job, **ON)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Scans a copy as soon as it or its source has a new version, or its lag runs out."""
         asked = json.loads(context.cursor or "{}")
-        asked = {name: entry for name, entry in asked.items() if name in loop.settings.copies and len(entry) == 3}
+        asked = {name: entry for name, entry in asked.items() if name in app.settings.copies and len(entry) == 3}
         runs = unfinished(context.instance, job.name, timedelta(seconds=3 * HEARTBEAT_SECONDS))
         runs = [run for run in runs if _ASKED_TAG in run.tags]
         pending = {name: datetime.fromisoformat(run.tags[_ASKED_TAG]) for run in runs[::-1] for name in copies_of(run)}
-        if not any(_is_about_to_start(run, loop.clock()) for run in runs):
-            due, note = _due(loop, poller, pending, asked), "No scan is due."
+        if not any(_is_about_to_start(run, app.clock()) for run in runs):
+            due, note = _due(app, poller, pending, asked), "No scan is due."
         else:
             due, note = [], "A run is about to start. The next takes all that is due by then."
-        long_ago = (loop.clock() - min(_LOST_RUN, loop.settings.overdue_after / 2)).isoformat()
-        waiting = {name: first for name, (_, _, first) in asked.items() if first < long_ago}
-        pulse(loop, _NAME, location_of(context), due=waiting)
-        requests = [request(due, {_ASKED_TAG: loop.clock().isoformat()})] if due else []
+        long_ago = (app.clock() - min(_LOST_RUN, app.settings.overdue_after / 2)).isoformat()
+        waiting = {name: datetime.fromisoformat(first) for name, (_, _, first) in asked.items() if first < long_ago}
+        app.heartbeats.beat(_NAME, location_of(context), due=waiting)
+        requests = [request(due, {_ASKED_TAG: app.clock().isoformat()})] if due else []
         return dg.SensorResult(requests, None if due else note, json.dumps(asked))
 
     return sensor
@@ -56,29 +55,32 @@ def _is_about_to_start(run: dg.DagsterRun, now: datetime) -> bool:
     return run.status == dg.DagsterRunStatus.QUEUED or (is_young and run.status != dg.DagsterRunStatus.STARTED)
 
 
-def _due(loop: Loop, poller: VersionPoller, pending: Mapping[str, datetime], asked: dict[str, list[str]]) -> list[str]:
+def _due(app: App, poller: VersionPoller, pending: Mapping[str, datetime], asked: dict[str, list[str]]) -> list[str]:
     """`asked` has, for each copy that wants a scan: its state, when that was last acted on, and since when it waits."""
-    with loop.ledger.read() as tx:
-        scans = {scan.copy: scan for scan in tx.scans.all()}
-        written = {build.asset: build.at for build in tx.builds.all()}
+    with app.ledger.read() as tx:
+        scans = {scan.check: scan for scan in tx.scans.all()}
+        written = {build.asset: build.finished for build in sorted(tx.builds.all(), key=lambda build: build.finished)}
+        sequence = tx.sequence()
     copies = {
         name: copy
-        for name, copy in loop.settings.copies.items()
+        for name, copy in app.settings.copies.items()
         if _is_free(scans.get(name), copy, pending.get(name), tx.now)
     }
     answers = poller.look([table for name, c in copies.items() if name in scans for table in (c.source, c.target)])
-    now, last_write, due, unchanged = loop.clock(), max(written.values(), default=None), [], []
+    now, last_write, due, unchanged = app.clock(), max(written.values(), default=0), [], []
     for name, copy in copies.items():
         scan = scans.get(name)
         versions, seen_at = _versions(answers, copy, scan, now) if scan else (None, now)
-        is_current = scan and scan.in_dagster and not is_outdated(scan, copy, written.get(scan.asset), now)
+        options, is_written = options_digest(copy), scan and written.get(scan.asset, 0) > scan.sequence
+        is_current = scan and scan.in_dagster and not is_written and rules.applies(scan, scan.asset, options, now)
         if scan and is_current and seen_at and versions == scan.versions:
             asked.pop(name, None)
-            if last_write and scan.passed_at and scan.passed_at <= last_write:
-                unchanged.append((scan, seen_at))
+            is_needed = rules.has_passed(scan) and scan.passed_sequence <= last_write and seen_at >= tx.now
+            if is_needed and scan.fingerprint == _fingerprint(answers[copy.source], answers[copy.target]):
+                unchanged.append(scan)
             continue
         is_late = bool(scan and scan.deadline and scan.deadline <= now)
-        reasons = digest(versions, scan and written.get(scan.asset), options_digest(copy), is_late)[:12]
+        reasons = digest(versions, scan and written.get(scan.asset), options, is_late)[:12]
         # A file that a build has locked is worth waiting for. A scan that keeps failing is not worth each tick.
         state = reasons if seen_at else "busy"
         before, since, first = asked.get(name, ("", now.isoformat(), now.isoformat()))
@@ -89,9 +91,17 @@ def _due(loop: Loop, poller: VersionPoller, pending: Mapping[str, datetime], ask
         if is_due or state != before:
             is_new = scan and scan.started_at >= datetime.fromisoformat(first)
             asked[name] = [state, now.isoformat(), now.isoformat() if is_new else first]
-        due += [name] * is_due
-    confirm(loop, unchanged)
+        if is_due:
+            due.append(name)
+    if unchanged:
+        app.recorder.confirm_unchanged(unchanged, sequence, tx.now)
     return due
+
+
+def _fingerprint(source: PolledVersion, copy: PolledVersion) -> str | Unknown:
+    if isinstance(source.proof, Unknown) or isinstance(copy.proof, Unknown):
+        return Unknown("A table can't prove that it is unchanged.")
+    return fingerprint_of((source.proof, copy.proof))
 
 
 def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, now: datetime) -> bool:

@@ -3,111 +3,118 @@
 import hashlib
 import json
 from collections import defaultdict
-from datetime import timedelta
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
+from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.reach import doubted, reach
 from sentinel_dagster.config import TableName
-from sentinel_dagster.integrations.datahub.declared import DECLARED, with_declared
-from sentinel_dagster.ledger import Memo, StoredGraph, Transaction
+from sentinel_dagster.containment import Recorder
+from sentinel_dagster.containment.graphs import asset_of
+from sentinel_dagster.containment.recording import Recording
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger import Transaction
+from sentinel_dagster.ledger.records import LineageRead
 from sentinel_dagster.lineage import Graph, Node
-from sentinel_dagster.loop.graphs import asset_of
-from sentinel_dagster.loop.reconcile import reconcile
+from sentinel_dagster.model import StoredGraph
+from sentinel_dagster.project import Project
 
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
-
-LINEAGE = "lineage"
 _FRESH = timedelta(minutes=5)
 
 
-def names_of(loop: "Loop", *, with_catalog: bool = True) -> Names:
-    loop = with_declared(loop)
+def names_of(project: Project, *, with_catalog: bool = True) -> Names:
     learned: dict[str, list[str]] = defaultdict(list)
-    with loop.ledger.read() as tx:
-        graph = loop.graphs.union(tx, with_catalog=with_catalog)
-        tables = {f.asset: TableName.parse(f.asset) for f in tx.findings.all(kind="phantom") if "entry" in f.evidence}
-        for memo in tx.memos.all(kind=LINEAGE) if with_catalog else ():
-            for name, urns in memo.facts["urns"].items():
+    with project.ledger.read() as tx:
+        settings, graph = project.with_declared(tx), project.graphs.union(tx, with_catalog=with_catalog)
+        phantoms = tx.findings.all(origin="phantom")
+        for read in tx.lineage_reads.all() if with_catalog else ():
+            for name, urns in read.urns.items():
                 learned[name] += [urn for urn in urns if urn not in learned[name]]
-        learned |= {f.asset: [f.evidence["urn"]] for f in tx.findings.all(kind="phantom") if "urn" in f.evidence}
-    tables |= {asset_of(graph, name, copy): copy.target for name, copy in loop.settings.copies.items()}
-    return Names(loop.settings, graph, tables, learned)
+    learned |= {f.asset: [f.evidence["urn"]] for f in phantoms if "urn" in f.evidence}
+    tables = {f.asset: TableName.parse(f.asset) for f in phantoms if "entry" in f.evidence}
+    for name, copy in settings.copies.items():
+        with suppress(SentinelError):  # That copy's own scan reports this.
+            tables[asset_of(graph, name, copy)] = copy.target
+    return Names(settings, graph, tables, learned)
 
 
-def widened(loop: "Loop", asset: str) -> Graph:
-    """The graph with what is below an asset now, for a question. It records nothing."""
-    if not loop.settings.datahub:
-        return loop.graph()
-    names = names_of(loop, with_catalog=False)
-    found = reach(loop.catalog.reader, names, asset)
-    nodes = doubted(found.nodes, asset, found.problem) if found.problem else found.nodes
-    return Graph([*names.graph.nodes.values(), *nodes], loop.settings.folder / "cache" / "lineage")
+@dataclass(frozen=True)
+class CatalogLineage:
+    project: Project
+    recorder: Recorder
+    catalog: Catalog
 
+    def widened(self, asset: str) -> Graph:
+        """The graph with what is below an asset now, for a question. It records nothing."""
+        if not self.project.settings.datahub:
+            return self.project.graph()
+        names = names_of(self.project, with_catalog=False)
+        found = reach(self.catalog.reader, names, asset)
+        nodes = doubted(found.nodes, asset, found.problem) if found.problem else found.nodes
+        return Graph([*names.graph.nodes.values(), *nodes], self.project.settings.folder / "cache" / "lineage")
 
-def extend(loop: "Loop") -> None:
-    """For each asset with an open error. The project's own holds are in place by now, and never wait for this."""
-    if not loop.settings.datahub:
-        _forget(loop)
-        return
-    with loop.ledger.read() as tx:
-        started = tx.now
-        faulty = {finding.asset: finding.incident for finding in tx.findings.all() if finding.incident}
-        due = {asset: incident for asset, incident in faulty.items() if _is_due(tx, asset, incident)}
-    names = names_of(loop, with_catalog=False) if due else None
-    for asset, incident in due.items():
-        assert names
-        found = reach(loop.catalog.reader, names, asset)
-        with loop.ledger.write() as tx:
-            last = tx.memos.get(kind=LINEAGE, subject=asset)
+    def extend(self) -> None:
+        """For each asset with an open error. The project's own holds are in place by now, and never wait for this."""
+        if not self.project.settings.datahub:
+            self._forget()
+            return
+        with self.project.ledger.read() as tx:
+            faulty = {finding.asset: finding.incident for finding in tx.findings.all() if finding.incident}
+            due = {asset: incident for asset, incident in faulty.items() if _is_due(tx, asset, incident)}
+        if due:
+            names = names_of(self.project, with_catalog=False)
+            for asset, incident in due.items():
+                self._read(names, asset, incident, tx.now)
+
+    def _read(self, names: Names, asset: str, incident: str, started: datetime) -> None:
+        found = reach(self.catalog.reader, names, asset)
+        with self.recorder.recording() as recording:
+            tx, last = recording.tx, recording.tx.lineage_reads.get(asset=asset)
             if last and last.at > started:
-                continue
+                return
             nodes, urns, whole = list(found.nodes), found.urns, [node.to_dict() for node in found.nodes]
             if found.problem:
                 # What an earlier read knew still stands.
-                whole = [*(last.facts["nodes"] if last else ()), *whole]
+                whole = [*(last.nodes if last else ()), *whole]
                 whole = list({json.dumps(node, sort_keys=True): node for node in whole}.values())
                 nodes = doubted(map(Node.from_dict, whole), asset, found.problem)
-                urns = (last.facts["urns"] if last else {}) | urns
+                urns = (last.urns if last else {}) | urns
             receipts = [receipt.to_dict() for receipt in found.receipts]
-            facts = {"incident": incident, "problem": found.problem, "receipts": receipts, "urns": urns, "nodes": whole}
-            tx.memos.put(Memo(LINEAGE, asset, started, facts))
-            if _store(tx, asset, nodes) or not last or last.facts["incident"] != incident:
+            tx.lineage_reads.put(LineageRead(asset, started, incident, found.problem, receipts, urns, whole))
+            if _store(recording, asset, nodes) or not last or last.incident != incident:
                 tx.log("lineage_read", incident, asset=asset, receipts=receipts)
-                tx.queue("incident", incident)
-            loop.graphs.store(tx)
-            reconcile(tx, loop.graphs.union(tx))
+                tx.enqueue("catalog", incident, "incident")
 
-
-def _forget(loop: "Loop") -> None:
-    """With DataHub taken out of sentinel.yaml, what it once said can only go out of date. Open incidents keep it."""
-    with loop.ledger.read() as tx:
-        if not (tx.memos.get(kind=LINEAGE) or tx.memos.get(kind=DECLARED)):
-            return
-    with loop.ledger.write() as tx:
-        if not tx.incidents.get(state="open"):
-            tx.memos.clear(kind=LINEAGE)
-            tx.memos.clear(kind=DECLARED)
-            for graph in tx.graphs.all():
-                if graph.origin == "catalog":
-                    tx.graphs.remove(graph)
+    def _forget(self) -> None:
+        """With DataHub taken out of sentinel.yaml, what it said can only go out of date. Open incidents keep it."""
+        with self.project.ledger.read() as tx:
+            if not (tx.lineage_reads.count() or tx.declared_copies.count()):
+                return
+        with self.recorder.recording() as recording:
+            if not (tx := recording.tx).incidents.count(state="open"):
+                tx.lineage_reads.clear()
+                tx.declared_copies.clear()
+                recording.replace_graphs(
+                    [graph for graph in tx.graphs.all(state="active") if graph.origin == "catalog"], None
+                )
 
 
 def _is_due(tx: Transaction, asset: str, incident: str) -> bool:
-    last = tx.memos.get(kind=LINEAGE, subject=asset)
-    if last is None or last.facts["incident"] != incident:
+    last = tx.lineage_reads.get(asset=asset)
+    if last is None or last.incident != incident:
         return True
-    return tx.now - last.at > (_FRESH / 20 if last.facts["problem"] else _FRESH)
+    return tx.now - last.at > (_FRESH / 20 if last.problem else _FRESH)
 
 
-def _store(tx: Transaction, asset: str, nodes: list[Node]) -> bool:
-    stored = tuple(node.to_dict() for node in nodes)
+def _store(recording: Recording, asset: str, nodes: list[Node]) -> bool:
+    tx, stored = recording.tx, tuple(node.to_dict() for node in nodes)
     digest = hashlib.sha256(json.dumps([asset, stored], sort_keys=True).encode()).hexdigest()
-    if digest in tx.graphs.keys():  # noqa: SIM118
+    if tx.graphs.count(digest=digest, state="active"):
         return False
-    for graph in tx.graphs.all():
-        if (graph.origin, graph.defines) == ("catalog", (asset,)):
-            tx.graphs.remove(graph)
-    tx.graphs.put(StoredGraph(digest, "catalog", tx.now, (asset,), stored))
+    earlier = [
+        graph for graph in tx.graphs.all(state="active") if (graph.origin, graph.defines) == ("catalog", (asset,))
+    ]
+    recording.replace_graphs(earlier, StoredGraph(digest, "catalog", tx.now, (asset,), stored))
     return True

@@ -1,28 +1,25 @@
 """The project as `sentinel publish` sends it."""
 
-from typing import TYPE_CHECKING
-
+from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.publishing import Listed
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.lineage.relation import UNNAMED, is_column
 from sentinel_dagster.model import Progress
-
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
+from sentinel_dagster.project import Project
 
 
-def listed(loop: "Loop", progress: Progress) -> dict[str, Listed]:
-    names, connectors = names_of(loop, with_catalog=False), Connectors(loop.settings)
-    graph, project = names.graph, {}
+def listed(project: Project, catalog: Catalog, progress: Progress) -> dict[str, Listed]:
+    names, connectors = names_of(project, with_catalog=False), Connectors(project.settings)
+    graph, entries = names.graph, {}
     for name in graph.ordered(graph.nodes):
         progress(f"Reading the lineage of {name}")
         node, flow = graph.nodes[name], graph.flow(name)
         if urns := names.of_asset(name):
             spelled = {column.lower(): column for column in node.columns}
             columns = [column for column in flow.output.columns if is_column(column.name) and column.name[0] != UNNAMED]
-            project[name] = Listed(
+            entries[name] = Listed(
                 urns,
                 name.rpartition("/")[2],
                 {spelled.get(column.name, column.name): None for column in columns},
@@ -32,21 +29,21 @@ def listed(loop: "Loop", progress: Progress) -> dict[str, Listed]:
                     spelled.get(c.name, c.name): {(r.table, r.column) for r in c.reads if is_column(r.column)}
                     for c in columns
                 },
-                owners=loop.catalog.owners(names, name),
+                owners=catalog.owners(names, name),
             )
 
     def table(name: TableName, asset: str, tag: str) -> Listed:
         progress(f"Reading the columns of {name}")
-        entry = project.setdefault(asset, Listed(names.of_table(name), name.parts[-1]))
+        entry = entries.setdefault(asset, Listed(names.of_table(name), name.parts[-1]))
         with connectors[name.connection].open(name) as opened:
             entry.columns = {field.name: field.type for field in opened.fields}
         entry.tags.add(tag)
         return entry
 
-    for name, options in loop.settings.copies.items():
+    for name, options in project.settings.copies.items():
         above = names.asset(names.of_table(options.source)[0]) or str(options.source)
         source = table(options.source, above, names.options.tags.source)
-        copy = table(options.target, loop.asset_of(name), names.options.tags.target)
+        copy = table(options.target, project.asset_of(name), names.options.tags.target)
         copy.parents[above] = "TRANSFORMED" if options.query else "COPY"
         renamed = {old.lower(): new.lower() for old, new in options.rename.items()}
         theirs = {column.lower(): column for column in copy.columns}
@@ -61,7 +58,7 @@ def listed(loop: "Loop", progress: Progress) -> dict[str, Listed]:
                 if marked & {old.lower(), new.lower()}:
                     source.protected.add(old)
                     copy.protected.add(new)
-    for entry in project.values():
-        entry.parents = {name: kind for name, kind in entry.parents.items() if name in project}
-        entry.made_from = {c: {pair for pair in pairs if pair[0] in project} for c, pairs in entry.made_from.items()}
-    return project
+    for entry in entries.values():
+        entry.parents = {name: kind for name, kind in entry.parents.items() if name in entries}
+        entry.made_from = {c: {pair for pair in pairs if pair[0] in entries} for c, pairs in entry.made_from.items()}
+    return entries

@@ -1,60 +1,126 @@
-"""Tells the catalog the ledger's present state of one incident, asset or check."""
+"""Writes the ledger's present state of incidents, assets and checks to the catalog."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache
 
+from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.reports import CheckResult, Flag, Status
 from sentinel_dagster.catalog.writing import lessons_urn
-from sentinel_dagster.ledger import Memo, Transaction
-from sentinel_dagster.memory import service as remembering
+from sentinel_dagster.integrations.datahub.lineage import CatalogLineage, names_of
+from sentinel_dagster.ledger import Transaction
+from sentinel_dagster.ledger.records import FlaggedEntities
+from sentinel_dagster.ledger.worker import Drained, Retries, Worker
+from sentinel_dagster.ledger.writer import WritableLedger
+from sentinel_dagster.memory.service import Lessons
 from sentinel_dagster.model import Decision, Verdict
+from sentinel_dagster.project import Project
 from sentinel_dagster.reports.views import report_of
 
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
-
-FLAGGED = "flagged"
+_RETRIES = Retries(timedelta(seconds=15), timedelta(minutes=15), service=lambda _job: "catalog")
 _CHECKS = {"schema": "schema", "rows": "rows", "freshness": "stale"}
 
 
-def tell_incident(loop: "Loop", names: Names, incident_id: str) -> None:
-    with loop.ledger.read() as tx:
-        incident, events = tx.incidents.get(id=incident_id), tx.events.all(incident=incident_id)
-    if not incident or not incident.findings:
-        return
-    report = replace(report_of(incident, events), link=loop.settings.serve.link(incident.id))
-    family = loop.catalog.family(names, incident.asset)
-    # Raised even where DataHub lacks the table, under the name it will have. The incident's notes say so.
-    for urn in ([entity.urn for entity in family] or names.of_asset(incident.asset))[:1]:
-        owners = [owner for entity in family for owner in entity.owners] or loop.catalog.owners(names, incident.asset)
-        loop.catalog.writer.incident(report, urn, list(dict.fromkeys(owners)))
-        if report.resolved_at:
-            title = f"Post-mortem: {report.title}"
-            loop.catalog.writer.document(incident.id, title, report.post_mortem(), [urn], report.resolved_at)
+@dataclass(frozen=True)
+class CatalogSync:
+    project: Project
+    ledger: WritableLedger
+    catalog: Catalog
+    lineage: CatalogLineage
+    lessons: Lessons
 
+    def write_back(self, *, at_once: bool = True) -> Drained:
+        """Write all that the catalog has not heard yet. A failure is returned, and stays in the queue."""
+        self.lineage.extend()
+        unlearned = self.lessons.learn(at_once=at_once).error
+        writers = {
+            "incident": self._write_incident,
+            "check": self._write_checks,
+            "asset": self._write_asset,
+            "lessons": self._write_lessons,
+        }
 
-def tell_lessons(loop: "Loop", names: Names, asset: str) -> None:
-    remembering.publish(loop, asset, [entity.urn for entity in loop.catalog.family(names, asset)][:1])
+        @cache
+        def names() -> Names:
+            self.catalog.writer.defined.clear()
+            return names_of(self.project)
 
+        worker = Worker(self.ledger, "catalog", lambda job: writers[job.target](names(), job.subject), _RETRIES)
+        drained = worker.drain(at_once=at_once)
+        return replace(drained, error=drained.error or unlearned)
 
-def tell_asset(loop: "Loop", names: Names, asset: str) -> None:
-    with loop.ledger.read() as tx:
-        flag, memo = _flag(tx, asset), tx.memos.get(kind=FLAGGED, subject=asset)
-    earlier = memo.facts["urns"] if memo else []
-    family = loop.catalog.family(names, asset) if flag else []
-    urns = list(dict.fromkeys([*earlier, *(entity.urn for entity in family)]))
-    if urns != earlier:
-        # Noted before the write, so that a release finds it whatever becomes of this process or of the graph.
-        with loop.ledger.write() as tx:
-            tx.memos.put(Memo(FLAGGED, asset, tx.now, {"urns": urns}))
-    for entity in family:
-        loop.catalog.writer.flag(entity, flag)
-    for urn in sorted(set(earlier) - {entity.urn for entity in family}):
-        loop.catalog.writer.flag(Entity(urn, {}), None)
-    if family and not any(entity.owners for entity in family):
-        loop.catalog.writer.own(family[0].urn, loop.catalog.owners(names, asset))
+    def _write_incident(self, names: Names, incident_id: str) -> None:
+        with self.ledger.read() as tx:
+            incident, events = tx.incidents.get(id=incident_id), tx.events.all(incident=incident_id)
+        if not incident or not incident.findings:
+            return
+        report = replace(report_of(incident, events), link=self.project.settings.serve.link(incident.id))
+        family = self.catalog.family(names, incident.asset)
+        # Raised even where DataHub lacks the table, under the name it will have. The incident's notes say so.
+        for urn in ([entity.urn for entity in family] or names.of_asset(incident.asset))[:1]:
+            owners = [owner for entity in family for owner in entity.owners] or self.catalog.owners(
+                names, incident.asset
+            )
+            self.catalog.writer.incident(report, urn, list(dict.fromkeys(owners)))
+            if report.resolved_at:
+                title = f"Post-mortem: {report.title}"
+                self.catalog.writer.document(incident.id, title, report.post_mortem(), [urn], report.resolved_at)
+        with self.ledger.write() as tx:
+            if (last := tx.events.last(incident=incident_id)) and last.type != "written_back":
+                tx.log("written_back", incident_id, catalog=self.catalog.name)
+
+    def _write_lessons(self, names: Names, asset: str) -> None:
+        self.lessons.publish(asset, [entity.urn for entity in self.catalog.family(names, asset)][:1])
+
+    def _write_asset(self, names: Names, asset: str) -> None:
+        with self.ledger.read() as tx:
+            flag, flagged = _flag(tx, asset), tx.flagged_entities.get(asset=asset)
+        earlier = flagged.urns if flagged else []
+        family = self.catalog.family(names, asset) if flag else []
+        urns = list(dict.fromkeys([*earlier, *(entity.urn for entity in family)]))
+        if urns != earlier:
+            # Noted before the write, so that a release finds it whatever becomes of this process or of the graph.
+            with self.ledger.write() as tx:
+                tx.flagged_entities.put(FlaggedEntities(asset, urns))
+        for entity in family:
+            self.catalog.writer.flag(entity, flag)
+        for urn in sorted(set(earlier) - {entity.urn for entity in family}):
+            self.catalog.writer.flag(Entity(urn, {}), None)
+        if family and not any(entity.owners for entity in family):
+            self.catalog.writer.own(family[0].urn, self.catalog.owners(names, asset))
+
+    def _write_checks(self, names: Names, copy: str) -> None:
+        with self.ledger.read() as tx:
+            scan, found = tx.scans.get(check=copy), {f.kind: f for f in tx.findings.all(origin=copy)}
+        for entity in self.catalog.family(names, scan.asset)[:1] if scan else ():
+            assert scan
+            for check, kind in _CHECKS.items():
+                finding = found.get(kind)
+                summary = finding.summary if finding else f"The verdict is {scan.verdict}."
+                result = CheckResult(
+                    copy, check, scan.started_at, "FAILURE" if finding and finding.incident else "SUCCESS", summary
+                )
+                if scan.verdict is Verdict.ERROR:
+                    result = CheckResult(copy, check, scan.started_at, "ERROR", "The tables could not be compared.")
+                self.catalog.writer.assertion(result, entity.urn)
+
+    def retract(self) -> None:
+        """Remove all that this ledger had written, history included. For `sentinel demo reset`."""
+        with self.ledger.read() as tx:
+            incidents, scans, flagged = tx.incidents.all(), tx.scans.all(), tx.flagged_entities.all()
+        writer, names = self.catalog.writer, names_of(self.project)
+        for urn in {urn for each in flagged for urn in each.urns}:
+            writer.flag(Entity(urn, {}), None)
+            writer.disown(urn)
+        for incident in incidents:
+            writer.withdraw(incident.id)
+            writer.delete(lessons_urn(incident.asset), "documentInfo")
+        for scan in scans:
+            for entity in self.catalog.family(names, scan.asset)[:1]:
+                for check in _CHECKS:
+                    writer.delete(writer.assertion_urn(scan.check, check, entity.urn), "assertionInfo")
 
 
 def _flag(tx: Transaction, asset: str) -> Flag | None:
@@ -81,44 +147,9 @@ def _flag(tx: Transaction, asset: str) -> Flag | None:
     )
 
 
-def tell_checks(loop: "Loop", names: Names, copy: str) -> None:
-    with loop.ledger.read() as tx:
-        scan, found = tx.scans.get(copy=copy), {f.kind: f for f in tx.findings.all(origin=copy)}
-    for entity in loop.catalog.family(names, scan.asset)[:1] if scan else ():
-        assert scan
-        for check, kind in _CHECKS.items():
-            finding = found.get(kind)
-            summary = finding.summary if finding else f"The verdict is {scan.verdict}."
-            result = CheckResult(
-                copy, check, scan.started_at, "FAILURE" if finding and finding.incident else "SUCCESS", summary
-            )
-            if scan.verdict is Verdict.ERROR:
-                result = CheckResult(copy, check, scan.started_at, "ERROR", "The tables could not be compared.")
-            loop.catalog.writer.assertion(result, entity.urn)
-
-
-def retell(loop: "Loop") -> None:
+def queue_all(tx: Transaction) -> None:
     """Queue all that stands, which puts back what an ingestion has wiped. Where nothing was, nothing is written."""
-    with loop.ledger.write() as tx:
-        standing = {("asset", each.asset) for each in tx.findings.all()}
-        standing |= {("asset", each.asset) for each in tx.holds.all()}
-        standing |= {("incident", incident.id) for incident in tx.incidents.all(state="open")}
-        for kind, subject in standing - {(entry.kind, entry.subject) for entry in tx.outbox.all()}:
-            tx.queue("asset" if kind == "asset" else "incident", subject)
-
-
-def retract(loop: "Loop", names: Names) -> None:
-    """Remove all that this ledger had written, history included. For `sentinel demo reset`."""
-    with loop.ledger.read() as tx:
-        incidents, scans, memos = tx.incidents.all(), tx.scans.all(), tx.memos.all(kind=FLAGGED)
-    writer = loop.catalog.writer
-    for urn in {urn for memo in memos for urn in memo.facts["urns"]}:
-        writer.flag(Entity(urn, {}), None)
-        writer.disown(urn)
-    for incident in incidents:
-        writer.withdraw(incident.id)
-        writer.delete(lessons_urn(incident.asset), "documentInfo")
-    for scan in scans:
-        for entity in loop.catalog.family(names, scan.asset)[:1]:
-            for check in _CHECKS:
-                writer.delete(writer.assertion_urn(scan.copy, check, entity.urn), "assertionInfo")
+    wanted = {(asset, "asset") for asset in (*tx.findings.keys(), *tx.holds.keys())}
+    wanted |= {(incident, "incident") for (incident,) in tx.incidents.rows("id", state="open")}
+    for subject, target in wanted - set(tx.jobs.rows("subject", "target", queue="catalog")):
+        tx.enqueue("catalog", subject, target)

@@ -24,10 +24,10 @@ def _guard(invocation: internals.Invocation, configs: Sequence[Path]) -> Any:
         invocation.leave_out(_held_by_dagster())
     elif invocation.models:
         for config in filter(_may_name_a_project, configs):
-            from sentinel_dagster.integrations.dbt.holding import open_holding
+            from sentinel_dagster.integrations.dbt.holding import open_guard
 
-            if holding := open_holding(config, invocation):
-                return holding.run()
+            if guard := open_guard(config, invocation):
+                return guard.run()
     return invocation.run(lambda: invocation.build(invocation.pending))
 
 

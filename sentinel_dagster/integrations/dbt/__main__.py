@@ -2,10 +2,10 @@
 
 import sys
 
-from sentinel_dagster.api import open_loop
+from sentinel_dagster.api import open_app
 from sentinel_dagster.errors import SentinelError
 
 try:
-    open_loop(sys.argv[1]).contain()
+    open_app(sys.argv[1]).recorder.deploy_graph()
 except SentinelError as error:
     sys.exit(" ".join(str(error).splitlines()))

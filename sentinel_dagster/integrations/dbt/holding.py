@@ -4,24 +4,22 @@ import os
 import subprocess
 import sys
 from collections.abc import Set
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from sentinel_dagster.app import App
 from sentinel_dagster.config import DuckDBConnection, load_settings
+from sentinel_dagster.containment import BuildTarget, GateDecision, bypass_reason
+from sentinel_dagster.containment.failures import RUN
 from sentinel_dagster.engines import connect_duckdb
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dbt.internals import Invocation
-from sentinel_dagster.ledger import Build, Transaction
 from sentinel_dagster.lineage import Node, dbt_nodes
-from sentinel_dagster.loop import GateDecision, Loop, bypass_reason
-from sentinel_dagster.loop.failures import RUN, record_build
-from sentinel_dagster.loop.gate import in_outage
-from sentinel_dagster.loop.rebuilds import owe
-from sentinel_dagster.loop.reconcile import reconcile
 
 
-def open_holding(config: Path, invocation: Invocation) -> "Holding | None":
+def open_guard(config: Path, invocation: Invocation) -> "DbtGuard | None":
     """None where the file is about another project."""
     try:
         settings = load_settings(config)
@@ -31,21 +29,23 @@ def open_holding(config: Path, invocation: Invocation) -> "Holding | None":
         invocation.warn(f"Running unguarded under SENTINEL_BYPASS ({bypass_reason()}), and recording nothing. {error}")
         return None
     if settings.dbt and settings.dbt.project.resolve() == invocation.project:
-        return Holding(config, Loop(settings), invocation)
+        return DbtGuard(config, App(settings), invocation)
     if os.environ.get("SENTINEL_CONFIG") or (settings.dbt and not (settings.dbt.project / "dbt_project.yml").is_file()):
         invocation.warn(f"No hold applies, as `dbt.project` in {config} does not name this project.")
     return None
 
 
-class Holding:
-    def __init__(self, config: Path, loop: Loop, invocation: Invocation) -> None:
-        self._loop, self._dbt = loop, invocation
+class DbtGuard:
+    def __init__(self, config: Path, app: App, invocation: Invocation) -> None:
+        self._app, self._dbt = app, invocation
         self._nodes: dict[str, Node] = {}
         self._stops: set[str] = set()
         """Models whose build may change the gate's answer for what is below them."""
         self._elsewhere: set[str] = set()
         """Models that this target builds in another place than Dagster's does."""
         self._recorded: set[str] = set()
+        self._started, self._targets = 0, dict[str, BuildTarget]()
+        """The wave that is being built."""
         self._problem: str | None = None
         try:
             self._read_project(config)
@@ -62,21 +62,21 @@ class Holding:
             self._record()
 
     def _read_project(self, config: Path) -> None:
-        loop, settings = self._loop, self._loop.settings
+        app, settings = self._app, self._app.settings
         assert settings.dbt
         if settings.dagster and not self._dagster_tables():
             if bypass_reason():
                 raise SentinelError("It has yet to read the Dagster project, which names the assets.")
             self._dbt.inform("Reading the Dagster project, as the ledger does not know it yet")
             _store_dagster_project(config)
-        names = {node.unique_id: node.name for node in loop.graph().nodes.values() if node.unique_id}
+        names = {node.unique_id: node.name for node in app.project.graph().nodes.values() if node.unique_id}
         nodes = dbt_nodes(self._dbt.manifest(), names, settings.dbt.manifest_path.parent)
-        loop.graphs.describe("dbt", nodes)
+        app.graphs.describe("dbt", nodes)
         self._nodes = {node.unique_id: node for node in nodes if node.unique_id and node.unique_id in self._dbt.models}
-        with loop.ledger.read() as tx:
+        with app.ledger.read() as tx:
             stops = {finding.asset for finding in tx.findings.all() if finding.origin == RUN}
             stops |= {scan.asset for scan in tx.scans.all()}
-        stops |= {loop.asset_of(name) for name in settings.copies}
+        stops |= set[str]().union(*app.checks.assets().values())
         self._stops = {model for model, node in self._nodes.items() if node.name in stops}
         tables = self._dagster_tables()
         self._elsewhere = {
@@ -84,8 +84,10 @@ class Holding:
         }
 
     def _dagster_tables(self) -> dict[str, str]:
-        with self._loop.ledger.read() as tx:
-            stored = [node for graph in tx.graphs.all() if graph.origin == "dagster" for node in graph.nodes]
+        with self._app.ledger.read() as tx:
+            stored = [
+                node for graph in self._app.graphs.active(tx) if graph.origin == "dagster" for node in graph.nodes
+            ]
         return {node.name: _table(node) for node in map(Node.from_dict, stored)}
 
     def _next_wave(self) -> set[str]:
@@ -105,15 +107,15 @@ class Holding:
         if bypass_reason() or not asked:
             return {}
         if self._problem:
-            return in_outage(self._loop, asked, SentinelError(self._problem))
+            return self._app.gate.in_outage(asked, SentinelError(self._problem))
         if self._dbt.has_duckdb_file_open and not self._can_read_duckdb_files():
             self._dbt.close_duckdb_file()
-        answers = self._loop.gate([self._nodes[model].name for model in asked], self._dbt.inform)
+        answers = self._app.gate.decide([self._nodes[model].name for model in asked], self._dbt.inform)
         return {model: answers[self._nodes[model].name] for model in asked}
 
     def _can_read_duckdb_files(self) -> bool:
         """A scan shares dbt's open database where it can, which keeps whatever an on-run-start hook set up there."""
-        for connection in self._loop.settings.connections.values():
+        for connection in self._app.settings.connections.values():
             if isinstance(connection, DuckDBConnection) and connection.path.is_file():
                 try:
                     with connect_duckdb(connection.path, read_only=True, timeout=timedelta(0)):
@@ -125,6 +127,7 @@ class Holding:
     def _build(self, wave: Set[str]) -> None:
         while True:
             self._wait_for_absent_parents(wave)
+            self._start(wave)
             self._dbt.build(wave)
             if not self._dbt.pending:
                 return
@@ -136,46 +139,51 @@ class Holding:
         if not self._dbt.left_out or self._problem:
             return
         models = {self._nodes[model].name: model for model in wave & self._dbt.pending & self._nodes.keys()}
-        for name in self._loop.graphs.union(None).ordered(models):
+        for name in self._app.graphs.union(None).ordered(models):
             for parent in sorted(self._dbt.reads(models[name]) & self._dbt.left_out):
                 if not self._dbt.has_table(parent):
                     self._dbt.warn(f"{name} waits for {self._nodes[parent].name}, which is left out and has no table.")
                     self._dbt.leave_out([models[name]])
                     break
 
+    def _start(self, wave: Set[str]) -> None:
+        if self._problem:
+            return
+        self._targets = {
+            model: self._target(model) for model in self._tables(wave & self._dbt.pending) - self._elsewhere
+        }
+        with suppress(SentinelError):  # `_record` says so, if the ledger is still down by then.
+            self._started = self._app.recorder.start_build([*self._targets.values()]) if self._targets else 0
+
     def _record(self) -> None:
-        tables = {model for model, about in self._dbt.models.items() if not about.is_ephemeral}
-        news = ((self._dbt.built | self._dbt.left_out) & tables) - self._recorded
+        news = self._tables(self._dbt.built | self._dbt.left_out) - self._recorded
         self._recorded |= news
+        started, targets, self._targets = self._started, self._targets, {}
         if elsewhere := news & self._elsewhere:
             self._dbt.inform(f"Not recording {len(elsewhere)} of these models, as Dagster's target has other tables.")
         try:
             if news and self._problem:
                 raise SentinelError(self._problem)
-            if news - elsewhere:
-                with self._loop.ledger.write() as tx:
-                    self._write(tx, news - elsewhere)
+            if targets or news - elsewhere:
+                built = {model: self._target(model) for model in news - elsewhere - self._dbt.left_out}
+                self._app.recorder.finish_build(
+                    started,
+                    [*(targets | built).values()],
+                    {target.asset for target in built.values()},
+                    skipped=map(self._target, (news - elsewhere) & self._dbt.left_out),
+                    bypass=bypass_reason(),
+                )
         except SentinelError as problem:
             self._dbt.warn(f"This run is not recorded. {problem}")
             # The gate would not know that a copy has been written since its last scan.
             self._problem = str(problem)
 
-    def _write(self, tx: Transaction, news: Set[str]) -> None:
-        self._loop.graphs.store(tx)
-        graph, before = self._loop.graphs.union(tx), tx.findings.all()
-        models = {self._nodes[model].name: model for model in news}
-        for name in graph.ordered(models):
-            if models[name] in self._dbt.left_out:
-                owe(tx, name, "", "skipped")
-                continue
-            owed = tx.rebuilds.all(asset=name)
-            record_build(tx, graph, Build(name, tx.now), in_full=self._dbt.models[models[name]].is_whole)
-            for debt in owed if self._dbt.is_trial else ():
-                tx.rebuilds.put(debt)
-            if reason := bypass_reason():
-                tx.log("bypassed", None, asset=name, reason=reason)
-        if tx.findings.all() != before:
-            reconcile(tx, graph)
+    def _tables(self, models: Set[str]) -> set[str]:
+        return {model for model in models & self._dbt.models.keys() if not self._dbt.models[model].is_ephemeral}
+
+    def _target(self, model: str) -> BuildTarget:
+        is_whole = self._dbt.models[model].is_whole
+        return BuildTarget(self._nodes[model].name, in_full=is_whole, is_trial=self._dbt.is_trial)
 
 
 def _table(node: Node) -> str:

@@ -2,89 +2,94 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
+
+from pydantic import TypeAdapter
 
 from sentinel_dagster import telemetry
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.health import HealthProblem, troubles
+from sentinel_dagster.health import HealthProblem, problems
 from sentinel_dagster.integrations.notifications import Message, destinations, send
 from sentinel_dagster.integrations.notifications.message import Event
-from sentinel_dagster.integrations.webhooks.hold_notices import announce
-from sentinel_dagster.ledger import Incident, Notice, Transaction
+from sentinel_dagster.integrations.webhooks.hold_notices import send_hold_notices
+from sentinel_dagster.ledger import Job, Transaction
+from sentinel_dagster.ledger.records import Notice
+from sentinel_dagster.ledger.worker import Retries, Worker
+from sentinel_dagster.ledger.writer import WritableLedger
+from sentinel_dagster.model import Incident
+from sentinel_dagster.project import Project
 from sentinel_dagster.reports.summary import five_lines, reached
 
-if TYPE_CHECKING:
-    from sentinel_dagster.loop.steps import Loop
-
 _WAIT_FOR_DIAGNOSIS = timedelta(minutes=5)
-_QUIET = timedelta(minutes=1)
-"""For a process to send, and between tries."""
+_RETRIES = Retries(timedelta(minutes=1), timedelta(minutes=1), service=lambda job: job.target == "webhook")
 _ITSELF = "sentinel"
 """In place of an incident's id."""
 _Due = tuple[Notice, Message, dict[str, Any]]
+"""What a destination was last told, the next message, and what it will then have been told."""
+_PAYLOAD: TypeAdapter[_Due] = TypeAdapter(_Due)
 
 
-def notify(loop: "Loop") -> str | None:
-    """Send what is due. A failure is returned, and the message is tried again on a later call."""
-    unannounced = announce(loop)
-    return tell_people(loop) or unannounced
+@dataclass(frozen=True)
+class Notifier:
+    project: Project
+    ledger: WritableLedger
 
+    def notify(self) -> str | None:
+        """Send what is due. A failure is returned, and the message is tried again on a later call."""
+        unannounced = self.announce_holds()
+        return self.tell_people() or unannounced
 
-def tell_people(loop: "Loop") -> str | None:
-    settings = loop.settings.notifications
-    if not (settings.slack or settings.webhook):
-        return None
-    unreachable: dict[bool, SentinelError] = {}
-    with loop.ledger.write() as tx:
-        found = troubles(loop, tx)
-        due = [*_due(tx, loop.settings, found), *_due_of_itself(tx, loop.settings, found)]
-        for notice in tx.notices.all():
-            if notice.error and (notice.quiet_until or tx.now) <= tx.now:
-                # No longer due, unless it is among those below.
-                tx.notices.put(replace(notice, error=None, failing_since=None))
-        for notice, _, _ in due:
-            tx.notices.put(replace(notice, quiet_until=tx.now + _QUIET * (1 + len(due) / 6)))
-    for notice, message, told in due:
-        thread, error = None, unreachable.get(notice.destination == "webhook")
-        try:
-            if not error:
-                with telemetry.exported(), telemetry.span("notify", notice.incident, event=message.event):
-                    thread = send(settings, notice.destination, message, notice.thread)
-        except SentinelError as failure:
-            error = failure
-            unreachable |= {notice.destination == "webhook": failure} if failure.transient else {}
-        with loop.ledger.write() as tx:
-            if error:
-                since = notice.failing_since or tx.now
-                tx.notices.put(replace(notice, quiet_until=tx.now + _QUIET, error=str(error), failing_since=since))
-                continue
-            tx.notices.put(
-                Notice(notice.incident, notice.destination, tx.now, told, thread if notice.incident else None)
-            )
+    def announce_holds(self) -> str | None:
+        return send_hold_notices(self.project.settings, self.ledger)
+
+    def tell_people(self) -> str | None:
+        settings = self.project.settings
+        if not (settings.notifications.slack or settings.notifications.webhook):
+            return None
+        with self.ledger.write() as tx:
+            found = problems(self.project, tx)
+            due = [*_due(tx, settings, found), *_due_of_itself(tx, settings, found)]
+            payloads = {(each[0].incident, each[0].destination): _PAYLOAD.dump_json(each).decode() for each in due}
+            for job in tx.jobs.all(queue="message"):
+                if payload := payloads.pop((job.subject, job.target), None):
+                    tx.jobs.put(replace(job, payload=payload))
+                else:
+                    tx.jobs.remove(job)
+            for (subject, destination), payload in payloads.items():
+                tx.enqueue("message", subject, destination, payload)
+        error = Worker(self.ledger, "message", self._send, _RETRIES).drain().error
+        return error and f"{error} The message will be retried."
+
+    def _send(self, job: Job) -> None:
+        notice, message, told = _PAYLOAD.validate_json(job.payload)
+        with telemetry.exported(), telemetry.span("notify", notice.incident, event=message.event):
+            thread = send(self.project.settings.notifications, notice.destination, message, notice.thread)
+        with self.ledger.write() as tx:
             if message.event in ("resolved", "healthy"):
                 tx.notices.remove(notice)
+            else:
+                tx.notices.put(replace(notice, at=tx.now, told=told, thread=thread if notice.incident else None))
             if message.incident:
                 tx.log("notified", notice.incident, of=message.event, to=notice.destination)
-    with loop.ledger.read() as tx:
-        return next((f"{n.error} The message will be retried." for n in tx.notices.all() if n.error), None)
 
-
-def tell_outage(loop: "Loop", error: SentinelError, told: dict[str, datetime]) -> None:
-    """Say that the ledger is down. With no ledger to say when each destination was told, the caller keeps `told`."""
-    message = _unhealthy(
-        loop.settings, {"Ledger": str(error), "Meanwhile": "Nothing is scanned, and gates can't tell."}
-    )
-    options = loop.settings.notifications
-    for place in destinations(options, ()):
-        if place not in told or (options.remind_every and loop.clock() - told[place] >= options.remind_every):
-            with suppress(SentinelError):
-                send(options, place, message, None)
-                told[place] = loop.clock()
+    def tell_outage(self, error: SentinelError, told: dict[str, datetime]) -> None:
+        """Say that the ledger is down. Without it, the caller keeps when each destination was told, in `told`."""
+        message = _unhealthy(
+            self.project.settings, {"Ledger": str(error), "Meanwhile": "Nothing is scanned, and gates can't tell."}
+        )
+        options = self.project.settings.notifications
+        for place in destinations(options, ()):
+            if place not in told or (
+                options.remind_every and self.ledger.clock() - told[place] >= options.remind_every
+            ):
+                with suppress(SentinelError):
+                    send(options, place, message, None)
+                    told[place] = self.ledger.clock()
 
 
 def _unhealthy(settings: Settings, lines: dict[str, str]) -> Message:
@@ -93,12 +98,10 @@ def _unhealthy(settings: Settings, lines: dict[str, str]) -> Message:
 
 
 def _due_of_itself(tx: Transaction, settings: Settings, found: list[HealthProblem]) -> Iterator[_Due]:
-    options, names = settings.notifications, [f"{trouble.kind}:{trouble.subject}" for trouble in found]
+    options, names = settings.notifications, [f"{problem.kind}:{problem.subject}" for problem in found]
     for place in destinations(options, ()):
         notice = tx.notices.get(incident=_ITSELF, destination=place) or Notice(_ITSELF, place, tx.now)
         waited = tx.now - notice.at
-        if notice.quiet_until and notice.quiet_until > tx.now:
-            continue
         if not found and notice.told is None:
             tx.notices.remove(notice)
         elif not found:
@@ -111,9 +114,9 @@ def _due_of_itself(tx: Transaction, settings: Settings, found: list[HealthProble
             or (options.remind_every and waited >= options.remind_every)
         ):
             lines = {}
-            for kind, group in groupby(found, lambda trouble: trouble.kind):
-                said = [trouble.summary for trouble in group]
-                lines[kind.capitalize()] = " ".join(said[:5]) + f" And {len(said) - 5:,} more." * (len(said) > 5)
+            for kind, group in groupby(found, lambda problem: problem.kind):
+                said = [problem.summary for problem in group]
+                lines[kind.capitalize()] = " ".join(said[:5]) + (f" And {len(said) - 5:,} more." if said[5:] else "")
             yield notice, _unhealthy(settings, lines), {"troubles": names}
 
 
@@ -126,18 +129,21 @@ def _due(tx: Transaction, settings: Settings, found: list[HealthProblem]) -> Ite
             # No hold protects an exposed view or dashboard, so its owners have to know.
             exposed = [owner for reach in incident.reach if reach["exposed"] for owner in reach["owners"]]
             for place in destinations(options, incident.diagnosis.owners if incident.diagnosis else (), exposed):
-                notices.setdefault((incident.id, place), Notice(incident.id, place, tx.now))
+                if (incident.id, place) not in notices:
+                    # Stored now, so that its end is told even if its start could not be.
+                    notices[incident.id, place] = Notice(incident.id, place, tx.now)
+                    tx.notices.put(notices[incident.id, place])
     for place in destinations(options, ()) if options.all_clear_every else ():
         notices.setdefault(("", place), Notice("", place, tx.now))
     for notice in notices.values():
-        if notice.incident == _ITSELF or (notice.quiet_until and notice.quiet_until > tx.now):
+        if notice.incident == _ITSELF:
             continue
         if notice.incident and (subject := tx.incidents.get(id=notice.incident)):
             if event := _event(tx, subject, notice, options.remind_every):
                 yield notice, _message(subject, event, settings), _extent(subject)
         elif (
             options.all_clear_every
-            and not (incidents or any(trouble.subject != "messages" for trouble in found))
+            and not (incidents or any(problem.subject != "messages" for problem in found))
             and (notice.told is None or tx.now - notice.at >= options.all_clear_every)
         ):
             yield notice, _digest(tx, settings), {}
@@ -196,8 +202,8 @@ def _message(incident: Incident, event: Event, settings: Settings) -> Message:
 
 
 def _digest(tx: Transaction, settings: Settings) -> Message:
-    scans = [scan for scan in tx.scans.all() if scan.copy in settings.copies and not scan.error]
-    unchecked = sorted(settings.copies.keys() - {scan.copy for scan in scans})
+    scans = [scan for scan in tx.scans.all() if scan.check in settings.copies and not scan.error]
+    unchecked = sorted(settings.copies.keys() - {scan.check for scan in scans})
     lines = {"Checked": f"{len(scans)} of {len(settings.copies)} copies. No incident is open."}
     if scans:
         lines["Oldest scan"] = f"{min(scan.started_at for scan in scans):%Y-%m-%d %H:%M} UTC"

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from sentinel_dagster.ledger.schema import VERSION_TABLE
+from sentinel_dagster.ledger.stores import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

@@ -1,14 +1,13 @@
 """Failed checks and failed dbt models as findings, filed under the asset where the fault starts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from sentinel_dagster.ledger import Build, Transaction
 from sentinel_dagster.lineage import Graph
-from sentinel_dagster.loop.incidents import file_findings
-from sentinel_dagster.loop.rebuilds import settle
 from sentinel_dagster.model import Change, Decision, Fault, Finding, Severity
 
 RUN = "run"
+Reports = Mapping[tuple[str, str], Finding | None]
+"""For each asset and origin, the failure that it reports, or None where it passed."""
 
 
 def failed_check(asset: str, check: str, severity: Severity, columns: Sequence[str]) -> Finding:
@@ -46,32 +45,12 @@ def failed_run(asset: str, missing_column: str | None) -> Finding:
     )
 
 
-def file_failure(tx: Transaction, graph: Graph, finding: Finding) -> None:
-    root = _root(tx, graph, finding)
-    build = tx.builds.get(asset=finding.asset)
-    # What was built before this asset's latest write did not read the bad rows.
-    right_at = build.at if build and finding.kind == "failed_check" else tx.now
-    file_findings(tx, finding.asset, finding.origin, [finding], root=root, right_at=right_at)
-
-
-def _root(tx: Transaction, graph: Graph, finding: Finding) -> str:
-    for hold in tx.holds.all(asset=finding.asset):
-        if incident := tx.incidents.get(id=hold.incident):
-            return incident.asset
+def root_of(graph: Graph, finding: Finding) -> str:
+    """For a model that lacks a column, the topmost asset whose loss of that column would get as far as this one."""
     if (column := finding.evidence.get("missing_column")) and finding.asset in graph.nodes:
-        # The topmost asset whose loss of that column would get as far as this one.
         for suspect in graph.ordered(graph.upstream(finding.asset)):
             impact = graph.impact(suspect, [Fault(Change.DROPPED, (column,))])
             path = next((r.path for r in impact.assets if r.name == finding.asset and r.decision is Decision.HOLD), ())
             if path and all(step.lower().endswith(f".{column.lower()}") for step in path[:-1]):
                 return suspect
     return finding.asset
-
-
-def record_build(
-    tx: Transaction, graph: Graph, build: Build, *, in_full: bool = False, is_spared: bool = False
-) -> None:
-    """`in_full`: it kept none of its old rows. `is_spared`: its asset is held, and this partition is not."""
-    tx.builds.put(build)
-    file_findings(tx, build.asset, RUN, [])
-    settle(tx, graph, build, in_full=in_full, is_spared=is_spared)

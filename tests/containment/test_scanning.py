@@ -1,5 +1,3 @@
-from datetime import timedelta
-
 import pytest
 
 from tests.project import MODELS
@@ -10,8 +8,8 @@ def states(project):
 
 
 def test_a_clean_scan_holds_nothing_and_writes_nothing_back(project):
-    assert project.loop().scan("orders").comparison.verdict == "in_sync"
-    assert project.read("incidents") == project.read("outbox") == project.read("events") == []
+    assert project.app().scan("orders").result.comparison.verdict == "in_sync"
+    assert project.read("incidents") == project.read("jobs") == project.read("events") == []
 
 
 @pytest.mark.parametrize(
@@ -27,9 +25,9 @@ def test_a_clean_scan_holds_nothing_and_writes_nothing_back(project):
     ],
 )
 def test_a_fault_holds_only_what_it_reaches(project, fault, kind, held):
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.sql(fault)
-    assert project.loop().scan("orders").incident.kind == kind
+    assert project.app().scan("orders").incident.kind == kind
     assert project.held() == held
 
 
@@ -37,92 +35,91 @@ def test_a_renamed_column_is_followed_by_the_copys_name_for_it(project):
     project.sql("alter table live_orders rename amount to price")
     project.configure({"rename": {"price": "amount"}})
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert project.held() == {"totals", "large"}
 
 
 def test_the_same_fault_updates_its_incident_and_is_diagnosed_once(project):
     project.corrupt()
-    incident = project.loop().scan("orders").incident
-    project.loop().diagnose(incident.id)
+    incident = project.app().scan("orders").incident
+    project.app().diagnoser.diagnose(incident.id)
     project.corrupt("discount", "id = 4")
-    again = project.loop().scan("orders").incident
+    again = project.app().scan("orders").incident
     assert (again.id, again.findings[0].evidence["changed"], again.needs_diagnosis) == (incident.id, 2, False)
     assert project.held() == set(MODELS)
 
 
 def test_a_different_fault_joins_the_incident_and_is_diagnosed_afresh(project):
     project.corrupt()
-    incident = project.loop().scan("orders").incident
-    project.loop().diagnose(incident.id)
+    incident = project.app().scan("orders").incident
+    project.app().diagnoser.diagnose(incident.id)
     project.sql("alter table live_orders drop discount")
-    again = project.loop().scan("orders").incident
+    again = project.app().scan("orders").incident
     assert (again.id, again.needs_diagnosis) == (incident.id, True)
 
 
 def test_a_passing_scan_releases_and_a_fault_that_returns_opens_a_new_incident(project):
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.refresh()
-    assert project.loop().scan("orders").released == ("large", "totals")
-    project.loop().contain()
+    assert project.app().scan("orders").released == ("large", "totals")
+    project.app().recorder.deploy_graph()
     assert project.held() == set()
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert states(project) == ["resolved", "open"]
 
 
 @pytest.mark.parametrize("seen_drifted", [True, False])
 def test_dropping_the_column_from_the_copy_too_cures_nothing(project, seen_drifted):
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.sql("alter table live_orders drop discount")
     if seen_drifted:
-        project.loop().scan("orders")
+        project.app().scan("orders")
     project.refresh()
-    scanned = project.loop().scan("orders")
-    assert (scanned.comparison.verdict, project.held(), states(project)) == ("in_sync", {"discounts"}, ["open"])
+    scanned = project.app().scan("orders")
+    assert (scanned.result.comparison.verdict, project.held(), states(project)) == ("in_sync", {"discounts"}, ["open"])
 
     project.sql("alter table live_orders add discount int")
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert project.held() == {"discounts"}
     project.refresh()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert (project.held(), states(project)) == (set(), ["resolved"])
 
 
 def test_a_column_gone_before_the_first_scan_is_missed_after_a_refresh_too(project):
     project.sql("alter table live_orders drop discount")
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.refresh()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert project.held() == {"discounts"}
 
 
 def test_a_dropped_column_stops_mattering_once_no_asset_needs_it(project):
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.sql("alter table live_orders drop discount")
     project.refresh()
-    project.loop().scan("orders")
-    project.loop(MODELS | {"discounts": "select 0 as average from orders", "all": "select * from orders"}).scan(
-        "orders"
-    )
+    project.app().scan("orders")
+    project.app(MODELS | {"discounts": "select 0 as average from orders", "all": "select * from orders"}).scan("orders")
     assert (project.held(), states(project)) == (set(), ["resolved"])
 
 
 def test_a_scan_that_fails_releases_nothing(project):
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.sql("drop table live_orders")
-    assert project.loop().scan("orders").comparison.verdict == "error"
+    assert project.app().scan("orders").result.comparison.verdict == "error"
     assert project.held() == {"totals", "large"}
 
 
-def test_a_scan_older_than_the_one_on_record_is_discarded(project):
+def test_a_result_that_a_later_run_has_overtaken_is_dropped(project):
+    app = project.app()
+    check = app.copies.check("orders")
+    started, passing = app.recorder.start_check("orders", check.options), check.run(None, print, for_gate=False)
     project.corrupt()
-    project.loop().scan("orders")
-    project.refresh()
-    project.skew = timedelta(minutes=-1)
-    project.loop().scan("orders")
+    app.scan("orders")
+    app.recorder.record_result(started, passing, check.overdue_at)
     assert project.held() == {"totals", "large"}
 
 
@@ -138,7 +135,7 @@ def test_a_scan_older_than_the_one_on_record_is_discarded(project):
 def test_a_warning_opens_no_incident_and_holds_nothing(project, options, fault):
     project.configure(options)
     project.sql(fault)
-    assert [finding.severity for finding in project.loop().scan("orders").findings] == ["warn"]
+    assert [finding.severity for finding in project.app().scan("orders").findings] == ["warn"]
     assert (project.held(), states(project)) == (set(), [])
 
 
@@ -150,7 +147,7 @@ def test_one_copy_passing_does_not_clear_another_of_the_same_table(project):
     )
     project.corrupt()
     for name in ("orders", "rest"):
-        project.loop().scan(name)
+        project.app().scan(name)
     assert project.held() == {"totals", "large"}
 
 
@@ -159,7 +156,7 @@ def test_a_process_that_knows_only_dbt_drops_no_python_assets_hold(project):
     from tests.project import nodes
 
     project.corrupt()
-    dagster, terminal = project.loop(None), project.loop(None)
+    dagster, terminal = project.app(None), project.app(None)
     dagster.graphs.describe("dagster", [*nodes(MODELS), Node("forecast", parents=("totals",))])
     terminal.graphs.describe("dbt", nodes(MODELS))
     dagster.scan("orders")
@@ -169,12 +166,12 @@ def test_a_process_that_knows_only_dbt_drops_no_python_assets_hold(project):
 
 def test_a_copy_that_nothing_is_known_to_read_says_so(project):
     project.corrupt()
-    assert "readers are unknown" in " ".join(project.loop(None).scan("orders").incident.notes)
+    assert "readers are unknown" in " ".join(project.app(None).scan("orders").incident.notes)
 
 
 def test_positional_sql_is_traced_by_the_copys_own_column_order(project):
     project.sql("create or replace table orders as select discount, amount, id, email, day from live_orders")
     models = {"stacked": "select 1 as a, 2 as b, 3 as c, '' as d, null as e union all select * from orders"}
     project.corrupt("discount")
-    project.loop(models | {"on_a": "select a from stacked", "on_c": "select c from stacked"}).scan("orders")
+    project.app(models | {"on_a": "select a from stacked", "on_c": "select c from stacked"}).scan("orders")
     assert project.held() == {"stacked", "on_a"}

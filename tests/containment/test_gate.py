@@ -3,17 +3,16 @@ from datetime import timedelta
 import pytest
 
 from sentinel_dagster import SentinelError
-from sentinel_dagster.loop.holds import whoami
-from sentinel_dagster.repair import requests
+from sentinel_dagster.repair.approvals import whoami
 from tests.project import MODELS
 
 
 def ask(project, asset="totals", models=MODELS):
-    return project.loop(models).gate([asset])[asset]
+    return project.app(models).gate.decide([asset])[asset]
 
 
 def lift(project, target, incident=None, length=None):
-    return requests.lift(project.loop(), target, "checked by hand", whoami(), incident=incident, length=length)
+    return project.app().requests.lift(target, "checked by hand", whoami(), incident=incident, length=length)
 
 
 def break_ledger(project):
@@ -63,7 +62,7 @@ def test_a_gate_scans_again_when_lag_runs_out_with_no_write(project):
 
 def test_a_model_deployed_during_an_incident_is_held(project):
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert ask(project, "new", MODELS | {"new": "select max(amount) from orders"}).holds
 
 
@@ -78,7 +77,7 @@ def test_a_copy_that_cannot_be_checked_blocks_unless_that_is_allowed(project):
 def test_allowing_the_unknown_does_not_lift_a_known_hold(project):
     project.configure(on_unknown="allow")
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.sql("drop table live_orders")
     assert not ask(project).may_run
 
@@ -108,20 +107,20 @@ def test_two_incidents_on_one_asset_need_two_releases(project):
     project.corrupt()
     models = {"totals": "select amount from orders union all select amount from refunds"}
     first, _ = (hold.incident for hold in ask(project, models=models).holds)
-    loop = project.loop(models)
+    app = project.app(models)
     with pytest.raises(SentinelError, match="--incident"):
-        requests.lift(loop, "totals", "fine", "me")
+        app.requests.lift("totals", "fine", "me")
     for incident, may_run in ((first, False), (None, True)):
-        requests.lift(loop, "totals", "fine", "me", incident=incident)
+        app.requests.lift("totals", "fine", "me", incident=incident)
         assert ask(project, models=models).may_run is may_run
 
 
 def test_a_release_records_who_and_why_and_outlasts_a_scan(project, monkeypatch):
     monkeypatch.setenv("SENTINEL_USER", "on-call")
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     lift(project, "totals")
-    project.loop().scan("orders")
+    project.app().scan("orders")
     assert project.held() == {"large"}
     (event,) = (event for event in project.read("events") if event.type == "overridden")
     assert (event.details["by"], event.details["reason"]) == ("on-call", "checked by hand")
@@ -129,7 +128,7 @@ def test_a_release_records_who_and_why_and_outlasts_a_scan(project, monkeypatch)
 
 def test_a_release_does_not_cover_a_different_fault(project):
     project.corrupt()
-    lift(project, project.loop().scan("orders").incident.id)
+    lift(project, project.app().scan("orders").incident.id)
     assert project.held() == set()
     project.sql("alter table live_orders drop amount")
     assert ask(project).holds
@@ -137,7 +136,7 @@ def test_a_release_does_not_cover_a_different_fault(project):
 
 def test_a_snooze_ends_by_the_clock(project):
     project.corrupt()
-    project.loop().scan("orders")
+    project.app().scan("orders")
     lift(project, "totals", length=timedelta(hours=1))
     assert ask(project).may_run
     project.skew = timedelta(minutes=61)
@@ -146,20 +145,20 @@ def test_a_snooze_ends_by_the_clock(project):
 
 def test_a_copy_taken_out_of_the_settings_keeps_its_holds_until_a_person_closes_the_incident(project):
     project.corrupt()
-    incident = project.loop().scan("orders").incident
+    incident = project.app().scan("orders").incident
     project.sql("drop table live_orders")
-    project.loop().scan("orders")
+    project.app().scan("orders")
     project.config.write_text("connections: {}\ncopies: {}")
     assert ask(project, "discounts").may_run
     assert ask(project).holds
-    loop = project.loop()
-    requests.lift(loop, incident.id, "the copy is retired", "me", close=True)
+    app = project.app()
+    app.requests.lift(incident.id, "the copy is retired", "me", close=True)
     assert ask(project).may_run
 
 
 def test_a_fault_that_is_still_there_returns_after_its_incident_is_closed(project):
     project.corrupt()
-    loop = project.loop()
-    incident = loop.scan("orders").incident
-    requests.lift(loop, incident.id, "a mistake", "me", close=True)
+    app = project.app()
+    incident = app.scan("orders").incident
+    app.requests.lift(incident.id, "a mistake", "me", close=True)
     assert ask(project).holds

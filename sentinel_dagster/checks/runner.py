@@ -1,0 +1,114 @@
+"""Runs checks and records their results, one run of each check at a time across all processes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Generic, TypeVar
+
+from sentinel_dagster.checks.check import Check
+from sentinel_dagster.containment import Recorder, rules
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger.writer import WritableLedger
+from sentinel_dagster.lineage import Graph
+from sentinel_dagster.model import CheckResult, Finding, Hold, Incident, Progress, Scan, Unknown, quietly
+
+R = TypeVar("R", bound=CheckResult)
+SCANNING = "Scanning"
+_LONGEST_WAIT = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Scanned(Generic[R]):
+    """One run of a check, and what now stands in the ledger."""
+
+    check: str
+    sequence: int
+    result: R
+    released: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    incident: Incident | None
+    holds: tuple[Hold, ...]
+
+
+class CheckRunner:
+    def __init__(
+        self,
+        ledger: WritableLedger,
+        recorder: Recorder,
+        graph: Callable[[], Graph],
+        checks: Callable[[], Mapping[str, Check[CheckResult]]],
+    ) -> None:
+        self._ledger, self._recorder, self._graph, self._checks = ledger, recorder, graph, checks
+
+    def assets(self) -> dict[str, set[str]]:
+        checks = self._checks()
+        found = {name: {check.asset} for name, check in checks.items() if not isinstance(check.asset, Unknown)}
+        matched = set[str]().union(*found.values())
+        for name in checks.keys() - found.keys():
+            graph, last = self._graph(), self._last(name)
+            hints = [last.asset if last else None]
+            with suppress(SentinelError):
+                hints.append(graph.find_table(checks[name].table))
+            found[name] = rules.possible_assets(graph, hints, matched)
+        return found
+
+    def run(self, check: Check[R], progress: Progress = quietly) -> Scanned[R]:
+        """Run it whatever is on record, after any run of it that is under way."""
+        with self._turn(check.id):
+            return self._run(check, progress, for_gate=False)
+
+    def ensure_current(self, check_id: str, progress: Progress = quietly) -> None:
+        """Callers that ask at the same time share one run."""
+        check = self._checks()[check_id]
+        if isinstance(check.asset, Unknown):
+            raise SentinelError(check.asset.reason)
+        with self._ledger.read() as tx:
+            asked, last = tx.sequence(), tx.scans.get(check=check_id)
+        if self._is_current(check, last, asked):
+            return
+        with self._turn(check_id):
+            latest = self._last(check_id)
+            if latest == last or not self._is_current(check, latest, asked):
+                progress(f"{SCANNING} {check_id} first, as its last verdict may be out of date")
+                self._run(check, progress, for_gate=True)
+
+    def outcome(self, check: str, sequence: int, result: R, released: tuple[str, ...]) -> Scanned[R]:
+        with self._ledger.read() as tx:
+            findings = tuple(tx.findings.all(asset=result.asset, origin=check))
+            incident = next((tx.incident(finding.incident) for finding in findings if finding.incident), None)
+            holds = tuple(tx.active_holds(incident=incident.id)) if incident else ()
+        return Scanned(check, sequence, result, released, findings, incident, holds)
+
+    def _is_current(self, check: Check[CheckResult], scan: Scan | None, asked: int) -> bool:
+        if scan is None:
+            return False
+        if scan.sequence > asked and (scan.asset, scan.options) == (check.asset, check.options):
+            return True  # It began after the question, so it is as good as a run of our own.
+        applies = rules.applies(scan, check.asset, check.options, self._ledger.clock())
+        return applies and scan.fingerprint is not None and scan.fingerprint == check.fingerprint()
+
+    def _last(self, check: str) -> Scan | None:
+        with self._ledger.read() as tx:
+            return tx.scans.get(check=check)
+
+    @contextmanager
+    def _turn(self, check: str) -> Iterator[None]:
+        with self._ledger.lock(f"check {check}", _LONGEST_WAIT) as is_ours:
+            if not is_ours:
+                message = f"Another process has been scanning {check} for an hour. Stop that one."
+                raise SentinelError(message, transient=True)
+            yield
+
+    def _run(self, check: Check[R], progress: Progress, *, for_gate: bool) -> Scanned[R]:
+        from sentinel_dagster.checks.metrics import measure
+
+        started = self._recorder.start_check(check.id, check.options)
+        result = check.run(self._last(check.id), progress, for_gate=for_gate)
+        if result.findings:
+            # Parse the SQL below now, and not while other writers wait for the ledger.
+            rules.impact_of(self._graph(), result.findings, result.asset)
+        released = self._recorder.record_result(started, result, check.overdue_at)
+        scanned = self.outcome(check.id, started.sequence, result, tuple(released))
+        measure(self._ledger, check.id, result, scanned.incident)
+        return scanned

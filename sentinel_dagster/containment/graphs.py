@@ -1,0 +1,131 @@
+"""The graph that holds are derived from: this project's assets, and those that other code locations deployed."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from sentinel_dagster.config import CopySettings
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger import Transaction
+from sentinel_dagster.lineage import Graph, Node
+from sentinel_dagster.model import StoredGraph, now
+
+_MOST_CACHED = 3
+
+
+class ProjectGraph:
+    """Safe to share between threads: what it keeps is replaced whole, and checked against the ledger at each use."""
+
+    def __init__(self, cache: Path, copies: Mapping[str, CopySettings]) -> None:
+        self._cache, self._copies = cache, copies
+        self.own: StoredGraph | None = None
+        self.is_fresh = False
+        """A person's command has just read the project, and it has not been deployed yet."""
+        self._active: tuple[object, list[StoredGraph]] = ([], [])
+        self._unions: dict[tuple[str, ...], tuple[set[object], Graph]] = {}
+
+    def describe(self, origin: Literal["dagster", "dbt"], nodes: Iterable[Node], *, is_fresh: bool = True) -> None:
+        """Say what this process's own project holds. A Dagster process may be running code that is out of date."""
+        nodes, copies = list(nodes), tuple(sorted(self._copies))
+        stored = tuple(node.to_dict() for node in nodes)
+        digest = hashlib.sha256(json.dumps([origin, stored, copies], sort_keys=True).encode()).hexdigest()
+        built_here = {node.name for node in nodes if node.kind not in ("external", "dashboard")}
+        defines = tuple(sorted(built_here or {node.name for node in nodes}))
+        self.own, self.is_fresh = StoredGraph(digest, origin, now(), defines, stored, copies), is_fresh
+
+    def active(self, tx: Transaction) -> list[StoredGraph]:
+        keys, cached = list(tx.graphs.rows("digest", "location", state="active")), self._active
+        if cached[0] != keys:
+            cached = self._active = keys, tx.graphs.all(state="active")
+        return cached[1]
+
+    def is_active(self, tx: Transaction) -> bool:
+        return self.own is None or bool(tx.graphs.count(digest=self.own.digest, state="active"))
+
+    def union(self, tx: Transaction | None, *, with_catalog: bool = True, roughly: bool = False) -> Graph:
+        """As it will be once this project is deployed.
+
+        `roughly` may leave out the columns of copies first scanned since the last call. Unknown ones are safe.
+        """
+        graphs = [graph for graph in self._with_own(tx) if with_catalog or graph.origin != "catalog"]
+        return self._merged(tx, graphs, roughly=roughly)
+
+    def deployed(self, tx: Transaction) -> Graph:
+        """The same in every process, whatever code it runs."""
+        return self._merged(tx, self.active(tx), roughly=False)
+
+    def watched(self, tx: Transaction) -> dict[str, str | None]:
+        """The checks that some project still runs, each with its asset where that project said which."""
+        found: dict[str, str | None] = dict.fromkeys(tx.declared_copies.keys())
+        return found | {name: graph.copy_assets.get(name) for graph in self._with_own(tx) for name in graph.copies}
+
+    def copy_assets(self, graph: Graph) -> dict[str, str]:
+        found = {}
+        for name, copy in self._copies.items():
+            with suppress(SentinelError):
+                found[name] = asset_of(graph, name, copy)
+        return found
+
+    def _with_own(self, tx: Transaction | None) -> list[StoredGraph]:
+        graphs, own = self.active(tx) if tx else [], self.own
+        if own is None or any(graph.digest == own.digest for graph in graphs):
+            return graphs
+        gone = {graph.digest for graph in replaced_by(own, graphs)}
+        return [*(graph for graph in graphs if graph.digest not in gone), own]
+
+    def _merged(self, tx: Transaction | None, graphs: Sequence[StoredGraph], *, roughly: bool) -> Graph:
+        key, shapes = tuple(sorted(g.digest for g in graphs)), set(tx.scans.rows("check", "shape") if tx else ())
+        cached = self._unions.get(key)
+        if cached and (cached[0] <= shapes if roughly else cached[0] == shapes):
+            return cached[1]
+        nodes = [Node.from_dict(node) for graph in sorted(graphs, key=lambda g: g.digest) for node in graph.nodes]
+        for scan in tx.scans.all() if tx else ():
+            if scan.table.columns:
+                nodes.append(Node(scan.asset, "external", relation=scan.table.relation, columns=scan.table.columns))
+        graph = Graph(nodes, self._cache)
+        self._unions = dict(list(self._unions.items())[1 - _MOST_CACHED :]) | {key: (shapes, graph)}
+        return graph
+
+
+def replaced_by(own: StoredGraph, active: Iterable[StoredGraph]) -> list[StoredGraph]:
+    """The earlier graphs of the same project.
+
+    A sensor knows its code location, and leaves another location's graph alone while that has an asset of its own.
+    A terminal doesn't know it, and goes by Dagster's rule that two locations can't define the same asset. One that
+    sees only dbt replaces nothing that Dagster stored, so it can't drop a Python asset's hold.
+    """
+    assets = set(own.defines)
+
+    def shared(graph: StoredGraph) -> int:
+        return len(assets.intersection(graph.defines))
+
+    def is_elsewhere(graph: StoredGraph) -> bool:
+        return bool(own.location) and graph.location not in ("", own.location) and shared(graph) < len(graph.defines)
+
+    kin = [graph for graph in active if graph.digest != own.digest and (shared(graph) or not graph.defines)]
+    from_dbt = [graph for graph in kin if graph.origin == "dbt"]
+    if own.origin == "dbt":
+        return from_dbt
+    from_dagster = [graph for graph in kin if graph.origin == "dagster" and not is_elsewhere(graph)]
+    most = max(map(shared, from_dagster), default=0)
+    return from_dbt + [g for g in from_dagster if shared(g) == most or 2 * shared(g) > len(g.defines)]
+
+
+def may_replace(earlier: StoredGraph, *, by_sensor: bool, is_new: bool, live_locations: Collection[str]) -> bool:
+    """Only a deploy replaces a graph. A sensor runs the deployed code. So does whatever brings a new graph or has just
+    read the project, unless a sensor says otherwise. Any other graph joins the union, which can only add holds."""
+    return by_sensor or (is_new and earlier.location not in live_locations)
+
+
+def asset_of(graph: Graph, name: str, copy: CopySettings) -> str:
+    """The asset that a copy's table is. Where the project has none, the table's own name."""
+    try:
+        if copy.asset:
+            has_project = any(node.kind != "external" and not node.partial for node in graph.nodes.values())
+            return graph.resolve(copy.asset) if has_project else copy.asset
+        return graph.find_table(copy.target.parts) or copy.target.parts[-1]
+    except SentinelError as error:
+        raise SentinelError(f"copies.{name} can't be matched to an asset. {error} Set its `asset:` option.") from None

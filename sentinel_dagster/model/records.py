@@ -1,0 +1,212 @@
+"""The records that holds are decided from. The ledger keeps each as JSON, so a new field needs a default.
+
+Whatever has to be put in order carries a sequence number that the ledger issued. Times are for people, and for limits
+that are lengths of time: machines' clocks may disagree.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from sentinel_dagster.model.values import Decision, Diagnosis, Finding, Unknown, Verdict
+
+Extent = dict[str, dict[str, float]]
+"""For each asset, the size of each part of its fault."""
+
+
+@dataclass(frozen=True)
+class TableState:
+    """What a check saw of its asset's table."""
+
+    relation: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    schema: str = ""
+    """A digest of the columns and types that it read."""
+    shared_columns: dict[str, str] = field(default_factory=dict)
+    """Source name to copy name, for columns seen on both sides. One that vanishes stays while an asset needs it."""
+    duplicate_keys: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult:
+    """What one run of a check found."""
+
+    asset: str
+    verdict: Verdict
+    error: str | None = None
+    """Why it could not check. That is no news of the data, so earlier findings stay."""
+    findings: tuple[Finding, ...] = ()
+    fingerprint: str | Unknown = field(default=Unknown("The check gave none."))
+    """What `Check.fingerprint` would have said of the data that this run read."""
+    versions: tuple[str | None, str | None] | None = None
+    """Of the source and the copy. A change starts a scan, and no change proves nothing."""
+    table: TableState | None = None
+    behind_since: datetime | None = None
+    deadline: datetime | None = None
+    """When lag turns into drift with no further write."""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The latest run of one check, and what is remembered from those before it."""
+
+    check: str
+    asset: str
+    started_at: datetime
+    verdict: Verdict
+    sequence: int = 0
+    """Issued before it read anything."""
+    error: str | None = None
+    fingerprint: str | None = None
+    versions: tuple[str | None, str | None] | None = None
+    options: str = ""
+    """A digest of the check's settings. Empty once a person has closed its incident, which voids the verdict."""
+    table: TableState = field(default_factory=TableState)
+    behind_since: datetime | None = None
+    deadline: datetime | None = None
+    passed_at: datetime | None = None
+    passed_sequence: int = 0
+    """A build that ended before this read data that is known to be right."""
+    passed_versions: tuple[str | None, str | None] | None = None
+    passed_duplicates: int = 0
+    in_dagster: bool = False
+    """Whether the asset checks show this result."""
+    failing_since: datetime | None = None
+    """The start of the first of an unbroken run of scans that could not check."""
+    overdue_at: datetime | None = None
+    """When it is a failure of Sentinel's own that no newer verdict has come."""
+    seconds: float = 0.0
+    shape: str = ""
+    """A digest of all that it adds to the graph."""
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """One of a check's recent runs."""
+
+    check: str
+    sequence: int
+    at: datetime
+    verdict: Verdict
+    fingerprint: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: str
+    asset: str
+    """Where the fault starts."""
+    opened_at: datetime
+    state: Literal["open", "resolved"] = "open"
+    resolved_at: datetime | None = None
+    wrong_since: datetime | None = None
+    """The last time that the asset was known to be right, if it ever was."""
+    wrong_from: int = 0
+    """The same as a sequence number: a build that ended at or after it may have read the fault."""
+    findings: tuple[Finding, ...] = ()
+    """Its open findings, or its last ones."""
+    reach: tuple[dict[str, Any], ...] = ()
+    """The decision for each downstream asset, as `sentinel impact --json` gives it."""
+    notes: tuple[str, ...] = ()
+    risk: dict[str, Any] = field(default_factory=dict)
+    revision: int = 1
+    """Rises when a different fault joins, which calls for a new diagnosis."""
+    diagnosis: Diagnosis | None = None
+    diagnosed_revision: int = 0
+    joined: str | None = None
+    """The incident that took over its findings, which turned out to have the same root."""
+
+    @property
+    def opened(self) -> str:
+        return sortable(self.opened_at)
+
+    @property
+    def open_asset(self) -> str | None:
+        """Unique in the ledger, so that an asset has at most one open incident."""
+        return self.asset if self.state == "open" else None
+
+    @property
+    def kind(self) -> str:
+        return self.findings[0].kind
+
+    @property
+    def needs_diagnosis(self) -> bool:
+        return self.state == "open" and self.diagnosed_revision < self.revision
+
+
+@dataclass(frozen=True)
+class Hold:
+    asset: str
+    incident: str
+    decision: Decision
+    reason: str
+    path: tuple[str, ...] = ()
+    exposed: bool = False
+    """A view or dashboard that shows the bad data whatever is held."""
+    dashboard: bool = False
+    """It has no run to stop, so it is only flagged."""
+
+
+@dataclass(frozen=True)
+class Override:
+    """A person's release of one hold, or with `until` a snooze."""
+
+    asset: str
+    incident: str
+    by: str
+    reason: str
+    until: datetime | None = None
+    seen: Extent | None = None
+    """The fault that they accepted. None in a record of an earlier format, which accepted the incident as stored."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """The latest known write of an asset, or of one partition of it."""
+
+    asset: str
+    partition: str = ""
+    at: datetime | None = None
+    finished: int = 0
+    running: int | None = None
+    """The start of a build that has not reported its end. It may have written, and then been killed."""
+    released: int = 0
+    """When a hold on its asset last ended. A build that started before that ran while the hold's fault was there."""
+
+
+@dataclass(frozen=True)
+class PendingRebuild:
+    """An asset, or one partition of it, that a hold skipped or that may have been built from bad data."""
+
+    asset: str
+    partition: str
+    """Empty for the whole asset."""
+    why: Literal["skipped", "tainted"]
+    since: datetime
+    sequence: int = 0
+    """Only a build that starts after this can clear it."""
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    """The assets of one code location, of a dbt project read from a terminal, or below one asset in the catalog."""
+
+    digest: str
+    origin: Literal["dagster", "dbt", "catalog"]
+    stored_at: datetime
+    defines: tuple[str, ...]
+    nodes: tuple[dict[str, Any], ...]
+    copies: tuple[str, ...] = ()
+    """Those in its sentinel.yaml."""
+    copy_assets: dict[str, str] = field(default_factory=dict)
+    location: str = ""
+    """The code location whose sensor deployed it."""
+    generation: int = 0
+    state: Literal["active", "replaced"] = "active"
+    """A replaced graph keeps only its digest, by which a step that still runs the old code is recognized."""
+
+
+def sortable(at: datetime) -> str:
+    return f"{at:%Y%m%d%H%M%S%f}"

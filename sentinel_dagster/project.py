@@ -1,0 +1,88 @@
+"""A project's settings, assets and copies, as the ledger knows them now. Nothing here writes."""
+
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.containment.graphs import ProjectGraph, asset_of
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger import Ledger, Transaction
+from sentinel_dagster.lineage import Graph, dbt_nodes
+
+if TYPE_CHECKING:
+    from sentinel_dagster.query import TableResolver
+
+
+class Project:
+    def __init__(self, settings: Settings, ledger: Ledger, graphs: ProjectGraph) -> None:
+        self.settings, self.graphs, self.ledger = settings, graphs, ledger
+
+    def with_declared(self, tx: Transaction | None = None) -> Settings:
+        """The settings, plus the copies that are declared in DataHub alone. It asks DataHub nothing."""
+        settings = self.settings
+        if not (settings.datahub and self.ledger.exists):
+            return settings
+        with nullcontext(tx) if tx else self.ledger.read() as reading:
+            declared = [each for each in reading.declared_copies.all() if each.name not in settings.copies]
+        entries = {each.name: CopySettings.model_validate(each.entry) for each in declared}
+        known = settings.connections.keys()
+        usable = {name: e for name, e in entries.items() if {e.source.connection, e.target.connection} <= known}
+        return settings.model_copy(update={"copies": settings.copies | usable}) if usable else settings
+
+    def graph(self, *, roughly: bool = False) -> Graph:
+        if not self.ledger.exists:
+            return self.graphs.union(None)
+        with self.ledger.read() as tx:
+            return self.graphs.union(tx, roughly=roughly)
+
+    def asset_of(self, name: str) -> str:
+        return asset_of(self.graph(roughly=True), name, self.with_declared().select([name])[name])
+
+    def warn_of_unmatched_copies(self, graph: Graph) -> None:
+        """As the project loads. It is no error there, or one mistyped `asset` would stop every other asset too."""
+        for name, copy in self.settings.copies.items():
+            try:
+                asset_of(graph, name, copy)
+            except SentinelError as error:
+                _warn_once(f"Warning: {error} Until then, whatever may depend on it can't be checked.")
+
+    def read_dbt_project(self) -> None:
+        """For a process that has no Dagster definitions. Models keep the names that Dagster stored for them."""
+        if self.settings.dbt:
+            names = {node.unique_id: node.name for node in self.graph().nodes.values() if node.unique_id}
+            self.graphs.describe("dbt", dbt_nodes(self.dbt_manifest(), names, self.settings.dbt.manifest_path.parent))
+
+    def knows_dagster(self) -> bool:
+        with self.ledger.read() as tx:
+            return any(graph.origin == "dagster" for graph in self.graphs.active(tx))
+
+    def dbt_manifest(self) -> Mapping[str, Any]:
+        assert self.settings.dbt
+        path = self.settings.dbt.manifest_path
+        try:
+            manifest: dict[str, Any] = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            raise SentinelError(f"{path} is missing or unreadable. Run `dbt parse` in that project.") from None
+        return manifest
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("sentinel").warning(message)
+
+
+def resolver_of(settings: Settings, graph: Graph) -> "TableResolver":
+    from sentinel_dagster.query import TableResolver
+
+    def asset(name: str) -> str:
+        copy = settings.copies[name]
+        # That copy's own scan reports this. It must not stop the others.
+        with suppress(SentinelError):
+            return asset_of(graph, name, copy)
+        return str(copy.target)
+
+    return TableResolver(settings, graph, asset)

@@ -1,0 +1,1 @@
+from tests.ledger.conftest import new_database, server  # noqa: F401
