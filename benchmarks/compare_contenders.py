@@ -27,7 +27,7 @@ def sentinel(folder, name="orders", scans="1"):
     from pyarrow import dataset  # noqa: F401
     from pyiceberg.catalog import sql  # noqa: F401
 
-    import sentinel_dagster.engines.iceberg  # noqa: F401
+    import sentinel_dagster.engines.iceberg.engine  # noqa: F401
     from sentinel_dagster.compare import Comparer
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.masking import Masker

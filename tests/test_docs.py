@@ -22,9 +22,9 @@ from dagster._core.workspace.config_schema import ensure_workspace_config
 from dotenv import dotenv_values
 from pydantic import BaseModel
 
-from sentinel_dagster import config
 from sentinel_dagster.cli import main
 from sentinel_dagster.config import CopySettings, Settings, load_settings
+from sentinel_dagster.config.connections import config_class
 from sentinel_dagster.integrations.notifications.message import Message
 from sentinel_dagster.integrations.webhooks import quality
 
@@ -302,10 +302,10 @@ def test_the_reference_gives_the_real_defaults(title, model, required):
 
 def test_the_reference_gives_each_connection_s_options_and_defaults():
     models = {
-        "iceberg": (config.IcebergConnection, {}),
-        "duckdb": (config.DuckDBConnection, {"path": "warehouse.duckdb"}),
-        "snowflake": (config.SnowflakeConnection, {}),
-        "postgres": (config.PostgresConnection, {"url": "postgresql://"}),
+        "iceberg": (config_class("iceberg"), {}),
+        "duckdb": (config_class("duckdb"), {"path": "warehouse.duckdb"}),
+        "snowflake": (config_class("snowflake"), {}),
+        "postgres": (config_class("postgres"), {"url": "postgresql://"}),
     }
     for kind, said in reference("Connections", "`type`"):
         model, required = models.pop(kind.strip("`"))

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from sentinel_dagster.catalog.entities import encode, parse_dataset
-from sentinel_dagster.config import Settings, TableName
+from sentinel_dagster.config import ConnectionConfig, Settings, TableName
+from sentinel_dagster.config.connections import BUILT_IN, PLUGINS, config_class
 from sentinel_dagster.config.datahub import CatalogSettings
 from sentinel_dagster.lineage import Graph
 
@@ -30,9 +31,9 @@ class Names:
     def of_table(self, table: TableName) -> list[str]:
         if urn := self.options.urns.get(str(table)):
             return [urn]
-        platform = self._connections[table.connection].type
-        parts = [*self._defaults(table.connection)[: max(0, 3 - len(table.parts))], *table.parts]
-        return self._datasets(platform, parts, table.connection)
+        connection = self._connections[table.connection]
+        parts = [*connection.default_namespace[: max(0, 3 - len(table.parts))], *table.parts]
+        return self._datasets(connection.type, parts, table.connection)
 
     def of_asset(self, asset: str) -> list[str]:
         node, short = self.graph.nodes.get(asset), asset.rpartition("/")[2]
@@ -73,13 +74,10 @@ class Names:
             if dataset and (dataset[0], dataset[2]) == (connection.type, self.options.env):
                 prefix = f"{instance}." if (instance := self._instance(connection.type, name)) else ""
                 parts = dataset[1][len(prefix) :].split(".") if dataset[1].lower().startswith(prefix.lower()) else []
-                if connection.type in ("duckdb", "postgres"):  # a connection is to one database
-                    parts = (
-                        parts[1:] if [part.lower() for part in parts[:-2]] == [self._defaults(name)[0].lower()] else []
-                    )
-                if len(parts) > 1 and (connection.type != "snowflake" or len(parts) == 3):
-                    is_exact = connection.type == "postgres"
-                    found.append(TableName(name, tuple(parts), tuple(is_exact and p != p.lower() for p in parts)))
+                if _reaches(connection, parts) or (len(parts) > 2 and not connection.has_databases):
+                    own = tuple(parts[1:] if connection.only_database else parts)
+                    quoted = tuple(connection.quotes_capitals and part != part.lower() for part in own)
+                    found.append(TableName(name, own, quoted))
         return found[0] if len(found) == 1 else None
 
     def owners(self, asset: str) -> list[list[str]]:
@@ -112,27 +110,10 @@ class Names:
 
     def _warehouses(self, dialect: str | None, relation: Sequence[str]) -> list[tuple[str, str | None]]:
         """Only dbt says which engine it is in. Anything else may be in any."""
-        engines = [(each.type, name) for name, each in self._connections.items() if dialect in (None, each.type)]
         if dialect:
-            return [*engines] or [(dialect, None)]
-        return [
-            (platform, name)
-            for platform, name in engines
-            if len(relation) == (2 if platform == "iceberg" else 3)
-            and (platform in ("iceberg", "snowflake") or relation[0].lower() == self._defaults(name)[0].lower())
-        ]
-
-    def _defaults(self, name: str) -> list[str]:
-        """The database and schema that a connection's short table names are in."""
-        connection = self._connections[name]
-        if connection.type == "duckdb":
-            return [connection.path.stem, "main"]
-        if connection.type == "postgres":
-            return [connection.url.get_secret_value().partition("?")[0].rpartition("/")[2], "public"]
-        if connection.type == "snowflake":
-            options = connection.model_extra or {}
-            return [part for part in (options.get("database"), options.get("schema") or options.get("schema_")) if part]
-        return []
+            names = [name for name, each in self._connections.items() if each.type == dialect]
+            return [(dialect, name) for name in names] or [(dialect, None)]
+        return [(each.type, name) for name, each in self._connections.items() if _reaches(each, relation)]
 
     def _instance(self, platform: str, connection: str | None) -> str | None:
         return self.options.platform_instances.get(connection or "") or self.options.platform_instances.get(platform)
@@ -140,9 +121,20 @@ class Names:
     def _datasets(self, platform: str, parts: Iterable[str], connection: str | None = None) -> list[str]:
         name, instance = ".".join(parts), self._instance(platform, connection)
         # Connectors can be told to keep the letter case, or to lower it. Each starts with its connector's default.
-        cases = [name.lower(), name, name.upper()] if platform in ("snowflake", "dbt") else [name, name.lower()]
+        cases = [name.lower(), name, name.upper()] if is_lowercase(platform) else [name, name.lower()]
         names = [f"{prefix}.{each}" for prefix in (instance, instance.lower()) for each in cases] if instance else cases
         return [
             f"urn:li:dataset:(urn:li:dataPlatform:{platform},{encode(each)},{self.options.env})"
             for each in dict.fromkeys(names)
         ]
+
+
+def is_lowercase(platform: str | None) -> bool:
+    """Whether DataHub's connector for the platform puts names in lower case, unless it is told not to."""
+    return platform == "dbt" or (platform in (*BUILT_IN, *PLUGINS) and config_class(platform).has_lowercase_urns)
+
+
+def _reaches(connection: ConnectionConfig, full_name: Sequence[str]) -> bool:
+    if len(full_name) != (3 if connection.has_databases else 2):
+        return False
+    return connection.only_database is None or connection.only_database.lower() == full_name[0].lower()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from sentinel_dagster.catalog.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity, column_of, encode
 from sentinel_dagster.catalog.marks import with_tag
+from sentinel_dagster.catalog.names import is_lowercase
 from sentinel_dagster.catalog.reader import tag_urn
 from sentinel_dagster.catalog.store import Json, update
 from sentinel_dagster.engines import DataType, Family
@@ -135,4 +136,4 @@ class _Changes:
         """As the catalog has it, or as its connector would."""
         entity = self.entities[name]
         paths = [each["fieldPath"] for each in entity.fields if column_of(each["fieldPath"]).lower() == column.lower()]
-        return min(paths, key=len, default=column.lower() if entity.platform in ("snowflake", "dbt") else column)
+        return min(paths, key=len, default=column.lower() if is_lowercase(entity.platform) else column)

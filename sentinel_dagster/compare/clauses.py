@@ -43,7 +43,7 @@ def enclosed(option: str, sql: str, dialect: str) -> str:
         raise SentinelError(f"`{option}` is not valid SQL: a quote or a comment is left open.") from None
     depth = 0
     for token in tokens:
-        depth += (token is TokenType.L_PAREN) - (token is TokenType.R_PAREN)
+        depth += {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(token, 0)
         if depth < 0:
             break
     if depth or not tokens or TokenType.SEMICOLON in tokens:

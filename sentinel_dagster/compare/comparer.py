@@ -7,7 +7,7 @@ from dataclasses import replace
 from sentinel_dagster.compare.cache import Blobs, Folder, Sealed
 from sentinel_dagster.compare.differences import Differences, RowSink
 from sentinel_dagster.compare.fingerprint import version_of
-from sentinel_dagster.compare.lag import History, note_extras
+from sentinel_dagster.compare.lag import LagFinder, note_extras
 from sentinel_dagster.compare.plan import Pair, make_plan
 from sentinel_dagster.compare.policies import check_policies
 from sentinel_dagster.compare.repeats import repeated_keys
@@ -17,7 +17,9 @@ from sentinel_dagster.compare.side import Meter, Selection, Side
 from sentinel_dagster.compare.suggestions import for_schema
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
-from sentinel_dagster.engines import Family, Kind
+from sentinel_dagster.engines import Family, Kind, Table
+from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, WriteHistory
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker
 from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
@@ -73,31 +75,24 @@ class Comparer:
         self, stack: ExitStack, options: CopySettings, seen_in_both: frozenset[str], meter: Meter
     ) -> tuple[Side, Side]:
         # The copy first, so that it can't be ahead of the version of the source that it is compared with.
-        theirs, ours = (
-            stack.enter_context(self.reader.connectors[name.connection].open(name))
-            for name in (options.target, options.source)
-        )
-        if options.engine == "spark":
-            if not (theirs.has_parts or ours.has_parts) or (options.query and ours.has_parts):
-                raise SentinelError(
-                    "`engine: spark` needs an Iceberg table, and can't run `query`. Remove one of them."
-                )
-            ours, theirs = ours.on_spark(), theirs.on_spark()
+        theirs, ours = (stack.enter_context(self.reader.connectors.open(n)) for n in (options.target, options.source))
+        clusters = _clusters(options, ours, theirs)
         source = Selection.of(ours, "where", options.where, options.query)
         copy = Selection.of(theirs, "copy_where", options.copy_where)
-        dialects = {ours.dialect.name, theirs.dialect.name}
+        partitions = (table.partition_column() for table in (ours, theirs) if isinstance(table, DataFiles))
         plan = make_plan(
             options,
             source.fields,
             copy.fields,
             seen_in_both=seen_in_both,
-            earlier_name=ours.earlier_name,
-            partitioned_by=ours.partitioned_by or theirs.partitioned_by,
-            keys_by_length="postgres" in dialects,
+            earlier_name=ours.earlier_name if isinstance(ours, WriteHistory) else lambda _: None,
+            partitioned_by=next(filter(None, partitions), None),
+            keys_by_length=ours.dialect.json_keys_by_length or theirs.dialect.json_keys_by_length,
         )
-        native = dialects == {"duckdb"}
-        return Side("source", source, plan, native, self.reader.cache, meter), Side(
-            "copy", copy, plan, native, self.reader.cache, meter
+        native = ours.dialect is WORKSPACE and theirs.dialect is WORKSPACE
+        return (
+            Side("source", source, plan, native, self.reader.cache, meter, clusters[0]),
+            Side("copy", copy, plan, native, self.reader.cache, meter, clusters[1]),
         )
 
     def _compare(
@@ -106,7 +101,7 @@ class Comparer:
         with ExitStack() as stack:
             finder.progress("opening both tables")
             source, copy = self._open(stack, options, seen_in_both, meter)
-            plan, history = source.plan, History(source, copy, options.max_lag, self._clock())
+            plan, history = source.plan, LagFinder(source, copy, options.max_lag, self._clock())
             for side in (source, copy):
                 finder.progress(f"summing the {side.role}")
                 _ = side.sums
@@ -114,13 +109,13 @@ class Comparer:
             if not (source.selection.is_stable and copy.selection.is_stable):
                 versions = replace(versions, proofs=_READS_MORE)
             # Once is enough: the other side has the same keys, but for those that are fetched.
-            counted, other = sorted((copy, source), key=lambda s: (s.table.has_parts, not s.table.is_local))
+            counted, other = sorted((copy, source), key=lambda s: (isinstance(s.table, DataFiles), not s.is_local))
             finder.progress("counting duplicate keys")
             repeats = repeated_keys(counted)
 
             past = None
             if source.sums.digest != copy.sums.digest:
-                if any(side.table.has_moved() for side in (copy, source)[: 1 + finder.may_retry]):
+                if copy.table.has_moved() or (finder.may_retry and source.table.has_moved()):
                     raise MovedError
                 past = history.find(lambda side: side.sums.digest == copy.sums.digest)
             is_loose = any(_is_loose(pair, source.native) for pair in plan.pairs)
@@ -170,13 +165,22 @@ class Comparer:
         )
 
 
+def _clusters(options: CopySettings, source: Table, copy: Table) -> list[Cluster | None]:
+    if options.engine == "local":
+        return [None, None]
+    found = [table.cluster() if isinstance(table, Distributed) else None for table in (source, copy)]
+    if not any(found) or (options.query and found[0]):
+        raise SentinelError("`engine: spark` needs an Iceberg table, and can't run `query`. Remove one of them.")
+    return found
+
+
 def _is_loose(pair: Pair, native: bool) -> bool:
     """Whether equal values may have unequal checksums."""
     is_unportable = pair.form.type.kind in (Kind.FLOAT, Kind.DOUBLE, Kind.INTERVAL) and not native
     return bool(pair.tolerance) or pair.form.type.family is Family.NESTED or is_unportable
 
 
-def _is_in_time(behind: Behind | None, history: History) -> bool:
+def _is_in_time(behind: Behind | None, history: LagFinder) -> bool:
     return bool(behind and history.max_lag and history.now < behind.deadline)
 
 

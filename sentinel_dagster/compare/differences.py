@@ -14,7 +14,7 @@ from sentinel_dagster.compare.plan import Plan
 from sentinel_dagster.compare.result import Sample
 from sentinel_dagster.compare.suggestions import Explanations
 from sentinel_dagster.compare.workspace import Workspace
-from sentinel_dagster.engines.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.masking import Masker
 from sentinel_dagster.model import Progress
 
@@ -123,7 +123,7 @@ def _rows(database: duckdb.DuckDBPyConnection, plan: Plan, masker: Masker, rows:
     for n, pair in enumerate(plan.pairs):
         sides = {"key": f"if(kind = 'extra', c{n}, s{n})"} if pair.is_key else {"source": f"s{n}", "copy": f"c{n}"}
         protected = next(filter(masker.protects, (pair.name, pair.copy.name)), None)
-        shown |= {f"{side}.{pair.name}": (DUCKDB.shown(sql, pair.form), protected) for side, sql in sides.items()}
+        shown |= {f"{side}.{pair.name}": (WORKSPACE.shown(sql, pair.form), protected) for side, sql in sides.items()}
     changed = f"list_filter([{', '.join(f'if(x{n}, {n}, NULL)' for n in range(len(plan.pairs)))}], lambda n: n >= 0)"
     columns = ["kind", f"CAST({changed} AS INTEGER[])", *(sql for sql, _ in shown.values())]
     names = pa.array([pair.name for pair in plan.pairs], pa.string())

@@ -6,18 +6,18 @@ from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import MODULUS
 from sentinel_dagster.engines import Form, Table, Version, common
-from sentinel_dagster.engines.dialects.dialect import Term
-from sentinel_dagster.engines.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.table import NO_PROOF
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
+from sentinel_dagster.engines.workspace.table import WorkspaceTable
 
 
 def version_of(table: Table, cache: Cache, side: Side | None = None) -> Version:
     """Given the `side` that has just summed the table, this often needs no pass of its own."""
     if known := cache.version(table.name, table.stamp):
         return known
-    if table.is_versioned:
-        found = Version(table.version, table.proof)
-    else:
+    found = Version(table.version, table.proof)
+    if isinstance(table, WorkspaceTable) and not table.is_versioned:
         hashed = _hash_of_rows(table, side)
         found = Version(hashed, hashed if table.proof is NO_PROOF else table.proof)
     cache.put_version(found, table.name, table.stamp)
@@ -26,13 +26,14 @@ def version_of(table: Table, cache: Cache, side: Side | None = None) -> Version:
 
 def _hash_of_rows(table: Table, side: Side | None) -> str:
     fields = sorted(table.fields, key=lambda field: field.name.lower())
-    hashed = DUCKDB.native_hash([Term(field.sql, field.type, Form(common(field.type, field.type))) for field in fields])
+    hashed = WORKSPACE.native_hash(
+        [Term(field.sql, field.type, Form(common(field.type, field.type))) for field in fields]
+    )
     if side and side.h == hashed and not (side.selection.where or side.selection.query):
         rows, total = side.sums.rows, side.sums.total
     else:
         sql = f"SELECT count(*), CAST(COALESCE(sum({hashed}), 0) % {MODULUS} AS BIGINT) FROM {table.relation()}"
-        [batch] = table.run(sql)
-        rows, total = (column[0].as_py() for column in batch.columns)
+        [(rows, total)] = table.fetch(sql)
         if side:
             side.meter.read += rows
     schema = [(field.name, field.type.name) for field in table.fields]

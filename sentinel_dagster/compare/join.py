@@ -12,7 +12,7 @@ import pyarrow as pa
 from sentinel_dagster.compare.plan import Plan
 from sentinel_dagster.compare.values import in_order, unmatched, within
 from sentinel_dagster.config import Allowance
-from sentinel_dagster.engines.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
 
 class Join:
@@ -27,7 +27,7 @@ class Join:
         self._database.create_function(name, lambda a, b: within(a, b, tolerance), ["VARCHAR", "VARCHAR"], "BOOLEAN")
 
     def _value(self, table: str, position: int) -> str:
-        return DUCKDB.relaxed(f"{table}.v{position}", self._plan.pairs[position].form)
+        return WORKSPACE.relaxed(f"{table}.v{position}", self._plan.pairs[position].form)
 
     def run(self) -> tuple[int, int]:
         """How many keys are repeated in the source alone, and how many in the copy alone."""

@@ -10,7 +10,7 @@ from sentinel_dagster.compare.cache import Sealed
 from sentinel_dagster.compare.differences import MOST_EXTRAS, Differences
 from sentinel_dagster.compare.result import Behind
 from sentinel_dagster.compare.side import Side
-from sentinel_dagster.engines import Part, Past
+from sentinel_dagster.engines.abilities import Part, Past, TimeTravel
 from sentinel_dagster.errors import SentinelError
 
 # Past max_lag the verdict is settled, and the search only adds to the explanation.
@@ -21,7 +21,7 @@ _RECORD = np.dtype([("id", "<u8"), ("since", "<f8")])
 
 
 @dataclass(frozen=True)
-class History:
+class LagFinder:
     source: Side
     copy: Side
     max_lag: timedelta
@@ -36,15 +36,18 @@ class History:
 
     def _candidates(self) -> Iterator[tuple[Past, Side]]:
         selection, meter = self.source.selection, self.source.meter
+        if not isinstance(selection.table, TimeTravel):
+            return
         is_whole = not (selection.where or selection.query)
         budget = _MOST_OVERDUE_PASSES * max(self.source.sums.rows, self.copy.sums.rows, 1_000_000)
         overdue = summed = 0
-        for past in self.source.table.earlier(self.max_lag, self.now, self.copy.table.written_at):
+        for past in selection.table.earlier(self.max_lag, self.now, self.copy.table.written_at):
             is_overdue = self.now - past.since >= self.max_lag
-            overdue += is_overdue
+            if is_overdue:
+                overdue += 1
             if overdue > _MOST_OVERDUE or summed > _MOST_OVERDUE_SUMMED or budget < 0:
                 return
-            if is_whole and past.table.rows not in (None, self.copy.sums.rows):
+            if is_whole and past.rows not in (None, self.copy.sums.rows):
                 continue
             side, read = self.source.at(past.table), meter.read
             try:
@@ -83,7 +86,8 @@ class History:
         if not mark:
             return False
         # As text it is microseconds, or a word for an infinite time.
-        micros = f"CAST(NULLIF(NULLIF({copy.table.dialect.text(mark)}, 'infinity'), '-infinity') AS BIGINT)"
+        dialect = copy.table.dialect
+        micros = dialect.cast(f"NULLIF(NULLIF({dialect.text(mark)}, 'infinity'), '-infinity')", "BIGINT")
         sql = f"SELECT MAX({micros}) AS newest FROM {copy.selection.sql()}"
         newest = copy.cache.text(lambda: str(copy.number(sql)), "newest", copy.method, mark, copy.token)
         return newest == "None" or int(newest) <= round(since.timestamp() * 1e6)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from threading import Condition, Semaphore, Thread
 
 from sentinel_dagster.compare.versions import VersionReader
-from sentinel_dagster.config import DuckDBConnection, Settings, TableName
+from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.deadline import side_by_side
 from sentinel_dagster.engines import Version
 from sentinel_dagster.errors import SentinelError, why
@@ -39,12 +39,7 @@ class VersionPoller:
     """A table that is late goes on being read in the background, and a later look has its answer."""
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
-        hasty = {
-            name: connection.model_copy(update={"lock_timeout": timedelta(seconds=1)})
-            for name, connection in settings.connections.items()
-            if isinstance(connection, DuckDBConnection)
-        }
-        self._reader = VersionReader(settings.model_copy(update={"connections": settings.connections | hasty}))
+        self._reader = VersionReader(settings.with_connection_option("lock_timeout", timedelta(seconds=1)))
         self._clock = clock
         self._turns = {name: Semaphore(_AT_ONCE) for name in settings.connections}
         self._news = Condition()
@@ -78,7 +73,8 @@ class VersionPoller:
 
     def _sweep(self, connection: str, names: list[TableName], now: datetime) -> None:
         try:
-            with self._reader.worded(), self._reader.connectors[connection].glance(names) as known:
+            with self._reader.worded(), self._reader.connectors[connection].connected():
+                known = self._reader.connectors[connection].versions(names)
                 for name, version in known.items():
                     self._note([name], PolledVersion.of(now, version))
                 rest = sorted((name for name in names if name not in known), key=lambda name: name in self._late)

@@ -6,9 +6,10 @@ from math import ceil
 import numpy as np
 
 from sentinel_dagster.compare.side import Side
-from sentinel_dagster.engines import Kind, Part, Table
-from sentinel_dagster.engines.dialects.dialect import Term
-from sentinel_dagster.engines.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines import Kind
+from sentinel_dagster.engines.abilities import DataFiles, Part
+from sentinel_dagster.engines.dialect import Term
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
 _SORTED_AT_ONCE = 40_000_000
 _GROUPED_AT_ONCE = 2_000_000
@@ -25,11 +26,11 @@ def repeated_keys(side: Side) -> int:
 def _in_new_parts(side: Side) -> int:
     """Files whose ranges of keys don't meet share no key, so those known to repeat none are not read again."""
     terms = [side.terms[position] for position in side.plan.key]
-    parts, first = side.selection.parts, terms[0]
-    if parts is None:
+    files, parts, first = side.selection.files, side.selection.parts, terms[0]
+    if files is None or parts is None:
         return _count(side, terms, None, side.sums.rows)
     is_as_stored = first.form.type.kind not in (Kind.FLOAT, Kind.DOUBLE) and not first.form.trim
-    groups = _overlapping(side.table, parts, first.sql) if is_as_stored else [parts]
+    groups = _overlapping(files, parts, first.sql) if is_as_stored else [parts]
     keys = [("unique", side.method, sorted(part.token for part in group)) for group in groups]
     unknown = [(group, key) for group, key in zip(groups, keys, strict=True) if side.cache.get(*key) is None]
     unread = [part for group, _ in unknown for part in group]
@@ -39,7 +40,7 @@ def _in_new_parts(side: Side) -> int:
     return found
 
 
-def _overlapping(table: Table, parts: Sequence[Part], column: str) -> list[Sequence[Part]]:
+def _overlapping(table: DataFiles, parts: Sequence[Part], column: str) -> list[Sequence[Part]]:
     ranges = [(known, part) for part in parts if (known := table.bounds(part, column))]
     if len(ranges) < len(parts):
         return [parts]
@@ -56,11 +57,11 @@ def _overlapping(table: Table, parts: Sequence[Part], column: str) -> list[Seque
 def _count(side: Side, terms: Sequence[Term], parts: Sequence[Part] | None, rows: int) -> int:
     side.meter.read += rows
     relation, tests = side.selection.sql(parts), ["true"]
-    if side.table.is_local:
-        statements = [f"SELECT {DUCKDB.row_text(terms)} AS key FROM {sql}" for sql in side.shares(parts)]
-        if (on_cluster := side.table.count_repeats(statements)) is not None:
-            return on_cluster
-        hashed = DUCKDB.native_hash(terms)
+    if side.cluster:
+        text = side.table.dialect.row_text(terms)
+        return side.cluster.count_repeats([f"SELECT {text} AS key FROM {sql}" for sql in side.shares(parts)])
+    if side.is_local:
+        hashed = WORKSPACE.native_hash(terms)
         if _are_dense_and_distinct(side, terms, relation, rows) or _all_differ(side, hashed, relation, rows):
             return 0
         tests = _slices(hashed, ceil(rows / _GROUPED_AT_ONCE))
@@ -88,9 +89,8 @@ def _are_dense_and_distinct(side: Side, terms: Sequence[Term], relation: str, ro
         or not side.selection.is_stable
     ):
         return False
-    key = DUCKDB.export(terms[0])
-    [batch] = side.table.run(f"SELECT min({key}), max({key}) FROM {relation}")
-    low, high = (column[0].as_py() for column in batch.columns)
+    key = WORKSPACE.export(terms[0])
+    [(low, high)] = side.table.fetch(f"SELECT min({key}), max({key}) FROM {relation}")
     if low is None or high - low > min(8 * rows, _MOST_BITS):
         return False
     bits = f"bit_count(bitstring_agg({key}, CAST('{low}' AS BIGINT), CAST('{high}' AS BIGINT)))"

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from sentinel_dagster.engines import Commit, Version
+from sentinel_dagster.engines import Version
+from sentinel_dagster.engines.abilities import Commit
 from sentinel_dagster.model import Unknown, Verdict
 
 
@@ -100,7 +101,7 @@ class Comparison:
     partitions: tuple[str, ...] | None = None
     """The values of `partition_by` among differing rows. None when it is unset, or they can't all be named."""
     partition_column: str | None = None
-    """`partition_by`, or else the column that an Iceberg side is partitioned by."""
+    """`partition_by`, or else the column that a side's files are partitioned by."""
     by_partition: dict[str, int] = field(default_factory=dict)
     """Differing rows for each value of `partition_column`."""
     contents: tuple[str, str] = ("", "")

@@ -11,7 +11,7 @@ from sentinel_dagster.compare.differences import Differences, RowSink, summarize
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import MODULUS, SHAPES, Numbers, Suspects
 from sentinel_dagster.compare.workspace import Workspace, workspace
-from sentinel_dagster.engines import Part
+from sentinel_dagster.engines.abilities import Part
 from sentinel_dagster.masking import Masker
 from sentinel_dagster.model import Progress
 
@@ -59,7 +59,7 @@ class Finder:
         with workspace(source, copy, sum(part.rows for part in parts), self.place_unit) as space:
             space.land(source, source.fetch(["true"], hashed=False, parts=parts))
             if source.plan.key:
-                batches = source.table.run_all([f"SELECT {source.k} AS k FROM {sql}" for sql in source.shares(parts)])
+                batches = source.run_all([f"SELECT {source.k} AS k FROM {sql}" for sql in source.shares(parts)])
                 # These show whether a new row repeats an old key.
                 space.land(copy, copy.fetch_suspects(Suspects(_numbers(batches))), "source", "copy")
             return self._summarize(space)
@@ -85,7 +85,7 @@ class Finder:
         """None where so many differ that it is cheaper to fetch them all."""
         gap = source.sums - copy.sums
         suspects = gap.suspects()
-        is_local = source.table.is_local and copy.table.is_local
+        is_local = source.is_local and copy.is_local
         if (
             suspects.share * rows > _FEW_KEYS
             and not is_local

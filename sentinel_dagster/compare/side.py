@@ -7,18 +7,18 @@ from hashlib import sha256
 from operator import add
 from typing import Any, Literal
 
-import duckdb
 import pyarrow as pa
 
 from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.clauses import SOURCE, called_names, enclosed, is_stable
 from sentinel_dagster.compare.plan import Match, Plan
 from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, Numbers, Shape, Sums, Suspects, sums_sql
-from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Part, Table, common
+from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Table, common
+from sentinel_dagster.engines.abilities import PART, Cluster, DataFiles, Part
 from sentinel_dagster.engines.caching import cached
-from sentinel_dagster.engines.dialects.dialect import Term, quote
-from sentinel_dagster.engines.dialects.duckdb import DUCKDB
-from sentinel_dagster.engines.table import PART
+from sentinel_dagster.engines.dialect import Term
+from sentinel_dagster.engines.workspace.database import WORKSPACE_VERSION
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
 
 Role = Literal["source", "copy"]
@@ -60,15 +60,21 @@ class Selection:
         return self.table.describe(f"SELECT * FROM {self.sql([])}") if self.query else self.table.fields
 
     @property
+    def files(self) -> DataFiles | None:
+        """The table, if its parts can be read one by one."""
+        return self.table if isinstance(self.table, DataFiles) and not self.query else None
+
+    @property
     def parts(self) -> Sequence[Part] | None:
         """None unless what is selected from the whole is the sum of what is selected from each part."""
-        return self.table.parts() if self.is_stable and not self.query else None
+        return self.files.parts() if self.files and self.is_stable else None
 
     def sql(self, parts: Sequence[Part] | None = None) -> str:
         """What goes after FROM."""
-        name = self.table.name.parts[-1]
-        alias = quote(name) if self.table.name.quoted[-1] else quote(self.table.dialect.folded(name))
-        sql = f"{self.table.relation(parts)} AS {alias}"
+        table, name = self.table, self.table.name.parts[-1]
+        alias = table.dialect.quote(name if table.name.quoted[-1] else table.dialect.folded(name))
+        relation = table.relation_of(parts) if parts is not None and isinstance(table, DataFiles) else table.relation()
+        sql = f"{relation} AS {alias}"
         if self.where:
             sql = f"(SELECT * FROM {sql} WHERE {self.where}) AS {alias}"
         if self.query:
@@ -83,13 +89,28 @@ class Side:
     selection: Selection
     plan: Plan
     native: bool
-    """Both sides are read by DuckDB, so its own hash will do."""
+    """The workspace reads both sides, so its own hash will do."""
     cache: Cache
     meter: Meter
+    cluster: Cluster | None = None
 
     @property
     def table(self) -> Table:
         return self.selection.table
+
+    @property
+    def is_local(self) -> bool:
+        """Whether fetching all its rows is only a matter of reading files."""
+        return self.table.dialect is WORKSPACE
+
+    def run_all(self, statements: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The results of queries that have the same columns, in any order."""
+        if self.cluster and statements:
+            return self.cluster.run(statements)
+        return (batch for sql in statements for batch in self.table.run(sql))
+
+    def _split(self, parts: Sequence[Part]) -> list[Sequence[Part]]:
+        return self.cluster.split(parts) if self.cluster else [parts]
 
     def at(self, table: Table) -> "Side":
         return replace(self, selection=replace(self.selection, table=table))
@@ -117,7 +138,7 @@ class Side:
         ordered = [
             self.terms[position] for position in sorted(positions, key=lambda p: self.plan.pairs[p].name.lower())
         ]
-        return DUCKDB.native_hash(ordered) if self.native else self.table.dialect.portable_hash(ordered)
+        return WORKSPACE.native_hash(ordered) if self.native else self.table.dialect.portable_hash(ordered)
 
     @cached
     def h(self) -> str:
@@ -132,15 +153,16 @@ class Side:
 
     @cached
     def k(self) -> str:
+        cast = self.table.dialect.cast
         if not (key := self._whole_key):
-            return f"CAST({self.hash(self.plan.identity)} % {KEYS} AS BIGINT)"
-        folded = f"COALESCE(({key} % {KEYS} + {KEYS}) % {KEYS}, 0)"
-        return f"CASE WHEN {key} BETWEEN 0 AND {KEYS - 1} THEN CAST({key} AS BIGINT) ELSE CAST({folded} AS BIGINT) END"
+            return cast(f"{self.hash(self.plan.identity)} % {KEYS}", "BIGINT")
+        folded = cast(f"COALESCE(({key} % {KEYS} + {KEYS}) % {KEYS}, 0)", "BIGINT")
+        return f"CASE WHEN {key} BETWEEN 0 AND {KEYS - 1} THEN {cast(key, 'BIGINT')} ELSE {folded} END"
 
     @cached
     def method(self) -> str:
         """All that the sums depend on, apart from the rows."""
-        said = (self.h, self.k, self.selection.where, self.selection.query, duckdb.__version__, self.table.name.parts)
+        said = (self.h, self.k, self.selection.where, self.selection.query, WORKSPACE_VERSION, self.table.name.parts)
         return sha256(repr(said).encode()).hexdigest()
 
     @cached
@@ -174,7 +196,7 @@ class Side:
                 unread.append(part)
         for start in range(0, len(unread), _PARTS_AT_ONCE):
             batch, statements, first = unread[start : start + _PARTS_AT_ONCE], [], 0
-            for share in self.table.split(batch):
+            for share in self._split(batch):
                 statements.append(self.hashed(f"{PART} + {first}", self.selection.sql(share)))
                 first += len(share)
             each = self._summed(statements, shape, len(batch))
@@ -186,47 +208,49 @@ class Side:
         return known + fresh
 
     def _summed(self, hashed: Sequence[str], shape: Shape, parts: int) -> list[Sums]:
-        if self.table.in_this_process:
-            return Sums.of_rows(self.table.run_all(hashed), shape, parts)
-        return Sums.of_parts(
-            self.table.run_all([sums_sql(sql, shape, self.table.dialect) for sql in hashed]), shape, parts
-        )
+        if self.is_local and not self.cluster:
+            return Sums.of_rows(self.run_all(hashed), shape, parts)
+        return Sums.of_parts(self.run_all([sums_sql(sql, shape, self.table.dialect) for sql in hashed]), shape, parts)
 
     def hashed(self, part: str, sql: str) -> str:
         return f"SELECT {part} AS p, {self.k} AS k, {self.h} AS h FROM {sql}{self.table.dialect.fence}"
 
     def shares(self, parts: Sequence[Part] | None = None) -> list[str]:
         """What to put after FROM in each of the queries that together read the table, or those parts of it."""
-        if parts is None and not self.selection.query:
-            parts = self.table.parts()
+        if parts is None and self.selection.files:
+            parts = self.selection.files.parts()
         if parts is None:
             return [self.selection.sql()]
-        return [self.selection.sql(share) for share in self.table.split(parts)]
+        return [self.selection.sql(share) for share in self._split(parts)]
 
     def fetch(
         self, conditions: Sequence[str], *, hashed: bool, parts: Sequence[Part] | None = None
     ) -> Iterator[pa.RecordBatch]:
         """Rows as columns v0, v1..., then the carried ones, then h if asked for."""
+        if not conditions:
+            return
+        dialect = self.table.dialect
         named = {f"v{position}": term for position, term in enumerate(self.terms)} | self.carried
-        columns = [f"{self.table.dialect.export(term)} AS {quote(name)}" for name, term in named.items()]
-        columns.append(f'CAST({self.h} % {MODULUS} AS BIGINT) AS "h"' if hashed else '0 AS "h"')
-        shares = self.shares(parts) if conditions else []
-        self.meter.read += bool(conditions) * (self.sums.rows if parts is None else sum(part.rows for part in parts))
-        statements = [f"SELECT {', '.join(columns)} FROM {sql} WHERE {test}" for sql in shares for test in conditions]
-        for batch in self.table.run_all(statements):
+        values = {name: dialect.export(term) for name, term in named.items()}
+        values["h"] = dialect.cast(f"{self.h} % {MODULUS}", "BIGINT") if hashed else "0"
+        columns = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in values.items())
+        self.meter.read += self.sums.rows if parts is None else sum(part.rows for part in parts)
+        statements = [f"SELECT {columns} FROM {sql} WHERE {test}" for sql in self.shares(parts) for test in conditions]
+        for batch in self.run_all(statements):
             self.meter.fetched += batch.num_rows
-            yield batch.rename_columns([*named, "h"])
+            yield batch.rename_columns(list(values))
 
     def fetch_suspects(self, suspects: Suspects) -> Iterator[pa.RecordBatch]:
-        parts = None if self.selection.query else self.table.parts()
-        if parts and self._whole_key and not suspects.stuck:
-            parts = [part for part in parts if _may_hold(self.table.bounds(part, self._whole_key), suspects.keys)]
+        files, parts = self.selection.files, None
+        if files and self._whole_key and not suspects.stuck:
+            parts = [part for part in files.parts() if _may_hold(files.bounds(part, self._whole_key), suspects.keys)]
         return self.fetch(self._conditions(suspects), hashed=True, parts=parts)
 
     def _conditions(self, suspects: Suspects) -> list[str]:
         """One for each query that it takes to fetch them. No row meets two."""
         among, size = self.table.dialect.among, self.table.dialect.most_keys
-        found = [" AND ".join(among(f"({self.k}) % {p}", cells) for p, cells in suspects.stuck)] * bool(suspects.stuck)
+        stuck = " AND ".join(among(f"({self.k}) % {prime}", cells) for prime, cells in suspects.stuck)
+        found = [stuck] if stuck else []
         for start in range(0, len(suspects.keys), size):
             keys = suspects.keys[start : start + size]
             if key := self._whole_key:
@@ -240,9 +264,8 @@ class Side:
     def number(self, sql: str) -> int | None:
         """The one value of a query."""
         self.meter.fetched += 1
-        [batch] = self.table.run(sql)
-        found: int | None = batch.column(0).cast(pa.int64())[0].as_py()
-        return found
+        [(found,)] = self.table.fetch(sql)
+        return None if found is None else int(found)
 
 
 def _may_hold(bounds: tuple[Any, Any] | None, keys: Numbers) -> bool:

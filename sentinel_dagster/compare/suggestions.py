@@ -9,7 +9,7 @@ import duckdb
 
 from sentinel_dagster.compare.plan import TICKS, Plan
 from sentinel_dagster.engines import Family, Form, Kind
-from sentinel_dagster.engines.dialects.duckdb import DUCKDB
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
 _LOAD_COLUMN = re.compile(r"^_|load|ingest|sync|etl|copied|refresh|insert|extract", re.IGNORECASE)
 _CLOCKS = (Kind.TIMESTAMP, Kind.INSTANT, Kind.TIME)
@@ -68,4 +68,4 @@ def _ignoring(names: list[str]) -> str:
 
 
 def _hash(side: str, forms: Sequence[Form | None]) -> str:
-    return DUCKDB.hash_of([(DUCKDB.relaxed(f"{side}{n}", form), form) for n, form in enumerate(forms) if form])
+    return WORKSPACE.hash_of([(WORKSPACE.relaxed(f"{side}{n}", form), form) for n, form in enumerate(forms) if form])

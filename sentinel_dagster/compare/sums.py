@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sentinel_dagster.engines.dialects.dialect import Dialect
+from sentinel_dagster.engines.dialect import Dialect
 
 Numbers = NDArray[np.int64]
 Shape = tuple[int, int, int]
@@ -31,15 +31,18 @@ _WEIGHTS = 2**22
 
 def sums_sql(hashed: str, shape: Shape, dialect: Dialect) -> str:
     """`hashed` is a query with the columns p (a part's number), k and h."""
-    cells = ", ".join(f"CAST(k % {prime} AS INTEGER) AS {name}" for name, prime in zip("abc", shape, strict=True))
-    totals = ", ".join(
-        f"CAST({dialect.total(x)} % {MODULUS} AS BIGINT) AS s{n}" for n, x in enumerate(("h", "w", "k * w"))
-    )
-    return (
-        f"SELECT p, COALESCE(a, b + {shape[0]}, c + {shape[0] + shape[1]}) AS cell, COUNT(*) AS n, {totals} "
-        f"FROM (SELECT p, k, h, CAST(h % {_WEIGHTS} AS BIGINT) AS w, {cells} FROM ({hashed}) AS hashed) AS placed "
-        "GROUP BY GROUPING SETS ((p, a), (p, b), (p, c))"
-    )
+    starts = (0, shape[0], shape[0] + shape[1])
+    a, b, c = (dialect.cast(f"k % {prime} + {start}", "INT") for prime, start in zip(shape, starts, strict=True))
+    weight = dialect.cast(f"h % {_WEIGHTS}", "BIGINT")
+    placed = f"SELECT p, k, h, {weight} AS w, {a} AS a, {b} AS b, {c} AS c FROM ({hashed}) AS hashed"
+    totals = (dialect.cast(f"{dialect.total(x)} % {MODULUS}", "BIGINT") for x in ("h", "w", "k * w"))
+    sums = ", ".join(["COUNT(*) AS n", *(f"{total} AS s{n}" for n, total in enumerate(totals))])
+    if dialect.has_grouping_sets:
+        cell, grouping = "COALESCE(a, b, c)", "GROUP BY GROUPING SETS ((p, a), (p, b), (p, c))"
+    else:
+        cell = "CASE third WHEN 0 THEN a WHEN 1 THEN b ELSE c END"
+        grouping = "CROSS JOIN (SELECT 0 AS third UNION ALL SELECT 1 UNION ALL SELECT 2) AS thirds GROUP BY 1, 2"
+    return f"SELECT p, {cell} AS cell, {sums} FROM ({placed}) AS placed {grouping}"
 
 
 def signed(value: int) -> int:

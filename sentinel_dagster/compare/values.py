@@ -14,7 +14,7 @@ from sentinel_dagster.config import Allowance
 from sentinel_dagster.engines import DataType, Family, Form, Kind
 
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
-# Snowflake writes a NULL in an array as `undefined`.
+# Some engines write a NULL in an array as `undefined`.
 _UNDEFINED = re.compile(r'("(?:[^"\\]|\\.)*")|undefined')
 
 

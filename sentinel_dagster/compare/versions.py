@@ -11,7 +11,6 @@ from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.engines import Connectors, Version
-from sentinel_dagster.engines.stamps import stamps_of
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.masking import load_salt, scrub
 from sentinel_dagster.model import Unknown
@@ -29,19 +28,28 @@ class VersionReader:
 
     def of(self, options: CopySettings) -> Versions:
         """As of now. The proofs cover the two tables. Only a scan's own say whether the copy's SQL reads more."""
-        tables = (options.source, options.target)
-        return Versions.of(*(self.remembered(name.connection, [name]).get(name) or self.read(name) for name in tables))
+        tables = dict.fromkeys((options.source, options.target))
+        found: dict[TableName, Version] = {}
+        for connection in dict.fromkeys(name.connection for name in tables):
+            own = [name for name in tables if name.connection == connection]
+            found |= self.remembered(connection, own)
+            if rest := [name for name in own if name not in found]:
+                with self.worded(), self.connectors[connection].connected():
+                    told = self.connectors[connection].versions(rest)
+                    found |= {name: told.get(name) or self.read(name) for name in rest}
+        return Versions.of(found[options.source], found[options.target])
 
     def remembered(self, connection: str, names: Iterable[TableName]) -> dict[TableName, Version]:
-        stamps = stamps_of(self.settings.connections[connection], self.settings.root, names)
+        stamps = self.settings.connections[connection].stamps(self.settings.root, names)
         return {name: known for name, stamp in stamps.items() if (known := self.cache.version(name, stamp))}
 
     def read(self, name: TableName, *, is_poll: bool = False) -> Version:
         """A poll does without a server's proof, which may take further statements that are billed."""
         from sentinel_dagster.compare.fingerprint import version_of
+        from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
-        with self.worded(), self.connectors[name.connection].open(name) as table:
-            if is_poll and table.is_versioned and not table.is_local:
+        with self.worded(), self.connectors.open(name) as table:
+            if is_poll and self.connectors[name.connection].dialect is not WORKSPACE:
                 return Version(table.version, Unknown(f"A poll doesn't ask {name.connection} for a proof."))
             return version_of(table, self.cache)
 

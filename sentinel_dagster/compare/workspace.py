@@ -16,9 +16,8 @@ from sentinel_dagster.compare.side import Role, Side
 from sentinel_dagster.compare.sums import MODULUS
 from sentinel_dagster.compare.values import canonical_json
 from sentinel_dagster.engines import Family, Form, Kind
-from sentinel_dagster.engines.dialects.duckdb import DUCKDB
-from sentinel_dagster.engines.duckdb import translated
-from sentinel_dagster.engines.duckdb_files import scratch
+from sentinel_dagster.engines.workspace.database import scratch, translated
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
 CELLS_IN_A_SLICE = 6_000_000
 _MOST_SLICES = 400
@@ -30,7 +29,8 @@ class Workspace:
 
     def __init__(self, stack: ExitStack, source: Side, copy: Side, rows: int, place_unit: str) -> None:
         self.plan: Plan = source.plan
-        self.database = stack.enter_context(scratch(320 + 2 * len(source.terms)))
+        has_functions = any(pair.tolerance or pair.form.type.family is Family.NESTED for pair in self.plan.pairs)
+        self.database = stack.enter_context(scratch(320 + 2 * len(source.terms), reusable=not has_functions))
         self.count = min(max(ceil(rows * (len(source.terms) + 2) / CELLS_IN_A_SLICE), 1), _MOST_SLICES)
         self.totals: dict[Role, int] = {"source": 0, "copy": 0}
         """The sum of the hashes that came with each side's rows."""
@@ -68,7 +68,7 @@ class Workspace:
         values = [self._value(side, position) for position in range(len(side.terms))]
         select = f"SELECT {', '.join([*values, *self._carried(side)])} FROM fetched"
         forms = [pair.form for pair in self.plan.pairs]
-        identity = DUCKDB.hash_of([(DUCKDB.relaxed(f"v{n}", forms[n]), forms[n]) for n in self.plan.identity])
+        identity = WORKSPACE.hash_of([(WORKSPACE.relaxed(f"v{n}", forms[n]), forms[n]) for n in self.plan.identity])
         rows = self.database.sql(f"SELECT *, {identity} % {self.count} AS slice FROM ({select})").to_arrow_table()
         self.database.unregister("fetched")
         slices, rows = rows["slice"].to_numpy().astype(np.uint16), rows.drop_columns("slice")
@@ -91,7 +91,7 @@ class Workspace:
         landed = {name: side.table.dialect.landed(replace(term, sql=name)) for name, term in side.carried.items()}
         place = "NULL"
         if term := side.carried.get("place"):
-            place = DUCKDB.shown(landed["place"], term.form)
+            place = WORKSPACE.shown(landed["place"], term.form)
             if term.type.family is Family.TIME:
                 hour = "T%H:00:00+00:00" if self._place_unit == "hour" and term.type.kind is not Kind.DATE else ""
                 place = f"strftime({landed['place']}, '%Y-%m-%d{hour}')"

@@ -1,26 +1,18 @@
 """sentinel.yaml as typed settings."""
 
-from sentinel_dagster.config.connections import (
-    Connection,
-    DuckDBConnection,
-    IcebergConnection,
-    PostgresConnection,
-    SnowflakeConnection,
-)
+from sentinel_dagster.config.connections import ConnectionConfig
 from sentinel_dagster.config.copies import CopySettings
 from sentinel_dagster.config.load import load_settings
 from sentinel_dagster.config.settings import Settings
-from sentinel_dagster.config.values import Allowance, TableName, parse_duration
+from sentinel_dagster.config.values import Allowance, Duration, LocalPath, TableName, parse_duration
 
 __all__ = [
     "Allowance",
-    "Connection",
+    "ConnectionConfig",
     "CopySettings",
-    "DuckDBConnection",
-    "IcebergConnection",
-    "PostgresConnection",
+    "Duration",
+    "LocalPath",
     "Settings",
-    "SnowflakeConnection",
     "TableName",
     "load_settings",
     "parse_duration",

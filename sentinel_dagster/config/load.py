@@ -34,8 +34,6 @@ def load_settings(path: str | Path) -> Settings:
 
 def _explain(document: Document, error: ErrorDetails) -> SentinelError:
     place = tuple(map(str, error["loc"]))
-    if place[:1] == ("connections",):
-        place = place[:2] + place[3:]  # pydantic puts the connection's type in the path
     cause = error.get("ctx", {}).get("error")
     if error["type"] == "missing":
         return document.error(place, f'{".".join(place[:-1]) or "the file"} needs the option "{place[-1]}".')

@@ -115,6 +115,15 @@ class Settings(Section):
         variables = ("ANTHROPIC_API_KEY", "SENTINEL_SALT", "SENTINEL_SIGNING_KEY")
         return frozenset(filter(None, found | {os.environ.get(name) for name in variables}))
 
+    def with_connection_option(self, option: str, value: object) -> Self:
+        """These settings, with the option set on each connection that has it."""
+        changed = {
+            name: connection.model_copy(update={option: value})
+            for name, connection in self.connections.items()
+            if option in type(connection).model_fields
+        }
+        return self.model_copy(update={"connections": self.connections | changed})
+
     def select(self, names: tuple[str, ...] | list[str] = ()) -> dict[str, CopySettings]:
         """The named copies, or all of them."""
         for name in names:

@@ -71,8 +71,8 @@ def _by_rules(case: Case, dossier: EvidenceSet) -> Diagnosis:
         more = f" and {len(others) - _MOST_NAMED} more" * (len(others) > _MOST_NAMED)
         summary += f" The findings on {', '.join(others[:_MOST_NAMED])}{more} have the same root."
     tables = (facts.link.options.source, facts.link.options.target) if facts.link else ()
-    # Postgres's counters trail its commits, so they can't prove that a table did not change.
-    if confidence == "high" and any(case.queries.dialect(table.connection) == "postgres" for table in tables):
+    # A version that trails its commit can't prove that a table did not change.
+    if confidence == "high" and any(case.resolver.settings.connections[t.connection].has_late_versions for t in tables):
         confidence = "medium"
     claim = Diagnosis(
         "rules",

@@ -6,13 +6,14 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
+from sentinel_dagster.config import TableName
 from sentinel_dagster.diagnosis import probes
 from sentinel_dagster.diagnosis.case import Case, LastScan, Run, moved
 from sentinel_dagster.diagnosis.dbt_history import DbtProject, Edit
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
-from sentinel_dagster.diagnosis.iceberg_history import History, history
-from sentinel_dagster.diagnosis.snowflake_history import Write, writes
 from sentinel_dagster.diagnosis.suspects import inherited_from, suspects
+from sentinel_dagster.diagnosis.table_history import has_writes, history, writes
+from sentinel_dagster.engines.abilities import TableHistory, Write
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.model import Finding
 from sentinel_dagster.query import Link
@@ -33,8 +34,8 @@ class Facts:
     link: Link | None = None
     scan: LastScan | None = None
     inherited: Finding | None = None
-    source_history: History | None = None
-    copy_history: History | None = None
+    source_history: TableHistory | None = None
+    copy_history: TableHistory | None = None
     runs: list[Run] | None = None
     statements: list[Write] = field(default_factory=list)
     edits: list[Edit] | None = None
@@ -55,7 +56,7 @@ class Facts:
         return [run for run in self.runs or () if run.status != "running" and (moment is None or run.at > moment)]
 
 
-def gather(case: Case, dossier: EvidenceSet) -> Facts:
+def gather(case: Case, evidence: EvidenceSet) -> Facts:
     # A comparison says more of the cause than a check or a run that failed on the same table.
     findings = sorted(
         case.findings, key=lambda f: (f.asset != case.asset, f.origin not in case.resolver.settings.copies)
@@ -63,17 +64,19 @@ def gather(case: Case, dossier: EvidenceSet) -> Facts:
     facts = Facts(case, findings[0])
     for finding in findings[:_MOST_FINDINGS]:
         topic = "finding" if finding is facts.finding else "other findings"
-        dossier.add(topic, "runtime", f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence})
+        evidence.add(
+            topic, "runtime", f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence}
+        )
     if facts.finding.origin in case.resolver.settings.copies:
         facts.link, facts.scan = case.resolver.link(facts.finding.origin), case.scans.get(facts.finding.origin)
-    near = _graph(facts, dossier)
+    near = _graph(facts, evidence)
     if facts.link:
-        _tables(facts, facts.link, dossier)
+        _tables(facts, facts.link, evidence)
     names = _names(facts, near)
-    _runs(facts, dossier, names)
+    _runs(facts, evidence, names)
     dbt, models = DbtProject(case.queries), [*near[:_MOST_MODELS], *case.reached[:_MOST_MODELS]]
-    dossier.read("dbt", "runtime", "dbt's latest results", lambda: dbt.results(models, names))
-    facts.edits = dossier.read(
+    evidence.read("dbt", "runtime", "dbt's latest results", lambda: dbt.results(models, names))
+    facts.edits = evidence.read(
         "git", "runtime", "Recent changes to the models involved", lambda: dbt.edits(near[:_MOST_MODELS])
     )
     if case.earlier:
@@ -82,12 +85,12 @@ def gather(case: Case, dossier: EvidenceSet) -> Facts:
             | ({"cause": e.diagnosis.cause, "summary": e.diagnosis.summary} if e.diagnosis else {})
             for e in case.earlier
         ]
-        dossier.add("earlier", "context", f"Earlier incidents on {case.asset}", earlier)
-    dossier.read("lesson", "context", "The lesson of a like incident", case.recall)
+        evidence.add("earlier", "context", f"Earlier incidents on {case.asset}", earlier)
+    evidence.read("lesson", "context", "The lesson of a like incident", case.recall)
     return facts
 
 
-def _graph(facts: Facts, dossier: EvidenceSet) -> list[str]:
+def _graph(facts: Facts, evidence: EvidenceSet) -> list[str]:
     """Returns the assets worth a closer look, likeliest first."""
     case, resolver, asset = facts.case, facts.case.resolver, facts.finding.asset
     ranked = suspects(resolver, asset, case.other_findings)
@@ -96,13 +99,13 @@ def _graph(facts: Facts, dossier: EvidenceSet) -> list[str]:
     lineage = [
         {"asset": name, "parents": resolver.parents(name)[:10], "owners": resolver.node(name).owners} for name in near
     ]
-    dossier.add("lineage", "graph", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1))
+    evidence.add("lineage", "graph", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1))
     reached = [
         {name: r[name] for name in ("name", "decision", "path", "reason")}
         for r in case.reach
         if r["decision"] != "continue"
     ]
-    dossier.add("reach", "graph", f"What the fault in {case.asset} reaches", first(reached, _MOST_REACHED))
+    evidence.add("reach", "graph", f"What the fault in {case.asset} reaches", first(reached, _MOST_REACHED))
     checks = [
         {
             "asset": suspect.asset,
@@ -117,23 +120,28 @@ def _graph(facts: Facts, dossier: EvidenceSet) -> list[str]:
         }
         for suspect in ranked[:_MOST_SUSPECTS]
     ]
-    dossier.add(
+    evidence.add(
         "upstream", "runtime", "Checks upstream, by severity and nearness", first(checks, len(checks), len(ranked))
     )
     return near
 
 
-def _tables(facts: Facts, link: Link, dossier: EvidenceSet) -> None:
-    queries, settings, found = facts.case.queries, facts.case.resolver.settings, facts.finding.evidence
+def _tables(facts: Facts, link: Link, evidence: EvidenceSet) -> None:
+    queries, found = facts.case.queries, facts.finding.evidence
     if facts.scan and facts.scan.passed_at:
         changed = {
             "passed_at": facts.scan.passed_at,
             "source_changed": facts.moved("source"),
             "copy_changed": facts.moved("copy"),
         }
-        dossier.add("baseline", "runtime", "Which table changed since the last scan that passed", changed)
+        evidence.add("baseline", "runtime", "Which table changed since the last scan that passed", changed)
     facts.source_history, facts.copy_history = (
-        dossier.read(f"{side} history", "runtime", f"Iceberg history of {table}", partial(history, settings, table))
+        evidence.read(
+            f"{side} history",
+            "runtime",
+            f"{_engine(facts, table)} history of {table}",
+            partial(history, queries, table),
+        )
         for side, table in (("source", link.options.source), ("copy", link.options.target))
     )
     if link.options.query:
@@ -144,33 +152,33 @@ def _tables(facts: Facts, link: Link, dossier: EvidenceSet) -> None:
         if old and new:
             title = "Columns of the copy whose values the source has under another name"
             facts.renames = (
-                dossier.read("probe", "runtime", title, lambda: probes.renames(queries, link, old, new)) or {}
+                evidence.read("probe", "runtime", title, lambda: probes.renames(queries, link, old, new)) or {}
             )
     elif found.get("extra") and not link.options.key:
         facts.repeats = (
-            dossier.read("probe", "runtime", "Repeated rows", lambda: probes.repeated_rows(queries, link)) or {}
+            evidence.read("probe", "runtime", "Repeated rows", lambda: probes.repeated_rows(queries, link)) or {}
         )
     elif found.get("missing") and not (found["extra"] or found["changed"]):
         title, place = "Where the missing rows belong in the copy", partial(probes.place_of_missing, queries, link)
-        facts.places = dossier.read("probe", "runtime", title, lambda: place(found["samples"])) or {}
+        facts.places = evidence.read("probe", "runtime", title, lambda: place(found["samples"])) or {}
 
 
-def _runs(facts: Facts, dossier: EvidenceSet, names: Sequence[str]) -> None:
-    """Dagster's runs and Snowflake's tasks both count as loads."""
+def _runs(facts: Facts, evidence: EvidenceSet, names: Sequence[str]) -> None:
+    """Dagster's runs and the engine's own tasks both count as loads."""
     case, asset = facts.case, facts.finding.asset
-    facts.runs = dossier.read("runs", "runtime", f"Dagster's runs of {asset}", lambda: runs_of(case, asset, names))
+    facts.runs = evidence.read("runs", "runtime", f"Dagster's runs of {asset}", lambda: runs_of(case, asset, names))
     if (built := case.built_at.get(asset)) and not facts.runs:
         facts.runs = [Run("", "succeeded", built, built)]
-        dossier.add("runs", "runtime", f"The last build of {asset} that Sentinel saw", built)
+        evidence.add("runs", "runtime", f"The last build of {asset} that Sentinel saw", built)
     sides = [asset, *([facts.link.source] if facts.link else [])]
-    for side in (
-        s for s in sides if (t := case.resolver.table(s)) and case.queries.dialect(t.connection) == "snowflake"
-    ):
+    for side in sides:
+        if not ((table := case.resolver.table(side)) and has_writes(case.queries, side)):
+            continue
         tasks, statements = (
-            dossier.read(
+            evidence.read(
                 "runs" if side == asset else "source history",
                 "runtime",
-                f"Snowflake's {view} history for {side}",
+                f"{_engine(facts, table)}'s {view} history for {side}",
                 partial(writes, case.queries, side, view),
             )
             for view in _VIEWS
@@ -182,6 +190,10 @@ def _runs(facts: Facts, dossier: EvidenceSet, names: Sequence[str]) -> None:
             if loads:
                 facts.runs = sorted([*(facts.runs or ()), *loads], key=lambda run: run.at, reverse=True)
             facts.statements = statements or []
+
+
+def _engine(facts: Facts, table: TableName) -> str:
+    return facts.case.resolver.settings.connections[table.connection].type.title()
 
 
 def runs_of(case: Case, asset: str, names: Sequence[str]) -> list[Run]:

@@ -69,7 +69,9 @@ class DbtProject:
 
     def _tables(self, node: Node) -> list[Listing]:
         found = self._inventory.in_dbt(node.relation, self._adapter) if node.kind != "ephemeral" else []
-        return [table for table in found if node.kind == "external" or self._inventory.engine(table) == self._adapter]
+        if node.kind == "external":
+            return found
+        return [table for table in found if self._inventory.connection(table).type == self._adapter]
 
     def _propose(self, node: Node, source: Listing, copy: Listing, picked: Selection) -> Proposal | str | None:
         copied: dict[str, str] = {}
@@ -92,10 +94,8 @@ class DbtProject:
         if any(_UNKNOWN in each.sql() for each in picked.filters):
             return f"The dbt model {node.name} copies {source.name}, under a filter that only a run of dbt may know."
         if picked.filters:
-            engine = self._inventory.engine(source)
-            options["where"] = exp.and_(*picked.filters).sql(
-                "duckdb" if engine == "iceberg" else engine, comments=False
-            )
+            dialect = self._inventory.connection(source).dialect_name
+            options["where"] = exp.and_(*picked.filters).sql(dialect, comments=False)
         evidence = [f"The dbt model {node.name} selects from {source.name} alone, with no join or grouping."]
         if computed:
             evidence.append(f"It computes {', '.join(filter(None, computed)) or 'a column'}, which is not compared.")

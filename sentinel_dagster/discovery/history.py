@@ -7,6 +7,7 @@ from itertools import islice, pairwise
 
 from sentinel_dagster.config import TableName, parse_duration
 from sentinel_dagster.engines import Connectors
+from sentinel_dagster.engines.abilities import TimeTravel, WriteHistory
 from sentinel_dagster.model import now
 
 _RECENT_COMMITS = 200
@@ -17,10 +18,13 @@ _ROUND = ("5m", "15m", "30m", "1h", "2h", "3h", "6h", "12h", "18h", "1d", "36h")
 
 
 def commit_times(connectors: Connectors, name: TableName) -> list[datetime]:
-    """An Iceberg table's recent commits, from its metadata alone."""
-    with connectors[name.connection].open(name) as table:
-        earlier = islice(table.earlier(timedelta(0), now(), None), _RECENT_COMMITS)
-        return [time for time in (table.written_at, *(past.table.written_at for past in earlier)) if time]
+    """A table's recent commits, where its metadata lists them."""
+    if not connectors.can(name, WriteHistory):
+        return []
+    with connectors.open(name) as table:
+        earlier = table.earlier(timedelta(0), now(), None) if isinstance(table, TimeTravel) else ()
+        times = (table.written_at, *(past.table.written_at for past in islice(earlier, _RECENT_COMMITS)))
+        return [time for time in times if time]
 
 
 def usual_gap(times: Sequence[datetime]) -> timedelta | None:

@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from sentinel_dagster.config import ConnectionConfig
 from sentinel_dagster.engines import Listing
 
+ConnectionOf = Callable[[Listing], ConnectionConfig]
 _SHARE, _FEWEST = 0.8, 4
 _SHARE_IF_NAMED_ALIKE = 0.5
 _COPY_WORDS = frozenset(
@@ -15,8 +17,6 @@ _COPY_WORDS = frozenset(
     | {"snapshot", "staging", "stg", "sync", "temp", "tmp"}
 )
 _SOURCE_WORDS = frozenset({"live", "raw", "source", "src"})
-# Data usually moves this way: out of an application, through a lake, into a warehouse and onto a machine.
-_FLOW = ("postgres", "iceberg", "snowflake", "duckdb")
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ def is_loader_column(name: str) -> bool:
     return name.startswith("_")
 
 
-def lookalikes(listings: Sequence[Listing], engine: Callable[[Listing], str]) -> Iterator[Likeness]:
-    """Each pair once. `engine` gives the type of a table's connection."""
+def lookalikes(listings: Sequence[Listing], connection: ConnectionOf) -> Iterator[Likeness]:
+    """Each pair once."""
     shapes = [
         {(field.name.lower(), field.type.family) for field in listing.fields if not is_loader_column(field.name)}
         for listing in listings
@@ -56,16 +56,16 @@ def lookalikes(listings: Sequence[Listing], engine: Callable[[Listing], str]) ->
             share = shared / max(len(shape), len(shapes[other]), 1)
             named_alike = bool(stems[one]) and stems[one] == stems[other]
             if share >= _SHARE_IF_NAMED_ALIKE if named_alike else share >= _SHARE and shared >= _FEWEST:
-                source, copy, why = _direction(listings[one], listings[other], engine)
+                source, copy, why = _direction(listings[one], listings[other], connection)
                 yield Likeness(source, copy, share, named_alike, why)
 
 
-def _direction(one: Listing, other: Listing, engine: Callable[[Listing], str]) -> tuple[Listing, Listing, str | None]:
+def _direction(one: Listing, other: Listing, connection: ConnectionOf) -> tuple[Listing, Listing, str | None]:
     signs: dict[str, Callable[[Listing], int]] = {
         "its name says so": lambda table: bool(_COPY_WORDS.intersection(_words(table))),
         "it has a loader's columns": lambda table: any(is_loader_column(field.name) for field in table.fields),
         "the other is named as a source": lambda table: _SOURCE_WORDS.isdisjoint(_words(table)),
-        "data usually flows from the other's engine to this one": lambda table: _FLOW.index(engine(table)),
+        "data usually flows from the other's engine to this one": lambda table: connection(table).flow_rank,
     }
     for why, sign in signs.items():
         if sign(one) != sign(other):

@@ -1,4 +1,4 @@
-"""Signs that a table copies one that Sentinel watches: its columns, the catalog's lineage, and Snowflake's history."""
+"""Signs that a table copies one that Sentinel watches: its columns, the catalog's lineage, and the query history."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,8 @@ from sentinel_dagster.config import TableName
 from sentinel_dagster.discovery import lookalikes
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.engines import Connectors, Listing
+from sentinel_dagster.engines.abilities import QueryHistory
 from sentinel_dagster.errors import SentinelError
-
-_HISTORY = """SELECT DISTINCT query_text, database_name, schema_name FROM SNOWFLAKE.ACCOUNT_USAGE.QUERY_HISTORY
-WHERE query_type IN ('CREATE_TABLE', 'CREATE_TABLE_AS_SELECT', 'INSERT', 'MERGE') AND execution_status = 'SUCCESS'
-AND DATEDIFF(day, start_time, CURRENT_TIMESTAMP()) <= 7 AND query_text ILIKE {}"""
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Sign:
 
 
 def by_columns(inventory: Inventory, sources: Sequence[Listing], copies: Sequence[Listing]) -> Iterator[Sign]:
-    pairs = list(lookalikes(inventory.listings, inventory.engine))
+    pairs = list(lookalikes(inventory.listings, inventory.connection))
     feeders = {pair.source.name for pair in pairs if pair.direction and pair.copy in sources}
     for pair in pairs:
         for original, table in ((pair.source, pair.copy), (pair.copy, pair.source)):
@@ -56,23 +53,24 @@ def by_lineage(reader: Reader, names: Names, inventory: Inventory, original: Lis
 
 def by_history(connectors: Connectors, inventory: Inventory, original: Listing) -> Iterator[Sign]:
     """Only the statements' table names are kept. Their text can hold cell values."""
-    pattern = exp.Literal.string(f"%{original.name.parts[-1]}%").sql("snowflake")
-    with connectors[original.name.connection].open(original.name) as table:
-        rows = [tuple(row.values()) for batch in table.run(_HISTORY.format(pattern)) for row in batch.to_pylist()]
+    if not connectors.can(original.name, QueryHistory):
+        return
+    with connectors.open(original.name) as table:
+        rows = table.loads_naming() if isinstance(table, QueryHistory) else []
+    connection = inventory.connection(original)
+    why = f"{connection.type.title()}'s history shows it written from there"
     for text, *defaults in rows:
         try:
-            statement = sqlglot.parse_one(text, "snowflake", error_level=sqlglot.ErrorLevel.IMMEDIATE)
+            statement = sqlglot.parse_one(text, connection.dialect_name, error_level=sqlglot.ErrorLevel.IMMEDIATE)
         except sqlglot.errors.SqlglotError:
             continue
         written = statement.this.find(exp.Table) if isinstance(statement.this, exp.Expression) else None
 
-        def listed(named: exp.Table, defaults: list[str] = defaults) -> list[Listing]:
+        def listed(named: exp.Table, defaults: list[str | None] = defaults) -> list[Listing]:
             parts = tuple(filter(None, (named.catalog or defaults[0], named.db or defaults[1], named.name)))
             return (
                 inventory.declared(TableName(original.name.connection, parts, (False,) * len(parts))) if parts else []
             )
 
         if written and any(original in listed(read) for read in statement.find_all(exp.Table) if read is not written):
-            yield from (
-                Sign(each, original, "Snowflake's history shows it written from there") for each in listed(written)
-            )
+            yield from (Sign(each, original, why) for each in listed(written))

@@ -7,8 +7,6 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
-from sqlglot import exp
-
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.compare import Comparer
 from sentinel_dagster.config import CopySettings
@@ -68,9 +66,8 @@ def _search(loop: "Loop", inventory: Inventory, problems: list[str], progress: P
             )
         except SentinelError as error:
             problems.append(str(error))
-        if inventory.engine(original) == "snowflake":
-            with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
-                signs += phantom_signs.by_history(connectors, inventory, original)
+        with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
+            signs += phantom_signs.by_history(connectors, inventory, original)
     by_table = defaultdict(list)
     for sign in sorted(signs, key=lambda sign: sign.original.name not in sources):
         if isinstance(sign.table, str) or not (sign.table.name in sources | copies or _is_built(names, sign.table)):
@@ -103,7 +100,7 @@ def _proven(
         evidence: dict[str, Any] = {"urn": table}
         if isinstance(table, Listing):
             proposal = _proposal(loop, inventory, table, original)
-            if (share := _share(loop, connectors, inventory, proposal)) < _LEAST_SHARE:
+            if (share := _share(loop, connectors, proposal)) < _LEAST_SHARE:
                 continue
             whys.append(f"{share:.0%} of its rows are there too")
             advice = f"Add it to `copies` in sentinel.yaml, so that it is checked. Or: {advice}"
@@ -132,7 +129,7 @@ def _proposal(loop: "Loop", inventory: Inventory, table: Listing, original: List
     return Proposal(original, table, "high", copied, options=options)
 
 
-def _share(loop: "Loop", connectors: Connectors, inventory: Inventory, proposal: Proposal) -> float:
+def _share(loop: "Loop", connectors: Connectors, proposal: Proposal) -> float:
     """Of the table's rows, those that the original has. Comparing can be dear, so an answer stands for a day."""
     table, own = proposal.copy, [field.name for field in proposal.copy.fields if not is_loader_column(field.name)]
     if len(proposal.copied) < max(2, 0.8 * len(own)):
@@ -143,7 +140,9 @@ def _share(loop: "Loop", connectors: Connectors, inventory: Inventory, proposal:
     if last and last.facts["columns"] == own and tx.now - last.at < _COMPARED_FOR:
         return float(last.facts["share"])
     share = 0.0
-    if not _is_view(connectors, inventory.engine(table), table):
+    with connectors.open(table.name) as opened:
+        is_view = opened.is_view
+    if not is_view:  # A view reads its source in place.
         settings = loop.settings.model_copy(update={"copies": {subject: CopySettings.model_validate(proposal.entry())}})
         result = Comparer(settings, loop.clock).compare(subject, NO_VALUES)
         if result.error:
@@ -154,15 +153,3 @@ def _share(loop: "Loop", connectors: Connectors, inventory: Inventory, proposal:
     with loop.ledger.write() as tx:
         tx.memos.put(Memo(PHANTOM, subject, tx.now, {"columns": own, "share": share}))
     return share
-
-
-def _is_view(connectors: Connectors, engine: str, listing: Listing) -> bool:
-    """A view reads its source in place."""
-    if engine == "iceberg":
-        return False
-    *database, schema, name = listing.name.parts
-    views = exp.table_("views", "information_schema", exp.to_identifier(database[0], True) if database else None)
-    wanted = {"table_schema": schema, "table_name": name}
-    query = exp.select("table_name").from_(views).where(*(exp.column(c).eq(value) for c, value in wanted.items()))
-    with connectors[listing.name.connection].open(listing.name) as table:
-        return bool(sum(batch.num_rows for batch in table.run(query.sql(engine))))

@@ -16,6 +16,7 @@ from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.likeness import Likeness, is_loader_column, lookalikes
 from sentinel_dagster.discovery.proposals import Proposal
 from sentinel_dagster.engines import Connectors, Listing, list_tables
+from sentinel_dagster.engines.abilities import TimeTravel
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import scrub
 from sentinel_dagster.model import Progress, quietly
@@ -66,7 +67,7 @@ def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], prog
             progress(f"Reading the history of {pair.copy.name}")
             proposal = _with_key(pair, inventory, project)
             try:
-                proposal = _with_max_lag(proposal, inventory, project, connectors)
+                proposal = _with_max_lag(proposal, project, connectors)
             except SentinelError as error:
                 found.errors.append(f"{pair.copy.name} has no max_lag. {scrub(str(error), settings.secrets)}")
             found.proposals[_name(pair.copy.name, {*settings.copies, *found.proposals})] = proposal
@@ -79,7 +80,7 @@ def _by_likeness(
     known = project.explained | declared.keys()
     rivals: dict[TableName, list[Likeness]] = defaultdict(list)
     undirected: dict[TableName, Likeness] = {}
-    for pair in lookalikes([t for t in inventory.listings if t.name not in project.views], inventory.engine):
+    for pair in lookalikes([t for t in inventory.listings if t.name not in project.views], inventory.connection):
         if pair.direction and pair.copy.name not in known and pair.copy.name not in declared.get(pair.source.name, ()):
             rivals[pair.copy.name].append(pair)
         elif not pair.direction and known.isdisjoint([pair.source.name, pair.copy.name]):
@@ -126,7 +127,7 @@ def _propose(pair: Likeness) -> Proposal:
 
 def _with_key(proposal: Proposal, inventory: Inventory, project: DbtProject) -> Proposal:
     def keys(table: Listing) -> list[Key]:
-        kind = "Iceberg identifier fields" if inventory.engine(table) == "iceberg" else "primary key"
+        kind = inventory.connection(table).key_term
         return [(table.key, f"the {kind} of {table.name}"), *project.keys.get(table.name, ())]
 
     sides = (
@@ -140,10 +141,9 @@ def _with_key(proposal: Proposal, inventory: Inventory, project: DbtProject) -> 
     return proposal.adding("No key is declared, so a changed row will count as one missing and one extra.")
 
 
-def _with_max_lag(proposal: Proposal, inventory: Inventory, project: DbtProject, connectors: Connectors) -> Proposal:
+def _with_max_lag(proposal: Proposal, project: DbtProject, connectors: Connectors) -> Proposal:
     def usual_gap(table: Listing) -> timedelta | None:
-        is_iceberg = inventory.engine(table) == "iceberg"
-        return history.usual_gap(history.commit_times(connectors, table.name)) if is_iceberg else None
+        return history.usual_gap(history.commit_times(connectors, table.name))
 
     if gap := usual_gap(proposal.copy):
         lag, why = history.with_margin(gap), f"The copy is usually written again within {history.in_words(gap)}."
@@ -154,7 +154,7 @@ def _with_max_lag(proposal: Proposal, inventory: Inventory, project: DbtProject,
         lag = history.with_margin(gap)
     else:
         return proposal.adding("There is too little history for a max_lag. Without one, any difference is drift.")
-    if inventory.engine(proposal.source) in ("duckdb", "postgres"):
+    if not connectors.can(proposal.source.name, TimeTravel):
         why += " The source keeps no history, so max_lag counts only once you name a `watermark`."
     return proposal.adding(why, max_lag=lag)
 

@@ -1,25 +1,21 @@
-"""Iceberg, DuckDB, Snowflake and Postgres tables behind one protocol. A driver is loaded when it is first used."""
+"""The `Engine` interface, and a folder for each built-in engine. Importing this loads no driver."""
 
-from sentinel_dagster.engines.connectors import Connectors, iceberg_catalog, list_tables
+from sentinel_dagster.engines.connectors import Connectors, list_tables
 from sentinel_dagster.engines.datatypes import DataType, Family, Form, Kind, common
-from sentinel_dagster.engines.duckdb_files import connect_duckdb
-from sentinel_dagster.engines.table import Commit, Field, Listing, Part, Past, Table, Version
+from sentinel_dagster.engines.engine import Engine
+from sentinel_dagster.engines.table import Field, Listing, Table, Version
 
 __all__ = [
-    "Commit",
     "Connectors",
     "DataType",
+    "Engine",
     "Family",
     "Field",
     "Form",
     "Kind",
     "Listing",
-    "Part",
-    "Past",
     "Table",
     "Version",
     "common",
-    "connect_duckdb",
-    "iceberg_catalog",
     "list_tables",
 ]

@@ -89,7 +89,7 @@ class Form:
     tick: int = 1
     """The microseconds in the finest unit of time that counts."""
     keys_by_length: bool = False
-    """Write JSON's keys shortest first, as Postgres does, rather than in alphabetical order."""
+    """Write JSON's keys shortest first, rather than in alphabetical order."""
 
 
 def common(one: DataType, other: DataType) -> DataType:

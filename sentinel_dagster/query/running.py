@@ -1,6 +1,6 @@
 """Runs a checked query, within bounds, over tables whose protected columns are already digests."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -16,11 +16,6 @@ if TYPE_CHECKING:
     from sentinel_dagster.query.guard import Checked
 
 _LONGEST_CELL = 500
-_DIGESTS = {
-    "duckdb": "sha256(CAST({} AS VARCHAR))",
-    "postgres": "encode(sha256(convert_to(CAST({} AS TEXT), 'UTF8')), 'hex')",
-    "snowflake": "SHA2(CAST({} AS VARCHAR), 256)",
-}
 
 
 @dataclass(frozen=True)
@@ -44,14 +39,9 @@ class Queries:
         """`doubts` says why an asset is held or wrong. `descriptions` gives the catalog's, by column."""
         self.descriptions = descriptions
         self.resolver, self.classification, self.doubts = resolver, classification, doubts
-        settings = resolver.settings
         # So that a server stops the query too.
-        bounded = {
-            name: each.model_copy(update={"query_timeout": settings.ask.timeout})
-            for name, each in settings.connections.items()
-            if "query_timeout" in type(each).model_fields
-        }
-        self._connectors = Connectors(settings.model_copy(update={"connections": settings.connections | bounded}))
+        bounded = resolver.settings.with_connection_option("query_timeout", resolver.settings.ask.timeout)
+        self.connectors = Connectors(bounded)
 
     @contextmanager
     def open(self, asset: str) -> Iterator[Table]:
@@ -59,13 +49,13 @@ class Queries:
         if (name := self.resolver.table(asset)) is None:
             raise SentinelError(f"{asset} is not a table in any connection of sentinel.yaml.")
         try:
-            with self._connectors[name.connection].open(name) as table:
+            with self.connectors.open(name) as table:
                 yield table
         except SentinelError as error:
             raise SentinelError(scrub(str(error), self.resolver.settings.secrets)) from None
 
     def dialect(self, connection: str) -> str:
-        return self.resolver.settings.connections[connection].type.replace("iceberg", "duckdb")
+        return self.resolver.settings.connections[connection].dialect_name
 
     def run(self, sql: str) -> Answer:
         limit, opened = self.resolver.settings.ask.timeout.total_seconds(), list[Table]()
@@ -73,7 +63,7 @@ class Queries:
             return within(limit, lambda: self._run(sql, opened))
         except TimeoutError:
             for table in opened[:1]:
-                with suppress(Exception):  # Only DuckDB has this, and the query may have just ended.
+                with suppress(Exception):  # Only the workspace's tables have this, and the query may have just ended.
                     table.database.interrupt()  # type: ignore[attr-defined]
             raise SentinelError(
                 f"The query ran past {limit:g}s, and was stopped. Narrow it, or raise `ask.timeout`."
@@ -94,9 +84,7 @@ class Queries:
 
             checked = guard.check(guard.parse(sql, dialect), dialect, lookup)
             most = self.resolver.settings.ask.max_rows
-            rows: list[Sequence[object]] = []
-            for batch in opened[0].run(_statement(checked, tables, dialect, most + 1)):
-                rows += zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            rows = opened[0].fetch(_statement(checked, tables, dialect, most + 1))
         strictest = min(maskers.values(), key=lambda masker: len(masker.salt))
         return Answer(
             sql,
@@ -145,9 +133,10 @@ def _statement(checked: "Checked", tables: Mapping[str, Table], dialect: str, mo
     for node, readable in checked.tables:
         table, columns = tables[readable.asset], []
         for name, field in _fields(table).items():
-            value = _DIGESTS[dialect].format(field.sql) if name in readable.protected else field.sql
-            columns.append(f"{value} AS {exp.to_identifier(name, quoted=True).sql(dialect)}")
-        node.set("this", exp.Var(this=f'(SELECT {", ".join(columns)} FROM {table.relation()} AS "stored")'))
+            value = table.dialect.digest(field.sql) if name in readable.protected else field.sql
+            columns.append(f"{value} AS {table.dialect.quote(name)}")
+        stored = f"{table.relation()} AS {table.dialect.quote('stored')}"
+        node.set("this", exp.Var(this=f"(SELECT {', '.join(columns)} FROM {stored})"))
     tree = checked.tree
     if own := tree.args.get("limit"):
         if not own.expression.is_int:

@@ -19,8 +19,8 @@ from sentinel_dagster.signing import digest
 
 if TYPE_CHECKING:
     from sentinel_dagster.compare import Comparison
+    from sentinel_dagster.engines.staging import StagingArea
     from sentinel_dagster.loop.steps import Loop
-    from sentinel_dagster.repair.workshops import Workshop
 
 _Claim = Callable[[Transaction, dict[str, Any]], Action]
 """Spends the permit, and notes what a later process needs to finish or undo the change."""
@@ -89,11 +89,11 @@ def _permitted(loop: "Loop", action_id: str, permit: str | None) -> tuple[Action
 
 
 def _write_table(loop: "Loop", action: Action, check: Callable[[], None], claim: _Claim, progress: Progress) -> Action:
-    from sentinel_dagster.repair import workshops
+    from sentinel_dagster.engines.staging import staging_area
     from sentinel_dagster.repair.staging import Stage, content
 
     name = action.details["copy"]
-    with workshops.opened(loop.settings, loop.settings.copies[name].target) as shop:
+    with staging_area(loop.settings, loop.settings.copies[name].target) as shop:
         progress("Making the repaired table beside the real one")
         stage = Stage(shop, name, loop.diff(name), loop.masker(name))
         stage.make(action.kind, action.details)
@@ -125,7 +125,7 @@ def _write_table(loop: "Loop", action: Action, check: Callable[[], None], claim:
         return _settle(loop, shop, action, why_not)
 
 
-def _settle(loop: "Loop", shop: "Workshop", action: Action, why_not: str) -> Action:
+def _settle(loop: "Loop", shop: "StagingArea", action: Action, why_not: str) -> Action:
     """The table says what became of a write. While it can't be read, the action stays `applying`."""
     name = action.details["copy"]
     now = content_of(loop, name)
@@ -175,9 +175,9 @@ def recover(loop: "Loop", asset: str) -> dict[str, Action]:
         if "term" in action.details:
             found[action.id] = _write_term(loop, action, _entity(loop, action))
         else:
-            from sentinel_dagster.repair import workshops
+            from sentinel_dagster.engines.staging import staging_area
 
-            with workshops.opened(loop.settings, loop.settings.copies[action.details["copy"]].target) as shop:
+            with staging_area(loop.settings, loop.settings.copies[action.details["copy"]].target) as shop:
                 found[action.id] = _settle(loop, shop, action, "The process that applied it was stopped.")
     return found
 

@@ -10,6 +10,8 @@ from typing import Any
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.engines import Connectors
+from sentinel_dagster.engines.abilities import TimeTravel, WriteHistory
+from sentinel_dagster.engines.staging import Staging
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Incident
 from sentinel_dagster.lineage import Graph
@@ -34,7 +36,8 @@ def for_rows(settings: Settings, before: Comparison, incident: Incident, now: da
     options, details = settings.copies[before.name], {"copy": before.name}
     yield Candidate("refresh", f"Refresh {options.target} from {options.source}.", details)
     count = before.missing + before.extra + before.changed
-    if count and can_patch(options, before) and settings.connections[options.target.connection].type != "iceberg":
+    engine = Connectors(settings)[options.target.connection]
+    if count and can_patch(options, before) and isinstance(engine, Staging) and engine.staging_area.can_patch:
         yield Candidate("patch", f"Patch the {count:,} rows of {options.target} that differ from its source.", details)
     if incident.wrong_since and (version := _version_at(settings, options.target, incident.wrong_since, now)):
         summary = f"Restore {options.target} from its version {version}, when its check last passed."
@@ -42,8 +45,8 @@ def for_rows(settings: Settings, before: Comparison, incident: Incident, now: da
 
 
 def _version_at(settings: Settings, name: TableName, moment: datetime, now: datetime) -> str | None:
-    with Connectors(settings)[name.connection].open(name) as table:
-        if table.written_at and table.written_at > moment:
+    with Connectors(settings).open(name) as table:
+        if isinstance(table, TimeTravel) and table.written_at and table.written_at > moment:
             for past in table.earlier(timedelta(0), now, moment):
                 if (past.table.written_at if past.lacks else past.since) <= moment:  # type: ignore[operator]
                     return past.label
@@ -62,8 +65,9 @@ def lost_columns(settings: Settings, incident: Incident, before: Comparison | No
     for column in in_source:
         found.pop((column.copy or column.source or "").lower(), None)
     source = settings.copies[before.name].source
-    with suppress(SentinelError), Connectors(settings)[source.connection].open(source) as table:
-        found = {old: (table.earlier_name(old) or (None,))[0] for old in found}
+    with suppress(SentinelError), Connectors(settings).open(source) as table:
+        if isinstance(table, WriteHistory):
+            found = {old: (table.earlier_name(old) or (None,))[0] for old in found}
     added = [change.column for change in before.schema if change.kind == "added_in_source"]
     is_swap = len(found) == len(added) == 1 and not any(found.values()) and settings.copies[before.name].key
     return dict.fromkeys(found, added[0]) if is_swap else found

@@ -29,7 +29,7 @@ def of_copy(
     yield Invariant("the failed check passes", not errors, " ".join(errors) or "it finds no error")
     yield _unchanged(stage, after, renames)
     if own := stage.options.copy_where:
-        rest = f"NOT COALESCE({enclosed('copy_where', own, stage.shop.dialect)}, FALSE)"
+        rest = f"NOT COALESCE({enclosed('copy_where', own, stage.area.dialect.name)}, FALSE)"
         found = _against_production(stage, where=rest, copy_where=rest)
         lost = [change.column for change in found.schema if change.kind != "dropped_in_source" and found.source_rows]
         changed = max(found.missing, found.extra)
@@ -52,8 +52,8 @@ def _totals(stage: Stage, after: Comparison) -> Invariant:
     }
     with stage.source() as source:
         ours = _sums(source, set(pairs))
-    name = stage.shop.named(stage.table)
-    with Connectors(stage.shop.settings)[name.connection].open(name) as table:
+    name = stage.area.named(stage.table)
+    with Connectors(stage.area.settings)[name.connection].open(name) as table:
         theirs = _sums(Selection.of(table, "copy_where", stage.options.copy_where), set(pairs.values()))
     off = []
     for column, (expected, is_float) in ours.items():
@@ -88,7 +88,7 @@ def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> I
     kept = [c.copy for c in spared if c.copy and (c.compared or c.ignored)]
     had = {c.copy.lower(): c.copy for c in before.columns if c.copy}
     moved = {had[old.lower()]: new for old, new in renames.items() if old.lower() in had}
-    key = [c.copy for c in before.columns if c.copy and f'"{c.copy}"' in stage.key]
+    key = [c.copy for c in before.columns if c.copy and stage.area.dialect.quote(c.copy) in stage.key]
     own = stage.options.copy_where
     if not key or before.duplicate_keys:
         # Rows can't be matched up, so these may lose no more values than there are rows to take out.

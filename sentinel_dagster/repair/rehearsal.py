@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from sentinel_dagster.checks import copy_findings as detect
 from sentinel_dagster.compare import Comparison
+from sentinel_dagster.engines.staging import staging_area
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action, Incident, Invariant
 from sentinel_dagster.loop.incidents import find_incident
 from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Progress, quietly
 from sentinel_dagster.query.protection import resolver_of
 from sentinel_dagster.repair import approvals as actions
-from sentinel_dagster.repair import branches, candidates, dbt, invariants, workshops
+from sentinel_dagster.repair import branches, candidates, dbt, invariants
 from sentinel_dagster.repair.applying import recover
 from sentinel_dagster.repair.candidates import Candidate
 from sentinel_dagster.repair.context import standing
@@ -127,7 +128,7 @@ class _Rehearsal:
         columns = action.details.get("columns", {})
         affected = self._affected(columns)
         manifest = self._compile(affected, files)
-        with workshops.opened(self.settings, table) as shop:
+        with staging_area(self.settings, table) as shop:
             shop.names |= {*columns, *(name.rpartition("/")[2] for name in affected)}
             if self.before and self.name:
                 stage = Stage(shop, self.name, self.before, self.loop.masker(self.name))
@@ -223,5 +224,6 @@ class _Rehearsal:
 
     @property
     def _dialect(self) -> str:
-        engine = self.settings.connections[self.settings.copies[self.name].target.connection].type if self.name else ""
-        return "duckdb" if engine == "iceberg" else engine
+        if not self.name:
+            return ""
+        return self.settings.connections[self.settings.copies[self.name].target.connection].dialect_name

@@ -15,11 +15,12 @@ from sentinel_dagster.compare.clauses import enclosed
 from sentinel_dagster.compare.side import Selection
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.engines import Connectors
-from sentinel_dagster.engines.dialects.dialect import quote
+from sentinel_dagster.engines.abilities import TimeTravel
+from sentinel_dagster.engines.staging import StagingArea
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import NO_VALUES, Masker
 from sentinel_dagster.model import now
-from sentinel_dagster.repair.workshops import Workshop
 from sentinel_dagster.signing import digest
 
 _FRESH = "sentinel_fresh"
@@ -29,7 +30,7 @@ _FRESH = "sentinel_fresh"
 class Stage:
     """One copy, and its stand-in."""
 
-    shop: Workshop
+    area: StagingArea
     name: str
     before: Comparison
     """Of the copy in production."""
@@ -37,28 +38,28 @@ class Stage:
 
     @property
     def options(self) -> CopySettings:
-        return self.shop.settings.copies[self.name]
+        return self.area.settings.copies[self.name]
 
     @property
     def table(self) -> str:
         """As in production, since SQL may qualify a column by its table's name."""
         last, is_quoted = self.options.target.parts[-1], self.options.target.quoted[-1]
-        return last if is_quoted else self.shop.folded(last)
+        return last if is_quoted else self.area.folded(last)
 
     def make(self, kind: str, details: Mapping[str, Any]) -> None:
-        shop, is_refresh = self.shop, kind in ("refresh", "dbt_change")
-        dropped = [c.copy for c in self.before.columns if c.copy and not (c.compared or c.ignored)] * is_refresh
-        if hazard := shop.hazard(dropped):
+        area, is_refresh = self.area, kind in ("refresh", "dbt_change")
+        dropped = [c.copy for c in self.before.columns if is_refresh and c.copy and not (c.compared or c.ignored)]
+        if hazard := area.hazard(dropped):
             raise SentinelError(f"Sentinel won't write to {self.options.target}: {hazard}. Repair it yourself.")
         if kind == "undo":
-            shop.recall(details["of"], self.table)
+            area.recall(details["of"], self.table)
             return
-        shop.clone(self.table)
+        area.clone(self.table)
         if kind == "sql":
-            shop.run(retargeted(details["sql"], shop.dialect, shop.place(self.table)))
+            area.run(retargeted(details["sql"], area.dialect.name, area.place(self.table)))
         elif kind == "restore":
             with self._past(details) as past:
-                shop.run(f"DELETE FROM {shop.place(self.table)}")
+                area.run(f"DELETE FROM {area.place(self.table)}")
                 self._fill(self.table, past, {field.name: field.sql for field in past.fields})
         else:
             self._from_source(dropped, is_refresh=is_refresh)
@@ -67,76 +68,78 @@ class Stage:
         """Put the stand-in's rows into production."""
         if kind == "patch":
             compared, others = self._taken(compared=True), self._taken(compared=False)
-            self.shop.patch(self.table, self.key, [*compared.values()], [*(compared | others).values()])
+            self.area.patch(self.table, self.key, [*compared.values()], [*(compared | others).values()])
         else:
-            self.shop.replace(self.table)
+            self.area.replace(self.table)
 
     def _taken(self, *, compared: bool) -> dict[str, str]:
         """The source's columns that the copy has too. One that is protected and not compared may be masked there."""
         both = [(c, c.source, c.copy) for c in self.before.columns if c.source and c.copy]
         return {
-            source: quote(copy)
+            source: self.area.dialect.quote(copy)
             for column, source, copy in both
             if (column.compared if compared else column.ignored and not any(map(self.masker.protects, (source, copy))))
         }
 
     @property
     def key(self) -> list[str]:
+        quote = self.area.dialect.quote
         return [quote(c.copy) for name in self.options.key for c in self.before.columns if c.copy and _is(c, name)]
 
     def compare(self, **changes: Any) -> Comparison:
         """The stand-in against the source, with these changes to the copy's options."""
-        own = {"target": self.shop.named(self.table), "max_lag": timedelta(0), "watermark": None, "engine": "local"}
-        return compared(self.shop.settings, self.name, **own | changes)
+        own = {"target": self.area.named(self.table), "max_lag": timedelta(0), "watermark": None, "engine": "local"}
+        return compared(self.area.settings, self.name, **own | changes)
 
     @contextmanager
     def source(self) -> Iterator[Selection]:
         options = self.options
-        with Connectors(self.shop.settings)[options.source.connection].open(options.source) as table:
+        with Connectors(self.area.settings).open(options.source) as table:
             yield Selection.of(table, "where", options.where, options.query)
 
     @contextmanager
     def _past(self, details: Mapping[str, Any]) -> Iterator[Selection]:
         name, moment = self.options.target, datetime.fromisoformat(details["at"])
-        with Connectors(self.shop.settings)[name.connection].open(name) as table:
-            found = (past for past in table.earlier(timedelta(0), now(), moment) if past.label == details["version"])
-            if (past := next(found, None)) is None:
+        with Connectors(self.area.settings).open(name) as table:
+            earlier = table.earlier(timedelta(0), now(), moment) if isinstance(table, TimeTravel) else ()
+            if (past := next((past for past in earlier if past.label == details["version"]), None)) is None:
                 raise SentinelError(f"{name} no longer has the version {details['version']}.")
             yield Selection(past.table)
 
     def _from_source(self, dropped: Sequence[str], *, is_refresh: bool) -> None:
         """With a key, a row that is there already keeps its values in the columns that aren't compared."""
-        shop, staged, options = self.shop, self.shop.place(self.table), self.options
+        area, staged, options = self.area, self.area.place(self.table), self.options
+        quote = area.dialect.quote
         updated, others = self._taken(compared=True), self._taken(compared=False)
         has_own = any(c.copy and c.ignored for c in self.before.columns)
         by_key = not is_refresh or (has_own and can_patch(options, self.before))
         if not by_key:
-            own = enclosed("copy_where", options.copy_where, shop.dialect) if options.copy_where else "1 = 1"
-            shop.run(f"DELETE FROM {staged} WHERE {own}")
+            own = enclosed("copy_where", options.copy_where, area.dialect.name) if options.copy_where else "1 = 1"
+            area.run(f"DELETE FROM {staged} WHERE {own}")
         for name in dropped:
-            shop.run(f"ALTER TABLE {staged} DROP COLUMN {quote(name)}")
+            area.run(f"ALTER TABLE {staged} DROP COLUMN {quote(name)}")
         with self.source() as source:
             fields = {field.name: field for field in source.fields}
         renamed = {old.lower(): new for old, new in options.rename.items()}
         for column in self.before.columns if is_refresh else ():
             if column.source and not (column.compared or column.ignored):
-                added = quote(column.copy or shop.folded(renamed.get(column.source.lower(), column.source)))
-                shop.run(f"ALTER TABLE {staged} ADD COLUMN {added} {shop.type_name(fields[column.source].type)}")
+                added = quote(column.copy or area.folded(renamed.get(column.source.lower(), column.source)))
+                area.run(f"ALTER TABLE {staged} ADD COLUMN {added} {area.type_name(fields[column.source].type)}")
                 updated[column.source] = added
         if by_key:
-            shop.build(_FRESH, f"SELECT * FROM {staged} WHERE 1 = 0")
+            area.build(_FRESH, f"SELECT * FROM {staged} WHERE 1 = 0")
         with self.source() as source:
             self._fill(_FRESH if by_key else self.table, source, updated | others)
         if by_key:
-            shop.patch(_FRESH, self.key, [*updated.values()], [*(updated | others).values()], into=self.table)
+            area.patch(_FRESH, self.key, [*updated.values()], [*(updated | others).values()], into=self.table)
 
     def _fill(self, table: str, rows: Selection, targets: Mapping[str, str]) -> None:
         columns = {field.name: field.sql for field in rows.fields}
         select = f"SELECT {', '.join(columns[name] for name in targets)} FROM {rows.sql()}"
-        if rows.table.name.connection == self.options.target.connection and not rows.table.is_local:
-            self.shop.run(f"INSERT INTO {self.shop.place(table)} ({', '.join(targets.values())}) {select}")
+        if rows.table.name.connection == self.options.target.connection and rows.table.dialect is not WORKSPACE:
+            self.area.run(f"INSERT INTO {self.area.place(table)} ({', '.join(targets.values())}) {select}")
         else:
-            self.shop.load(table, list(targets.values()), rows.table.run(select))
+            self.area.load(table, list(targets.values()), rows.table.run(select))
 
 
 def can_patch(options: CopySettings, before: Comparison) -> bool:

@@ -107,10 +107,8 @@ def test_tables_are_listed_with_their_keys_and_a_version_moves(site):
     site.postgres(f"""insert into "{name}" values ('a', 1)""")
     assert any(comparer.versions("orders") != before for _ in range(200))
     tables = [comparer.reader.settings.copies["orders"].source, TableName.parse("postgres.public.gone")]
-    with comparer.reader.connectors["postgres"].glance(tables) as known:
-        assert {name: version.hint for name, version in known.items()} == {
-            tables[0]: comparer.versions("orders").source
-        }
+    known = comparer.reader.connectors["postgres"].versions(tables)
+    assert {name: version.hint for name, version in known.items()} == {tables[0]: comparer.versions("orders").source}
     before = comparer.versions("orders")
     site.postgres(f'alter table "{name}" add note text')
     assert comparer.versions("orders") != before

@@ -1,5 +1,6 @@
 import json
 import time
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -7,13 +8,13 @@ import yaml
 from click.testing import CliRunner
 from dbt.adapters.duckdb.connections import DuckDBConnectionManager
 from dbt.cli.main import dbtRunner
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField, StringType
 
 from sentinel_dagster import Sentinel
 from sentinel_dagster.cli import main
 from sentinel_dagster.config import load_settings
-from sentinel_dagster.engines import iceberg_catalog
 
 CONNECTIONS = """\
 connections:
@@ -56,9 +57,13 @@ models:
 def config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sentinel.yaml").write_text(CONNECTIONS + "copies: {}\n")
-    iceberg_catalog(load_settings("sentinel.yaml"), "lake").create_namespace("sales")
+    lake().create_namespace("sales")
     sql("select 1")
     return tmp_path / "sentinel.yaml"
+
+
+def lake():
+    return SqlCatalog("default", uri=f"sqlite:///{Path.cwd()}/catalog.db", warehouse=f"file://{Path.cwd()}/lake")
 
 
 def sql(statement):
@@ -71,7 +76,7 @@ def iceberg(name, minutes_ago=(0,)):
     """The orders, written afresh at each of these times."""
     fields = [NestedField(1, "id", LongType(), required=True), NestedField(2, "amount", LongType())]
     fields += [NestedField(3, "region", StringType()), NestedField(4, "note", StringType())]
-    catalog = iceberg_catalog(load_settings("sentinel.yaml"), "lake")
+    catalog = lake()
     table = catalog.create_table(("sales", name), Schema(*fields, identifier_field_ids=[1]))
     rows, clock = sql(ORDERS).cast(table.schema().as_arrow()), time.time
     for minutes in minutes_ago:

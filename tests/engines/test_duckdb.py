@@ -9,7 +9,8 @@ import duckdb
 import pytest
 
 from sentinel_dagster import SentinelError
-from sentinel_dagster.engines import connect_duckdb, list_tables
+from sentinel_dagster.engines import list_tables
+from sentinel_dagster.engines.duckdb.files import connect_duckdb
 from tests.compare.engines import counts
 
 HOLD = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
@@ -58,7 +59,7 @@ def test_a_view_that_needs_more_memory_than_a_scan_gets_it(site, monkeypatch):
     site.duckdb("create view v as select 1 id, length(string_agg(repeat('x', 1000) || i)) n from range(300000) t(i)")
     site.duckdb("create table t as select 1 id, 0 n")
     monkeypatch.setattr(
-        "sentinel_dagster.engines.duckdb_sharing.limit_memory", lambda db, _: db.execute("set memory_limit = '50MB'")
+        "sentinel_dagster.engines.duckdb.sharing.limit_memory", lambda db, _: db.execute("set memory_limit = '50MB'")
     )
     assert counts(site.compare("duckdb.v", "duckdb.t")) == ("drifted", 0, 0, 1)
     monkeypatch.setenv("SENTINEL_MEMORY_LIMIT", "50MB")
@@ -89,7 +90,7 @@ def test_a_file_that_is_replaced_while_it_is_open_is_never_read_as_the_new_one(p
     shutil.copy(project.root / "shop.duckdb", project.root / "new.duckdb")
     with duckdb.connect(project.root / "new.duckdb") as db:
         db.execute("delete from orders")
-    with loop.versions.connectors["db"].glance([]):
+    with loop.versions.connectors["db"].connected():
         (project.root / "new.duckdb").replace(project.root / "shop.duckdb")
         with pytest.raises(SentinelError, match="was replaced"):
             loop.versions.of(copy)

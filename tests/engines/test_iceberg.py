@@ -4,11 +4,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import FileFormat
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.types import DecimalType, DoubleType, LongType, StringType
 
-from sentinel_dagster.engines import iceberg_catalog, list_tables
+from sentinel_dagster.engines import list_tables
+from sentinel_dagster.engines.iceberg.catalog import load
 from tests.compare.engines import counts, rows
 from tests.engines import commits
 from tests.standins.iceberg_rest import iceberg_rest
@@ -200,7 +202,9 @@ def test_a_rest_catalog_with_files_on_s3(site, program):
 def test_relative_paths_start_beside_the_settings_and_a_scan_creates_no_catalog(site):
     site.connections["lake"] = {"type": "iceberg", "uri": "sqlite:///data/catalog.db", "warehouse": "data/files"}
     assert "catalog.db does not exist" in site.compare("lake.shop.orders", "lake.shop.orders").error
-    catalog = iceberg_catalog(site.settings(), "lake")
+    (site.root / "data").mkdir()
+    SqlCatalog("default", uri=f"sqlite:///{site.root}/data/catalog.db").close()
+    catalog = load(site.settings().connections["lake"], site.root)
     catalog.create_namespace("shop")
     table = catalog.create_table("shop.orders", pa.schema([pa.field("id", pa.int64(), nullable=False)]))
     with table.update_schema() as change:

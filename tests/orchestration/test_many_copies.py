@@ -14,7 +14,7 @@ import pytest
 from sentinel_dagster import api
 from sentinel_dagster.compare import poller as poller
 from sentinel_dagster.deadline import side_by_side
-from sentinel_dagster.engines.duckdb import DuckDB
+from sentinel_dagster.engines.duckdb.engine import DuckDBEngine
 from sentinel_dagster.health import pulse
 from sentinel_dagster.integrations.dagster import runs
 from sentinel_dagster.integrations.dagster.internals import latest_evaluations
@@ -50,10 +50,12 @@ def hanging(monkeypatch):
 
     @contextmanager
     def hanging():
-        over, original = Event(), DuckDB.open
+        over, original = Event(), DuckDBEngine.open
         monkeypatch.setattr(poller, "PATIENCE", 2)
         monkeypatch.setattr(
-            DuckDB, "open", lambda self, name: (name.parts[-1] == "early" and over.wait(), original(self, name))[1]
+            DuckDBEngine,
+            "open",
+            lambda self, name: (name.parts[-1] == "early" and over.wait(), original(self, name))[1],
         )
         try:
             yield

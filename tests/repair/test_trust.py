@@ -204,9 +204,9 @@ def test_a_write_that_does_not_read_back_is_rolled_back(owned, permitted, monkey
 KILLED = """
 import os, signal, sys
 from sentinel_dagster.cli import main
-from sentinel_dagster.repair.workshops.duckdb import Engine
+from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 
-run = Engine.run
+run = DuckDBStagingArea.run
 def dying(self, *statements, live=False):
     if not (live and statements[0].startswith("DELETE")):
         return run(self, *statements, live=live)
@@ -214,7 +214,7 @@ def dying(self, *statements, live=False):
         for sql in ["BEGIN", *statements, "COMMIT"][: int(sys.argv[2])]:
             database.execute(sql)
         os.kill(os.getpid(), signal.SIGKILL)
-Engine.run = dying
+DuckDBStagingArea.run = dying
 main(["apply", sys.argv[1], "--execute"])
 """
 

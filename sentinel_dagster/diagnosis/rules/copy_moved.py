@@ -1,13 +1,12 @@
 """The copy holds what its source never did. These rules come after those for a copy that is only behind."""
 
 from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.iceberg_history import Commit
 from sentinel_dagster.diagnosis.rules.difference import Difference, counted, named, on_rows
 from sentinel_dagster.diagnosis.rules.reading import Reading, sure
-from sentinel_dagster.diagnosis.snowflake_history import Write
+from sentinel_dagster.engines.abilities import CountedCommit, Write
 
 
-def _source_commits(facts: Facts, rows: Difference) -> list[Commit] | None:
+def _source_commits(facts: Facts, rows: Difference) -> list[CountedCommit] | None:
     """All that the source did since the copy was right. None where that is not on record, or the copy stood still."""
     history = facts.source_history
     if facts.moved("copy") is False:

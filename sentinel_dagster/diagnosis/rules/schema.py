@@ -1,8 +1,8 @@
 """A column that was renamed, dropped or retyped, and in which table."""
 
 from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.iceberg_history import History
 from sentinel_dagster.diagnosis.rules.reading import Reading, sure
+from sentinel_dagster.engines.abilities import TableHistory
 
 _TOPICS = ("baseline", "source history", "copy history", "probe")
 
@@ -12,7 +12,7 @@ def _columns(facts: Facts, *kinds: str) -> tuple[str, ...]:
     return tuple(change["column"] for change in changes if change["kind"] in kinds)
 
 
-def _logged(history: History | None, columns: tuple[str, ...], *events: str) -> dict[str, str]:
+def _logged(history: TableHistory | None, columns: tuple[str, ...], *events: str) -> dict[str, str]:
     """What an Iceberg table's own history says became of these columns."""
     names = {name.lower(): name for name in columns}
     changes = history.schema_changes if history else ()

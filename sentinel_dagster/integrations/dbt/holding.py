@@ -8,8 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from sentinel_dagster.config import DuckDBConnection, load_settings
-from sentinel_dagster.engines import connect_duckdb
+from sentinel_dagster.config import load_settings
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dbt.internals import Invocation
 from sentinel_dagster.ledger import Build, Transaction
@@ -113,10 +113,11 @@ class Holding:
 
     def _can_read_duckdb_files(self) -> bool:
         """A scan shares dbt's open database where it can, which keeps whatever an on-run-start hook set up there."""
-        for connection in self._loop.settings.connections.values():
-            if isinstance(connection, DuckDBConnection) and connection.path.is_file():
+        settings = self._loop.settings.with_connection_option("lock_timeout", timedelta(0))
+        for name, connection in settings.connections.items():
+            if connection.file and connection.file.is_file():
                 try:
-                    with connect_duckdb(connection.path, read_only=True, timeout=timedelta(0)):
+                    with Connectors(settings)[name].connected():
                         pass
                 except SentinelError:
                     return False

@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from sentinel_dagster.config import DuckDBConnection
 from sentinel_dagster.discovery.phantoms import find_phantoms
 from sentinel_dagster.engines import list_tables
 from sentinel_dagster.errors import SentinelError
@@ -78,9 +77,8 @@ def due_copies(loop: "Loop") -> Iterator[str]:
 def _local_tables(loop: "Loop") -> dict[str, list[str]]:
     found = {}
     for name, connection in loop.settings.connections.items():
-        if isinstance(connection, DuckDBConnection) and loop.settings.find_phantoms:
-            hasty = {name: connection.model_copy(update={"lock_timeout": timedelta(0)})}
+        if connection.file and loop.settings.find_phantoms:
             with suppress(SentinelError):
-                listed = list_tables(loop.settings.model_copy(update={"connections": hasty}), name)
+                listed = list_tables(loop.settings.with_connection_option("lock_timeout", timedelta(0)), name)
                 found[name] = [str(table.name) for table in listed]
     return found

@@ -1,0 +1,159 @@
+"""What only some engines can do. A `Table` has an ability by having its methods, and callers ask by `isinstance`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+
+from sentinel_dagster.engines.table import Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+PART = '"sentinel:part"'
+"""The column of `DataFiles.relation_of` that says which of the given parts a row is from."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    at: datetime
+    operation: str
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows that can be read alone and never change: a data file, less its deletes."""
+
+    token: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Past:
+    """A table as it once was."""
+
+    table: Table
+    label: str
+    lacks: tuple[Commit, ...]
+    since: datetime
+    """When it stopped being current, or as near before that as is known."""
+    rows: int | None = None
+    """Its row count, where that is known without reading it."""
+
+
+@dataclass(frozen=True)
+class CountedCommit:
+    """Only counts are taken from a snapshot's summary. Its other entries may name a partition's values."""
+
+    snapshot: str
+    at: datetime
+    operation: str
+    added: int
+    deleted: int
+    total: int
+
+    @property
+    def rewrites(self) -> bool:
+        """`replace` is compaction, which changes no row."""
+        return self.operation in ("overwrite", "delete")
+
+
+@dataclass(frozen=True)
+class TableHistory:
+    commits: tuple[CountedCommit, ...]
+    """The current snapshot and its ancestors, newest first."""
+    is_complete: bool
+    abandoned: tuple[CountedCommit, ...]
+    """Those that the latest rollback undid, newest first."""
+    rolled_back_at: datetime | None
+    schema_changes: tuple[tuple[str, str, str], ...]
+    """Oldest first: the column, what happened to it, and its new name or type."""
+    schema_changed_at: datetime | None
+    """Known only where that was the last change to the table."""
+
+
+@dataclass(frozen=True)
+class Write:
+    by: str
+    """A user, or a task."""
+    type: str
+    succeeded: bool
+    at: datetime
+    statement: str
+    error: str
+
+
+@runtime_checkable
+class TimeTravel(Protocol):
+    """Tells lag from drift without a watermark, and lets a repair restore a copy."""
+
+    def earlier(self, max_lag: timedelta, now: datetime, hint: datetime | None) -> Iterator[Past]:
+        """States that a copy may equal, newest first. `hint` is when the copy was last written."""
+
+
+@runtime_checkable
+class DataFiles(Protocol):
+    """Each part's checksums are cached, so that an append costs the new files only."""
+
+    def parts(self) -> Sequence[Part]:
+        """Together they hold each row once."""
+
+    def relation_of(self, parts: Sequence[Part]) -> str:
+        """What goes after FROM for only these parts' rows, with the further column `PART`."""
+
+    def bounds(self, part: Part, column: str) -> tuple[Any, Any] | None:
+        """The least and greatest value that a column (a `Field.sql`) may have there. None if it may have any."""
+
+    def partition_column(self) -> str | None:
+        """The column by which differences are located, unless the copy has `partition_by`."""
+
+
+class Cluster(Protocol):
+    """Machines that run the queries over a table's parts."""
+
+    def split(self, parts: Sequence[Part]) -> list[Sequence[Part]]:
+        """The parts in order, grouped by the query that reads them."""
+
+    def run(self, statements: Sequence[str]) -> Iterator["pa.RecordBatch"]:
+        """The results of queries that have the same columns, in any order."""
+
+    def count_repeats(self, statements: Sequence[str]) -> int:
+        """How many values occur more than once in the column `key` of all these."""
+
+
+@runtime_checkable
+class Distributed(DataFiles, Protocol):
+    def cluster(self) -> Cluster:
+        """For a copy with `engine: spark`."""
+
+
+@runtime_checkable
+class WriteHistory(Protocol):
+    """The table's own record of its changes: evidence for a diagnosis, and for a proposed `max_lag`."""
+
+    def history(self) -> TableHistory:
+        """From its metadata alone."""
+
+    def earlier_name(self, column: str) -> tuple[str, str] | None:
+        """If a column once had this name and was renamed: its name now, and the evidence."""
+
+
+@runtime_checkable
+class QueryHistory(Protocol):
+    """The server's record of statements: evidence for a diagnosis, and a lead to undeclared copies."""
+
+    def writes(self, view: Literal["query", "task"]) -> list[Write]:
+        """The statements or scheduled tasks that lately wrote to the table, newest first."""
+
+    def loads_naming(self) -> list[tuple[str, str | None, str | None]]:
+        """Recent statements that fill a table and mention this one, each with its session's database and schema."""
+
+    def missing_grant(self) -> str | None:
+        """What would let this login read the history. None if it can."""
+
+
+@runtime_checkable
+class AccessProbe(Protocol):
+    def excess_privileges(self) -> list[str]:
+        """What the login may do beyond reading the table, for `sentinel doctor`."""

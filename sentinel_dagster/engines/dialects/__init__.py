@@ -1,1 +1,0 @@
-"""How each engine's SQL brings a value to the form in which it is compared."""

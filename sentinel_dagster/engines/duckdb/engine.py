@@ -1,0 +1,113 @@
+"""Reads a DuckDB file, and has it open no longer than that takes."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from math import inf
+from pathlib import Path
+
+import duckdb
+
+from sentinel_dagster.config import TableName
+from sentinel_dagster.engines.duckdb.config import DuckDBConnection, file_stamp
+from sentinel_dagster.engines.duckdb.files import open_file
+from sentinel_dagster.engines.duckdb.sharing import OpenFile, joined
+from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
+from sentinel_dagster.engines.engine import Engine
+from sentinel_dagster.engines.table import Listing, Table
+from sentinel_dagster.engines.workspace.database import QUOTABLE, translated
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
+from sentinel_dagster.engines.workspace.table import WorkspaceTable, result_fields
+from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.model import Unknown
+
+
+class DuckDBTable(WorkspaceTable):
+    is_versioned = False
+
+    def __init__(self, name: TableName, database: duckdb.DuckDBPyConnection, file: OpenFile, shared: bool) -> None:
+        self.name, self.database, self._file, path = name, database, file, file.path
+        # Before the transaction starts, so that it is never newer than what is read.
+        stamp, self.written_at = file_stamp(path)
+        database.begin()
+        catalog, schema, table, self.is_view, is_computed = self._find(path, stamp)
+        self.sql = ".".join(map(WORKSPACE.quote, (catalog, schema, table)))
+        self.fields = self.describe(f"SELECT * FROM {self.sql}")
+        self.is_own_database = not shared and _is_read_only(database)
+        if is_computed:
+            self.proof = Unknown(f"{name} is a view or has generated columns, which may read other files or the clock.")
+        # A writer in this process changes the file before others can see its commit.
+        self.stamp = stamp if stamp and self.is_own_database and not (is_computed or file.is_replaced) else None
+
+    def _find(self, path: Path, stamp: str) -> tuple[str, str, str, bool, bool]:
+        # Listing takes as long as there are tables, and is the same for each of them.
+        listed_at, tables = self._file.listing
+        if not stamp or stamp != listed_at:
+            self._file.listing = stamp, (tables := _tables(self.database))
+        wanted = [part.lower() for part in self.name.parts]
+        wanted = ["main", *wanted] if len(wanted) == 1 else wanted
+        for table in tables:
+            if table[2].lower() == wanted[-1] and [part.lower() for part in table[:3]][-len(wanted) :] == wanted:
+                return table
+        hint = suggest(".".join(wanted), [f"{schema}.{table}" for _, schema, table, *_ in tables])
+        raise SentinelError(f"The table {self.name} does not exist in {path}. {hint}")
+
+    def defines(self, functions: Collection[str]) -> bool:
+        macros = "SELECT 1 FROM duckdb_functions() WHERE NOT internal AND list_contains(?, lower(function_name))"
+        return bool(self.database.execute(macros, [list(functions)]).fetchall())
+
+    def lift_memory_limit(self) -> None:
+        self._file.limit = inf
+        super().lift_memory_limit()
+
+
+class DuckDBEngine(Engine):
+    config, dialect, table, staging_area = DuckDBConnection, WORKSPACE, DuckDBTable, DuckDBStagingArea
+    connection: DuckDBConnection
+
+    @contextmanager
+    def open(self, name: TableName) -> Iterator[Table]:
+        with self.connected() as (database, shared, file), ExitStack() as stack:
+            with translated(name):
+                table = DuckDBTable(name, database, file, shared)
+                if table.is_own_database:
+                    stack.enter_context(file.memory_for(database, 32 + 2 * len(table.fields)))
+                    database.execute("SET read_ahead_depth = 0")
+            yield table
+
+    @contextmanager
+    def connected(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, bool, OpenFile]]:
+        path, timeout = self.connection.path, self.connection.lock_timeout
+        with joined(path, timeout) as file:
+            database, shared = open_file(path, True, timeout)
+            with database:
+                yield database, shared, file
+
+    def list_tables(self) -> list[Listing]:
+        with self.connected() as (database, _, _), translated(self.connection.path):
+            declared = database.execute(
+                "SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints() "
+                "WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"
+            ).fetchall()
+            keys = {(schema, table): tuple(columns) for schema, table, columns in declared}
+            found = []
+            for _, schema, table, *_ in _tables(database):
+                try:
+                    fields = result_fields(database, f"FROM {WORKSPACE.quote(schema)}.{WORKSPACE.quote(table)}")
+                except QUOTABLE:
+                    continue  # a view whose table is gone
+                name = TableName(self.name, (schema, table), ("." in schema, "." in table))
+                found.append(Listing(name, fields, keys.get((schema, table), ())))
+            return found
+
+
+def _tables(database: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str, bool, bool]]:
+    return database.execute(
+        "SELECT database_name, schema_name, table_name, false, contains(sql, ' GENERATED ALWAYS AS(') "
+        "FROM duckdb_tables() WHERE database_name = current_database() UNION ALL "
+        "SELECT database_name, schema_name, view_name, true, true FROM duckdb_views() "
+        "WHERE database_name = current_database() AND NOT internal ORDER BY ALL"
+    ).fetchall()
+
+
+def _is_read_only(database: duckdb.DuckDBPyConnection) -> bool:
+    return database.execute("SELECT lower(current_setting('access_mode'))").fetchall() == [("read_only",)]

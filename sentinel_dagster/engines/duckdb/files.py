@@ -1,0 +1,65 @@
+"""Opens a user's DuckDB file, which others want too."""
+
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
+
+from sentinel_dagster.engines.workspace.database import OFFLINE
+from sentinel_dagster.errors import SentinelError
+
+# A process that has a file open can only open it again with the same options. These are the usual ones.
+_USUAL_OPTIONS: tuple[dict[str, Any], ...] = (OFFLINE, {}, {"custom_user_agent": "dagster"})
+
+
+def connect_duckdb(path: Path, *, read_only: bool, timeout: timedelta) -> duckdb.DuckDBPyConnection:
+    """Open a file in UTC and without extension downloads, waiting while another process has it locked."""
+    return open_file(path, read_only, timeout)[0]
+
+
+def open_file(path: Path, read_only: bool, timeout: timedelta) -> tuple[duckdb.DuckDBPyConnection, bool]:
+    """The connection, and whether its database is one that other code in this process opened."""
+    if read_only and not path.is_file():
+        raise SentinelError(f"The DuckDB file {path} does not exist. Check the connection's path, or build it first.")
+    while_locked = Retrying(
+        retry=retry_if_exception(lambda error: _holder(error) is not None),
+        stop=stop_after_delay(timeout),
+        wait=wait_exponential(0.02, max=0.25, exp_base=1.5),
+        reraise=True,
+    )
+    try:
+        database, shared = while_locked(_connect, path, read_only)
+    except duckdb.Error as error:
+        if not (holder := _holder(error)):
+            raise SentinelError(f"The DuckDB file {path} can't be opened: {str(error).splitlines()[0]}") from None
+        raise SentinelError(
+            f"The DuckDB file {path} is still locked after {timeout.total_seconds():g}s, by {holder}. "
+            "Close it there, or raise the connection's lock_timeout.",
+            transient=True,
+        ) from None
+    database.execute("SET SESSION TimeZone = 'UTC'; SET SESSION enable_progress_bar = false")
+    return database, shared
+
+
+def _holder(error: BaseException) -> str | None:
+    """Who has the file, if that is what is wrong. A lock has no error class or code of its own."""
+    if isinstance(error, duckdb.ConnectionException):
+        return "other code in this process, which opened it with other options"
+    reason = str(error).partition("\n")[0]
+    if any(sign in reason for sign in ("set lock", "already open", "file handle conflict")):
+        return reason.partition("is held in ")[2].partition(". ")[0] or "another process"
+    return None
+
+
+def _connect(path: Path, read_only: bool) -> tuple[duckdb.DuckDBPyConnection, bool]:
+    try:
+        return duckdb.connect(path, read_only=read_only, config=OFFLINE), False
+    except duckdb.ConnectionException:
+        for mode in (False, True) if read_only else (False,):
+            for options in _USUAL_OPTIONS:
+                with suppress(duckdb.ConnectionException):
+                    return duckdb.connect(path, read_only=mode, config=options), True
+        raise

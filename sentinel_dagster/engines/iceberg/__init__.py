@@ -1,0 +1,1 @@
+"""Iceberg tables. pyiceberg reads the metadata, and the workspace the files."""

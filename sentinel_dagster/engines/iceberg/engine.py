@@ -1,0 +1,202 @@
+"""Opens Iceberg tables, each at one snapshot."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from datetime import datetime, timedelta
+from functools import cache, partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from pyiceberg import exceptions
+from pyiceberg.catalog import Catalog
+from pyiceberg.table import Table as Loaded
+from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.transforms import IdentityTransform, TimeTransform
+
+from sentinel_dagster.config import TableName
+from sentinel_dagster.engines.abilities import Cluster, Commit, Part, Past, TableHistory
+from sentinel_dagster.engines.caching import cached
+from sentinel_dagster.engines.engine import Engine
+from sentinel_dagster.engines.iceberg.catalog import load, translated
+from sentinel_dagster.engines.iceberg.config import IcebergConnection
+from sentinel_dagster.engines.iceberg.history import history, time_of
+from sentinel_dagster.engines.iceberg.manifests import DataPart, Manifests, bounds
+from sentinel_dagster.engines.iceberg.reading import FileReader, file_database
+from sentinel_dagster.engines.iceberg.schema import fields_of
+from sentinel_dagster.engines.iceberg.staging import IcebergStagingArea
+from sentinel_dagster.engines.table import Listing, Table
+from sentinel_dagster.engines.workspace.dialect import WORKSPACE
+from sentinel_dagster.engines.workspace.table import WorkspaceTable
+from sentinel_dagster.errors import SentinelError, suggest
+
+
+class IcebergTable(WorkspaceTable):
+    """One snapshot, read with the table's current schema."""
+
+    sql = ""
+
+    def __init__(
+        self,
+        name: TableName,
+        loaded: Loaded,
+        snapshot: Snapshot | None,
+        manifests: Manifests,
+        database: Callable[[], duckdb.DuckDBPyConnection],
+        spark_options: Mapping[str, Any],
+    ) -> None:
+        self._spark_options = spark_options
+        self.name, self._loaded, self._snapshot = name, loaded, snapshot
+        self._manifests, self._database = manifests, database
+        self.fields = fields_of(loaded.schema())
+        self._reader = FileReader(loaded)
+        state = snapshot.snapshot_id if snapshot else "empty"
+        # Dropping or renaming a column makes no snapshot.
+        self.version = f"{loaded.metadata.table_uuid}:{loaded.schema().schema_id}:{state}"
+        self.proof = f"{self.version}:{snapshot and snapshot.manifest_list}:{self._reader.token}"
+        self.written_at = time_of(snapshot.timestamp_ms) if snapshot else None
+
+    @property
+    def database(self) -> duckdb.DuckDBPyConnection:  # type: ignore[override]
+        return self._database()
+
+    def cluster(self) -> Cluster:
+        from sentinel_dagster.engines.iceberg.spark import SparkCluster
+
+        return SparkCluster(self.name, self._spark_options, _opener(self._loaded))
+
+    def partition_column(self) -> str | None:
+        plain = (f for f in self._loaded.spec().fields if isinstance(f.transform, IdentityTransform | TimeTransform))
+        return next(filter(None, (self._loaded.schema().find_column_name(field.source_id) for field in plain)), None)
+
+    def bounds(self, part: Part, column: str) -> tuple[Any, Any] | None:
+        field = self._loaded.schema().fields[[field.sql for field in self.fields].index(column)]
+        return bounds(part, field) if isinstance(part, DataPart) else None
+
+    @cached
+    def _parts(self) -> list[DataPart]:
+        with translated(self.name):
+            return self._manifests.parts(self._loaded, self._snapshot, self._reader.token) if self._snapshot else []
+
+    def parts(self) -> Sequence[Part]:
+        return self._parts
+
+    def relation(self) -> str:
+        with translated(self.name):
+            return self._reader.relation(self._parts, numbered=False)
+
+    def relation_of(self, parts: Sequence[Part]) -> str:
+        with translated(self.name):
+            return self._reader.relation([part for part in parts if isinstance(part, DataPart)], numbered=True)
+
+    def history(self) -> TableHistory:
+        return history(self._loaded.metadata)
+
+    def earlier(self, max_lag: timedelta, now: datetime, hint: datetime | None) -> Iterator[Past]:
+        known = {snapshot.snapshot_id: snapshot for snapshot in self._loaded.snapshots()}
+        line = [self._snapshot] if self._snapshot else []
+        while line and line[-1].parent_snapshot_id in known:
+            line.append(known.pop(line[-1].parent_snapshot_id or 0))
+        lacks: tuple[Commit, ...] = ()
+        for child, parent in pairwise(line):
+            operation = child.summary.operation.value if child.summary else "unknown"
+            lacks = (Commit(str(child.snapshot_id), time_of(child.timestamp_ms), operation), *lacks)
+            table = IcebergTable(self.name, self._loaded, parent, self._manifests, self._database, self._spark_options)
+            table._reader = self._reader
+            yield Past(table, str(parent.snapshot_id), lacks, lacks[0].at, _row_count(parent))
+
+    def earlier_name(self, column: str) -> tuple[str, str] | None:
+        now = {field.field_id: field.name for field in self._loaded.schema().fields}
+        for schema in reversed(self._loaded.metadata.schemas):
+            for field in schema.fields:
+                if field.name.lower() == column.lower():
+                    if field.field_id not in now:
+                        return None
+                    return now[field.field_id], (
+                        f'renamed from "{field.name}" to "{now[field.field_id]}": both are Iceberg field '
+                        f"{field.field_id}, in schemas {schema.schema_id} and {self._loaded.schema().schema_id}"
+                    )
+        return None
+
+
+class IcebergEngine(Engine):
+    config, dialect, table, staging_area = IcebergConnection, WORKSPACE, IcebergTable, IcebergStagingArea
+    connection: IcebergConnection
+
+    def __init__(self, name: str, connection: IcebergConnection, root: Path) -> None:
+        super().__init__(name, connection, root)
+        self._manifests = Manifests()
+        self._idle: list[Catalog] = []
+
+    @contextmanager
+    def _catalog(self, subject: object) -> Iterator[Catalog]:
+        with translated(subject):
+            uri = str((self.connection.model_extra or {}).get("uri"))
+            try:
+                catalog = self._idle.pop()
+            except IndexError:
+                catalog = load(self.connection, self.root)
+            try:
+                yield catalog
+            finally:
+                if uri.startswith("sqlite"):
+                    # A kept connection would go on reading a file that was since deleted and made again.
+                    catalog.close()
+            self._idle.append(catalog)
+
+    @contextmanager
+    def open(self, name: TableName) -> Iterator[Table]:
+        with self._catalog(name) as catalog:
+            try:
+                loaded = catalog.load_table(name.parts)
+            except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError, exceptions.NoSuchIdentifierError):
+                hint = suggest(".".join(name.parts), [".".join(parts) for parts in _identifiers(catalog, ())])
+                raise SentinelError(
+                    f'The table {name} does not exist in the catalog "{catalog.name}". {hint}'
+                ) from None
+        with ExitStack() as stack:
+            database = cache(lambda: stack.enter_context(_opener(loaded)()))
+            with translated(name):
+                table = IcebergTable(
+                    name, loaded, loaded.current_snapshot(), self._manifests, database, self.connection.spark
+                )
+            table.stamp = loaded.metadata_location if self.connection.sqlite_catalog(self.root) else None
+            yield table
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        with self._catalog(self.subject):
+            pass  # It is kept, and the first table takes it.
+        yield
+
+    def list_tables(self) -> list[Listing]:
+        with self._catalog(self.subject) as catalog:
+            schemas = {parts: catalog.load_table(parts).schema() for parts in sorted(_identifiers(catalog, ()))}
+            return [
+                Listing(
+                    TableName(self.name, parts, tuple("." in part for part in parts)),
+                    fields_of(schema),
+                    tuple(schema.find_column_name(field) or "" for field in schema.identifier_field_ids),
+                )
+                for parts, schema in schemas.items()
+            ]
+
+
+def _identifiers(catalog: Catalog, namespace: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if namespace:
+        yield from catalog.list_tables(namespace)
+    for child in catalog.list_namespaces(namespace):
+        if len(child) > len(namespace):
+            yield from _identifiers(catalog, child)
+
+
+def _opener(loaded: Loaded) -> Callable[[], AbstractContextManager[duckdb.DuckDBPyConnection]]:
+    return partial(file_database, loaded.io, len(loaded.schema().fields), loaded.location())
+
+
+def _row_count(snapshot: Snapshot) -> int | None:
+    summary = snapshot.summary
+    if summary and (total := summary["total-records"]) and summary["total-delete-files"] == "0":
+        return int(total)
+    return None

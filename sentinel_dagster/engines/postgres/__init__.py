@@ -1,0 +1,1 @@
+"""Tables and views in Postgres 14 or later."""

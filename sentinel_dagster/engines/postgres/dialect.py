@@ -1,0 +1,59 @@
+"""Postgres 14 or later."""
+
+from collections.abc import Iterable
+
+from sentinel_dagster.engines.datatypes import Family, Kind
+from sentinel_dagster.engines.dialect import Term, numbers
+from sentinel_dagster.engines.server_dialect import ServerDialect
+
+_DAY = 86_400_000_000
+# Spaces and the trailing zeros of numbers. Strings are matched too, so that they are kept whole.
+_JSON_PADDING = r'("(?:[^"\\]|\\.)*")| |\.0+\M|(\.[0-9]*[1-9])0+\M'
+
+
+class PostgresDialect(ServerDialect):
+    name = "postgres"
+    fence = " OFFSET 0"
+    json_keys_by_length = True
+
+    def plain(self, term: Term) -> str:
+        sql, have = term.sql, term.type
+        microseconds = f"CAST(EXTRACT(epoch FROM {sql}) * 1000000 AS BIGINT)"
+        match have.family:
+            case Family.NUMBER if have.kind is Kind.NUMERIC:
+                return f"CAST(trim_scale(CAST({sql} AS NUMERIC)) AS TEXT)"
+            case Family.TEXT if have.kind is not Kind.TEXT:
+                # concat() prints a value as clients see it. A cast would drop the padding of a char(n).
+                return f'(CASE WHEN num_nulls({sql}) = 0 THEN concat({sql}) END COLLATE "C")'
+            case Family.TEXT:
+                return f'(CAST({sql} AS TEXT) COLLATE "C")'
+            case Family.TIME:
+                finite = self.ticks(microseconds, term.form)
+                return f"CASE WHEN isfinite({sql}) THEN {finite} ELSE CAST({sql} AS TEXT) END"
+            case Family.TIME_OF_DAY if have.kind is Kind.ZONED_TIME:
+                return self.ticks(f"(({microseconds} + {_DAY}) % {_DAY})", term.form)
+            case Family.TIME_OF_DAY:
+                return self.ticks(microseconds, term.form)
+            case Family.BINARY:
+                return f"encode({sql}, 'hex')"
+            case Family.NESTED:
+                return rf"regexp_replace(CAST(to_jsonb({sql}) AS TEXT), '{_JSON_PADDING}', '\1\2', 'g')"
+        return f"CAST({sql} AS TEXT)"
+
+    def single(self, double: str) -> str:
+        return f"CAST(CAST({double} AS REAL) AS DOUBLE PRECISION)"
+
+    def exact_float(self, sql: str) -> str:
+        return f"CAST({sql} AS TEXT)"
+
+    def md5(self, text: str) -> str:
+        return f"CAST(CAST('x' || substr(md5(convert_to({text}, 'UTF8')), 18) AS BIT(60)) AS BIGINT)"
+
+    def digest(self, value: str) -> str:
+        return f"encode(sha256(convert_to(CAST({value} AS TEXT), 'UTF8')), 'hex')"
+
+    def among(self, number: str, wanted: Iterable[int]) -> str:
+        return f"{number} = ANY(CAST('{{{numbers(wanted)}}}' AS BIGINT[]))"
+
+
+POSTGRES = PostgresDialect()

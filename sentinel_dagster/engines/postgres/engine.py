@@ -1,0 +1,230 @@
+"""Reads each Postgres table within one read-only transaction."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+
+from sentinel_dagster.config import TableName
+from sentinel_dagster.engines.caching import cached
+from sentinel_dagster.engines.datatypes import DataType, Kind
+from sentinel_dagster.engines.engine import Engine
+from sentinel_dagster.engines.postgres.config import PostgresConnection
+from sentinel_dagster.engines.postgres.dialect import POSTGRES
+from sentinel_dagster.engines.postgres.session import Session, connect, translated
+from sentinel_dagster.engines.postgres.staging import PostgresStagingArea
+from sentinel_dagster.engines.table import Field, Listing, Policies, Table, Version, in_batches, pick
+from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.model import Unknown
+
+_KINDS = {
+    **dict.fromkeys(["int2", "int4", "int8"], Kind.INTEGER),
+    # Whatever its declared precision, a numeric may be NaN.
+    **dict.fromkeys(["numeric", "money"], Kind.NUMERIC),
+    **dict.fromkeys(["text", "varchar"], Kind.TEXT),
+    **dict.fromkeys(["json", "jsonb", "hstore"], Kind.JSON),
+    "float4": Kind.FLOAT,
+    "float8": Kind.DOUBLE,
+    "bool": Kind.BOOLEAN,
+    "date": Kind.DATE,
+    "timestamp": Kind.TIMESTAMP,
+    "timestamptz": Kind.INSTANT,
+    "time": Kind.TIME,
+    "timetz": Kind.ZONED_TIME,
+    "interval": Kind.INTERVAL,
+    "bytea": Kind.BINARY,
+}
+_TABLES = """
+    SELECT n.nspname, c.relname, c.oid, c.relkind = 'v', pg_table_is_visible(c.oid) FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
+"""
+_COUNTERS = """
+    SELECT c.oid,
+        ARRAY(SELECT concat_ws(' ', relid, pg_relation_filenode(relid), pg_stat_get_tuples_inserted(relid),
+                pg_stat_get_tuples_updated(relid), pg_stat_get_tuples_deleted(relid))
+            FROM (SELECT c.oid AS relid UNION SELECT CAST(relid AS oid) FROM pg_partition_tree(c.oid)) AS parts
+            ORDER BY relid),
+        ARRAY(SELECT concat_ws(' ', attname, atttypid, atttypmod) FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+        has_any_column_privilege(c.oid, 'SELECT')
+    FROM pg_class c WHERE c.oid = ANY(CAST(%s AS oid[])) AND c.relkind IN ('r', 'p', 'm')
+        AND NOT pg_is_in_recovery() AND current_setting('track_counts') = 'on'
+"""
+# Every commit that writes, DDL and TRUNCATE too, changes the server's snapshot. A crash empties unlogged tables.
+_PROOFS = """
+    SELECT c.oid,
+        concat_ws(' ', pg_postmaster_start_time(), current_database(), current_user, c.oid, pg_current_snapshot()),
+        CASE WHEN pg_is_in_recovery() THEN 'is on a standby, whose snapshot leaves out running transactions'
+            WHEN c.relkind NOT IN ('r', 'p', 'm') THEN 'is a view or a foreign table, which may read anything'
+            WHEN row_security_active(c.oid) THEN 'has row security, which may read anything'
+            WHEN EXISTS (
+                WITH RECURSIVE family(oid) AS (
+                    SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+                SELECT FROM family JOIN pg_foreign_table ON ftrelid = family.oid
+            ) THEN 'has a foreign table as a part' END
+    FROM pg_class c WHERE c.oid = ANY(CAST(%s AS oid[]))
+"""
+
+
+def _is_here(name: TableName, session: Session) -> bool:
+    return [part.lower() for part in name.parts[:-2]] in ([], [session.info.dbname.lower()])
+
+
+def _find(names: Collection[TableName], session: Session) -> dict[TableName, tuple[str, str, int, bool]]:
+    """The schema, name and oid of each that exists, and whether it is a view."""
+    alike, found = defaultdict(list), dict[TableName, Any]()
+    wanted = "AND lower(c.relname) IN (SELECT lower(unnest(CAST(%s AS text[]))))"
+    for row in session.execute(f"{_TABLES} {wanted}", [[name.parts[-1] for name in names]]):
+        alike[row[1].lower()].append(row)
+    for name in names:
+        rows = alike[name.parts[-1].lower()]
+        if len(name.parts) == 1:
+            rows = [row for row in rows if row[4]]
+        else:
+            schema = pick(name.parts[-2], name.quoted[-2], [row[0] for row in rows], POSTGRES.folded)
+            rows = [row for row in rows if row[0] == schema]
+        table = pick(name.parts[-1], name.quoted[-1], [row[1] for row in rows], POSTGRES.folded)
+        found.update((name, row[:4]) for row in rows if row[1] == table)
+    return found
+
+
+def _hints(oids: list[int], session: Session) -> dict[int, str]:
+    """From counters of writes. They trail a commit by seconds, so they may wake a scan, but never spare one."""
+    rows = session.execute(_COUNTERS, [oids])
+    return {oid: sha256(repr(facts).encode()).hexdigest()[:24] for oid, *facts in rows if facts[0]}
+
+
+def _proof(name: TableName, snapshot: str, doubt: str | None) -> str | Unknown:
+    return Unknown(f"{name} {doubt}.") if doubt else snapshot
+
+
+class PostgresTable(Table):
+    dialect = POSTGRES
+
+    def __init__(self, name: TableName, session: Session, is_exempt: bool) -> None:
+        self.name, self._session, self._is_exempt = name, session, is_exempt
+        if not _is_here(name, session):
+            raise SentinelError(f"{name} must be a connection, a schema and a table in the url's database.")
+        if not (found := _find([name], session).get(name)):
+            hint = suggest(".".join(name.parts), [f"{row[0]}.{row[1]}" for row in session.execute(_TABLES)])
+            raise SentinelError(f"The table {name} does not exist. {hint}")
+        schema, table, oid, self.is_view = found
+        self.sql = f"{POSTGRES.quote(schema)}.{POSTGRES.quote(table)}"
+        self.version = _hints([oid], session).get(oid)
+        # The lock comes before the snapshot. Otherwise a TRUNCATE and reload between them would read as no rows.
+        session.commit()
+        session.execute("SAVEPOINT locking")
+        try:
+            session.execute(f"LOCK TABLE {self.sql} IN ACCESS SHARE MODE")
+        except psycopg.errors.WrongObjectType:
+            session.execute("ROLLBACK TO locking")
+        self.fields = self.describe(f"SELECT * FROM {self.sql}")
+        for _, snapshot, doubt in session.execute(_PROOFS, [[oid]]):
+            self.proof = _proof(name, snapshot, doubt)
+
+    def defines(self, functions: Collection[str]) -> bool:
+        sql = (
+            "SELECT FROM pg_proc WHERE pronamespace <> CAST('pg_catalog' AS regnamespace) AND provolatile <> 'i' "
+            "AND lower(proname) = ANY(%s)"
+        )
+        with translated(self.name):
+            return bool(self._session.execute(sql, [list(functions)]).fetchall())
+
+    def excess_privileges(self) -> list[str]:
+        sql = (
+            "SELECT 'SUPERUSER' FROM pg_roles WHERE rolname = current_user AND rolsuper UNION ALL SELECT each FROM "
+            "unnest(ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) AS each WHERE has_table_privilege(%s, each)"
+        )
+        with translated(self.name):
+            return [privilege for (privilege,) in self._session.execute(sql, [self.sql])]
+
+    def run(self, sql: str) -> Iterator[pa.RecordBatch]:
+        # COPY streams like a cursor, but may use a parallel plan.
+        with translated(self.name), self._session.cursor().copy(f"COPY ({sql}) TO STDOUT") as copy:
+            yield from in_batches(copy.rows())
+
+    def describe(self, sql: str) -> tuple[Field, ...]:
+        with translated(self.name):
+            result = self._session.execute(f"{sql} LIMIT 0").description or []
+            types = _Types(self._session)
+            return tuple(
+                Field(column.name, types.of(column.type_code), POSTGRES.quote(column.name)) for column in result
+            )
+
+    @cached
+    def _policies(self) -> Policies:
+        # With row security off, a query that a policy would filter fails, also through a view.
+        with translated(self.name):
+            self._session.execute("SAVEPOINT policies; SET LOCAL row_security = off")
+            try:
+                self._session.execute(f"SELECT FROM {self.sql} LIMIT 0")
+            except psycopg.errors.InsufficientPrivilege:
+                return Policies({}, "A row-level security policy")
+            finally:
+                self._session.execute("ROLLBACK TO policies")
+        return Policies({})
+
+    def policies(self) -> Policies:
+        return Policies({}) if self._is_exempt else self._policies
+
+
+class _Types:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._known: dict[int, DataType] = {}
+
+    def of(self, oid: int) -> DataType:
+        if oid not in self._known:
+            [(name, spelled, category, element, base)] = self._session.execute(
+                "SELECT typname, format_type(oid, NULL), typcategory, typelem, typbasetype FROM pg_type WHERE oid = %s",
+                [oid],
+            ).fetchall()
+            if base:
+                self._known[oid] = self.of(base)
+            elif category == "A":
+                self._known[oid] = DataType(Kind.LIST, children=(("element", self.of(element)),), name=spelled)
+            else:
+                kind = _KINDS.get(name, Kind.JSON if category == "C" else Kind.PRINTED)
+                self._known[oid] = DataType(kind, 19 if kind is Kind.INTEGER else 0, name=spelled)
+        return self._known[oid]
+
+
+class PostgresEngine(Engine):
+    config, dialect, table, staging_area = PostgresConnection, POSTGRES, PostgresTable, PostgresStagingArea
+    connection: PostgresConnection
+
+    @contextmanager
+    def open(self, name: TableName) -> Iterator[Table]:
+        with connect(self.name, self.connection, name) as session:
+            with translated(name):
+                table = PostgresTable(name, session, self.connection.exempt_from_policies)
+            yield table
+
+    def versions(self, names: Collection[TableName]) -> Mapping[TableName, Version]:
+        with connect(self.name, self.connection, self.subject) as session, translated(self.subject):
+            found = _find([name for name in names if _is_here(name, session)], session)
+            oids = [oid for _, _, oid, _ in found.values()]
+            hints, proofs = _hints(oids, session), {oid: rest for oid, *rest in session.execute(_PROOFS, [oids])}
+        return {name: Version(hints.get(oid), _proof(name, *proofs[oid])) for name, (_, _, oid, _) in found.items()}
+
+    def list_tables(self) -> list[Listing]:
+        with connect(self.name, self.connection, self.subject) as session, translated(self.subject):
+            types, found = _Types(session), []
+            readable = f"{_TABLES} AND NOT c.relispartition AND has_table_privilege(c.oid, 'SELECT') ORDER BY 1, 2"
+            for schema, table, oid, *_ in session.execute(readable).fetchall():
+                columns = session.execute(
+                    "SELECT attname, atttypid, array_position(conkey, attnum) FROM pg_attribute "
+                    "LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p' "
+                    "WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+                    [oid],
+                ).fetchall()
+                name = TableName(self.name, (schema, table), tuple("." in p or p != p.lower() for p in (schema, table)))
+                fields = tuple(Field(column, types.of(kind), POSTGRES.quote(column)) for column, kind, _ in columns)
+                key = sorted((place, column) for column, _, place in columns if place)
+                found.append(Listing(name, fields, tuple(column for _, column in key)))
+            return found

@@ -1,0 +1,1 @@
+"""Tables, views, dynamic tables and shares in Snowflake."""
