@@ -15,6 +15,7 @@ os.environ |= {
 for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "DATAHUB_GMS_", "DAGSTER_HOME"))]:
     del os.environ[name]
 
+pytest.register_assert_rewrite("sentinel_dagster.conformance")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from uuid import uuid4
@@ -108,16 +109,28 @@ class Site:
         catalog.create_namespace_if_not_exists("shop")
 
     def duckdb(self, sql):
-        self.connections["duckdb"] = {"type": "duckdb", "path": "shop.duckdb"}
+        self.connection("duckdb")
         with connect(self.root / "shop.duckdb") as database:
             return database.execute(sql).fetchall()
 
     def postgres(self, sql):
         import psycopg
 
-        self.connections.setdefault("postgres", {"type": "postgres", "url": self.server("postgres")})
+        self.connection("postgres")
         with psycopg.connect(self.server("postgres"), autocommit=True) as session:
             session.execute(sql)
+
+    def connection(self, engine):
+        """Its entry under `connections:`."""
+        if engine == "iceberg":
+            _ = self.lake
+        elif engine == "duckdb":
+            self.connections["duckdb"] = {"type": "duckdb", "path": "shop.duckdb"}
+        elif engine == "postgres":
+            self.connections.setdefault("postgres", {"type": "postgres", "url": self.server("postgres")})
+        else:
+            self.connections.setdefault(engine, self.server(engine).connection)
+        return self.connections[engine]
 
     def iceberg(self, name):
         return self.lake.load_table(name.removeprefix("iceberg."))
@@ -128,12 +141,15 @@ class Site:
     def put(self, engine, select, name=None):
         """Make or replace a table from DuckDB's SQL or Arrow, and give its name for sentinel.yaml."""
         table, name = rows(select), name.split(".")[-1] if name else self.name()
+        self.connection(engine)
         if engine == "iceberg":
             with warnings.catch_warnings(action="ignore"):
-                self.lake.create_table_if_not_exists(f"shop.{name}", table.schema).overwrite(table)
+                stored = self.lake.create_table_if_not_exists(f"shop.{name}", table.schema)
+                for column in {*stored.schema().as_arrow().names} - {*table.column_names}:
+                    stored.update_schema().delete_column(column).commit()
+                stored.overwrite(table)
             return f"iceberg.shop.{name}"
         if engine == "duckdb":
-            self.connections["duckdb"] = {"type": "duckdb", "path": "shop.duckdb"}
             with connect(self.root / "shop.duckdb") as database:
                 database.register("given", table)
                 database.execute(f"CREATE OR REPLACE TABLE {name} AS FROM given")
@@ -141,7 +157,6 @@ class Site:
         if engine == "postgres":
             return self._put_in_postgres(name, table)
         account = self.server(engine)
-        self.connections.setdefault(engine, account.connection)
         if engine == "live":
             load_with_sql(account.execute, name, table)
         else:
@@ -189,4 +204,9 @@ class Site:
 
     def diff(self, source, copy, engines=("duckdb", "duckdb"), masker=MASKER, **options):
         """Of two queries' results."""
-        return self.compare(self.put(engines[0], source), self.put(engines[1], copy), masker, **options)
+        with ExitStack() as stack:
+            if engines == ("duckdb", "duckdb"):
+                # Starting the database takes longer than writing both tables.
+                stack.enter_context(connect(self.root / "shop.duckdb"))
+            names = self.put(engines[0], source), self.put(engines[1], copy)
+        return self.compare(*names, masker, **options)

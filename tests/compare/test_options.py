@@ -18,22 +18,6 @@ def test_columns_ignore_and_rename(site, pair):
 
 
 @a_ring
-def test_filters_are_in_each_engines_own_sql(site, pair):
-    options = {"where": "region like 'E%' -- a comment", "copy_where": "region = 'EU' and id > 0;"}
-    found = site.diff(ORDERS, ORDERS, pair, **options)
-    assert (counts(found), found.source_rows, found.copy_rows) == (("drifted", 1, 0, 0), 5, 4)
-
-
-@a_ring
-def test_a_copy_may_be_the_result_of_a_query(site, pair):
-    query = "with kept as (select * from {source} s) select region, sum(amount) as total from kept group by 1"
-    copy = "from (values ('EU', 24), ('US', 31)) t(region, total)"
-    found = site.diff(ORDERS, copy, pair, key="region", query=query, where="id < 8")
-    assert counts(found) == ("drifted", 0, 0, 1)
-    assert [float(value) for value in found.samples[0].source.values()] == [32]
-
-
-@a_ring
 def test_tolerance_is_inclusive_and_exact(site, pair):
     select = "select id, a::decimal(38, 10) a, b::double b, c::double c from (values {}) t(id, a, b, c)"
     source = "(1, '1e27', '1', '1000'), (2, '1e27', '1', '1000'), (3, null, 'nan', 'inf'), (4, '0', 'nan', '0')"
@@ -52,20 +36,8 @@ def test_rows_that_share_a_key_or_have_none_are_paired_within_tolerance(site, ke
 
 
 @every_engine
-def test_two_empty_tables_are_in_sync_and_a_missing_one_is_an_error(site, engine):
-    empty = site.put(engine, f"{ORDERS} where false")
-    assert counts(site.compare(empty, empty)) == ("in_sync", 0, 0, 0)
-    found = site.compare(empty, f"{empty}x")
-    assert found.verdict == "error"
-    assert f"{empty}x does not exist" in found.error
-    assert "Did you mean" in found.error
-
-
-@every_engine
-def test_an_error_in_a_filter_quotes_no_value(site, engine):
+def test_an_error_that_may_quote_a_value_says_that_it_is_left_out(site, engine):
     table = site.put(engine, "select 1 id, 'top-secret' note")
-    error = site.compare(table, table, where="nope = 1").error
-    assert "nope" in error.lower()
     error = site.compare(table, table, where="cast(note as integer) = 1").error
     assert "may quote a value" in error
     assert "top-secret" not in error
@@ -126,13 +98,6 @@ def test_letter_case_counts_where_two_names_differ_only_in_it(site):
     assert (found.changed_columns, found.schema) == ({"a": 1}, ())
     found = site.diff(source, 'select 1 id, 2 "A"', ("iceberg", "duckdb"))
     assert (found.changed, [change.column for change in found.schema]) == (0, ["a"])
-
-
-@a_ring
-def test_column_names_stay_names(site, pair):
-    select = 'select 1 id, {} "a""b; --", 2 "it\'s %s", 3 h, 4 k, 5 p, 6 v0, 7 mark, 8 file_row_number, 9 "order"'
-    found = site.diff(select.format(1), select.format(2), pair)
-    assert [name.lower() for name in found.changed_columns] == ['a"b; --']
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,3 @@
-from tests.compare.conftest import site
+from tests.compare.conftest import live, postgres, site, snowflake
 
-__all__ = ["site"]
+__all__ = ["live", "postgres", "site", "snowflake"]
