@@ -8,12 +8,10 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Any
 
-from sqlglot import exp
-
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.compare import Comparer
-from sentinel_dagster.config import CopySettings, DuckDBConnection, Settings
+from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.containment import Recorder
 from sentinel_dagster.discovery import Proposal, as_yaml, phantom_signs
 from sentinel_dagster.discovery.inventory import Inventory
@@ -91,9 +89,8 @@ class PhantomSearch:
                 )
             except SentinelError as error:
                 problems.append(str(error))
-            if inventory.engine(original) == "snowflake":
-                with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
-                    signs += phantom_signs.by_history(connectors, inventory, original)
+            with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
+                signs += phantom_signs.by_history(connectors, inventory, original)
         by_table = defaultdict(list)
         for sign in sorted(signs, key=lambda sign: sign.original.name not in sources):
             if isinstance(sign.table, str) or not (sign.table.name in sources | copies or _is_built(names, sign.table)):
@@ -116,7 +113,7 @@ class PhantomSearch:
             evidence: dict[str, Any] = {"urn": table}
             if isinstance(table, Listing):
                 proposal = self._proposal(inventory, table, original)
-                if (share := self._share(connectors, inventory, proposal)) < _LEAST_SHARE:
+                if (share := self._share(connectors, proposal)) < _LEAST_SHARE:
                     continue
                 whys.append(f"{share:.0%} of its rows are there too")
                 advice = f"Add it to `copies` in sentinel.yaml, so that it is checked. Or: {advice}"
@@ -145,7 +142,7 @@ class PhantomSearch:
             options["columns"] = list(copied)
         return Proposal(original, table, "high", copied, options=options)
 
-    def _share(self, connectors: Connectors, inventory: Inventory, proposal: Proposal) -> float:
+    def _share(self, connectors: Connectors, proposal: Proposal) -> float:
         """Of the table's rows, those that the original has. Comparing can be dear, so an answer stands for a day."""
         table, own = proposal.copy, [field.name for field in proposal.copy.fields if not is_loader_column(field.name)]
         if len(proposal.copied) < max(2, 0.8 * len(own)):
@@ -156,7 +153,9 @@ class PhantomSearch:
         if last and last.columns == own and tx.now - last.at < _COMPARED_FOR:
             return last.share
         share = 0.0
-        if not _is_view(connectors, inventory.engine(table), table):
+        with connectors.open(table.name) as opened:
+            is_view = opened.is_view
+        if not is_view:  # A view reads its source in place.
             settings = self.project.settings.model_copy(
                 update={"copies": {subject: CopySettings.model_validate(proposal.entry())}}
             )
@@ -180,24 +179,11 @@ def _is_built(names: Names, table: Listing) -> bool:
     return asset is not None and names.graph.nodes[asset].kind != "external"
 
 
-def _is_view(connectors: Connectors, engine: str, listing: Listing) -> bool:
-    """A view reads its source in place."""
-    if engine == "iceberg":
-        return False
-    *database, schema, name = listing.name.parts
-    views = exp.table_("views", "information_schema", exp.to_identifier(database[0], True) if database else None)
-    wanted = {"table_schema": schema, "table_name": name}
-    query = exp.select("table_name").from_(views).where(*(exp.column(c).eq(value) for c, value in wanted.items()))
-    with connectors[listing.name.connection].open(listing.name) as table:
-        return bool(sum(batch.num_rows for batch in table.run(query.sql(engine))))
-
-
 def _local_tables(settings: Settings) -> dict[str, list[str]]:
     found = {}
     for name, connection in settings.connections.items():
-        if isinstance(connection, DuckDBConnection) and settings.find_phantoms:
-            hasty = {name: connection.model_copy(update={"lock_timeout": timedelta(0)})}
+        if connection.file and settings.find_phantoms:
             with suppress(SentinelError):
-                listed = list_tables(settings.model_copy(update={"connections": hasty}), name)
+                listed = list_tables(settings.with_connection_option("lock_timeout", timedelta(0)), name)
                 found[name] = [str(table.name) for table in listed]
     return found

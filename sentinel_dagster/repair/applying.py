@@ -23,7 +23,7 @@ from sentinel_dagster.signing import digest
 
 if TYPE_CHECKING:
     from sentinel_dagster.compare import Comparison
-    from sentinel_dagster.repair.workshops import Workshop
+    from sentinel_dagster.engines.staging import StagingArea
 
 _Claim = Callable[[Transaction, dict[str, Any]], Action]
 """Spends the permit, and notes what a later process needs to finish or undo the change."""
@@ -89,11 +89,11 @@ class Executor:
                 )
             yield
 
-    def _staging_area(self, name: str) -> "AbstractContextManager[Workshop]":
-        from sentinel_dagster.repair import workshops
+    def _staging_area(self, name: str) -> "AbstractContextManager[StagingArea]":
+        from sentinel_dagster.engines.staging import staging_area
 
         settings = self.project.with_declared()
-        return workshops.opened(settings, settings.copies[name].target)
+        return staging_area(settings, settings.copies[name].target)
 
     def _permitted(self, action_id: str, permit: str | None) -> tuple[Action, dict[str, Any]]:
         from sentinel_dagster.repair import permits
@@ -157,7 +157,7 @@ class Executor:
                 shop.replace(stage.table)
             return self._settle(shop, action, why_not)
 
-    def _settle(self, shop: "Workshop", action: Action, why_not: str) -> Action:
+    def _settle(self, shop: "StagingArea", action: Action, why_not: str) -> Action:
         """The table says what became of a write. While it can't be read, the action stays `applying`."""
         name = action.details["copy"]
         now = self.approvals.contexts.content_of(name)

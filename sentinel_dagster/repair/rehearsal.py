@@ -14,7 +14,8 @@ from sentinel_dagster.ledger import Action, Invariant
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Incident, Progress, quietly
 from sentinel_dagster.project import Project, resolver_of
-from sentinel_dagster.repair import branches, candidates, dbt, invariants, workshops
+from sentinel_dagster.repair import branches, candidates, dbt, invariants
+from sentinel_dagster.engines.staging import staging_area
 from sentinel_dagster.repair.applying import Executor
 from sentinel_dagster.repair.approvals import Approvals, moved
 from sentinel_dagster.repair.candidates import Candidate
@@ -136,7 +137,7 @@ class _Rehearsal:
         columns = action.details.get("columns", {})
         affected = self._affected(columns)
         manifest = self._compile(affected, files)
-        with workshops.opened(self.settings, table) as shop:
+        with staging_area(self.settings, table) as shop:
             shop.names |= {*columns, *(name.rpartition("/")[2] for name in affected)}
             if self.before and self.name:
                 stage = Stage(shop, self.name, self.before, self.copies.masker(self.name))
@@ -229,5 +230,6 @@ class _Rehearsal:
 
     @property
     def _dialect(self) -> str:
-        engine = self.settings.connections[self.settings.copies[self.name].target.connection].type if self.name else ""
-        return "duckdb" if engine == "iceberg" else engine
+        if not self.name:
+            return ""
+        return self.settings.connections[self.settings.copies[self.name].target.connection].dialect_name

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from sentinel_dagster.app import App
-from sentinel_dagster.config import DuckDBConnection, load_settings
+from sentinel_dagster.config import load_settings
 from sentinel_dagster.containment import BuildTarget, GateDecision, bypass_reason
 from sentinel_dagster.containment.failures import RUN
-from sentinel_dagster.engines import connect_duckdb
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dbt.internals import Invocation
 from sentinel_dagster.lineage import Node, dbt_nodes
@@ -108,17 +108,18 @@ class DbtGuard:
             return {}
         if self._problem:
             return self._app.gate.in_outage(asked, SentinelError(self._problem))
-        if self._dbt.has_duckdb_file_open and not self._can_read_duckdb_files():
+        if self._dbt.has_duckdb_file_open and not self._can_read_local_files():
             self._dbt.close_duckdb_file()
         answers = self._app.gate.decide([self._nodes[model].name for model in asked], self._dbt.inform)
         return {model: answers[self._nodes[model].name] for model in asked}
 
-    def _can_read_duckdb_files(self) -> bool:
+    def _can_read_local_files(self) -> bool:
         """A scan shares dbt's open database where it can, which keeps whatever an on-run-start hook set up there."""
-        for connection in self._app.settings.connections.values():
-            if isinstance(connection, DuckDBConnection) and connection.path.is_file():
+        settings = self._app.settings.with_connection_option("lock_timeout", timedelta(0))
+        for name, connection in settings.connections.items():
+            if connection.file and connection.file.is_file():
                 try:
-                    with connect_duckdb(connection.path, read_only=True, timeout=timedelta(0)):
+                    with Connectors(settings)[name].connected():
                         pass
                 except SentinelError:
                     return False
