@@ -28,7 +28,7 @@ class Shop:
 
 
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory):
+def shop(tmp_path_factory, warm_python):
     shop = Shop(tmp_path_factory.mktemp("shop"))
     shop.run("init", ".")
     return shop

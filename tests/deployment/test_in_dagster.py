@@ -37,6 +37,7 @@ def test_a_dropped_column_is_found_held_and_released(shop, program):
         page.goto(url + path)
         expect(page.get_by_text(text).first).to_be_visible()
         keep(picture)
+        page.goto("about:blank")  # an open page polls the server, and redraws
 
     def keep(picture):
         if folder := os.environ.get("SENTINEL_SCREENSHOTS"):
@@ -58,6 +59,8 @@ def test_a_dropped_column_is_found_held_and_released(shop, program):
 
         page.goto(f"{url}/asset-groups")
         page.get_by_role("button", name=re.compile("Materialize all")).click()
+        until(lambda: instance.get_runs(dg.RunsFilter(job_name="__ASSET_JOB")))
+        page.goto("about:blank")
         (run,) = until(lambda: finished("__ASSET_JOB"))
         events = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
         built = {event.dagster_event.asset_key.to_user_string() for event in events}

@@ -58,7 +58,7 @@ WAYS = ("sensor", "backfill", "automation", "schedule")
 
 
 @pytest.mark.slow
-def test_no_way_of_launching_runs_a_held_asset(project):
+def test_no_way_of_launching_runs_a_held_asset(project, warm_python):
     ran, port = project.root / "ran", free_port()
     ran.mkdir()
     (project.root / "definitions.py").write_text(DEFINITIONS)

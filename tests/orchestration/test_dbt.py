@@ -14,7 +14,7 @@ from dagster_dbt import DbtCliResource, dbt_assets
 
 from tests.orchestration.assets import built, held, reads
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_python")]
 
 BIN = Path(sys.executable).parent
 
