@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
+# tests/conftest.py groups the tests and puts them in order.
+PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
 # Tests and the demo start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
+export UV_COMPILE_BYTECODE ?= 1
 
 .PHONY: install demo ui test test-slow test-live lint bench soak eval constraints
 
@@ -14,11 +17,11 @@ $(UV):
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.13.15
 
 .venv/.installed: pyproject.toml constraints.txt | $(UV)
-	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[datahub,postgres,snowflake]'
+	$(UV) pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[datahub,postgres,snowflake]'
 	@touch $@
 
 .venv/.dev: .venv/.installed
-	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt --group dev
+	$(UV) pip install --quiet --python $(BIN)/python -c constraints.txt --group dev
 	@touch $@
 
 demo: install
@@ -28,10 +31,10 @@ ui: install
 	@$(BIN)/sentinel demo ui
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'not live and not slow'
+	$(BIN)/pytest $(PARALLEL) -m 'not live and not slow'
 
 test-slow: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'slow and not live'
+	$(BIN)/pytest $(PARALLEL) -m 'slow and not live'
 
 test-live: .venv/.dev
 	$(BIN)/pytest -m live
