@@ -25,7 +25,7 @@ def unexpected(subject: str, error: Exception) -> str:
     if isinstance(error, SentinelError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        advice = " Free some space on its disk, and try again." * (error.errno in DISK_FULL)
+        advice = " Free some space on its disk, and try again." if error.errno in DISK_FULL else ""
         return f"{error.filename or 'A file'} can't be used: {error.strerror}.{advice}"
     return f"{subject} failed with an unexpected {type(error).__name__}. Set SENTINEL_DEBUG=1 to see where."
 

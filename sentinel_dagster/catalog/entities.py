@@ -140,11 +140,10 @@ class Entity:
     def _named(self, places: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
         for aspect, fields in places.items():
             for item in (item for field in fields for item in self[aspect].get(field) or ()):
-                yield (
-                    item
-                    if isinstance(item, str)
-                    else item.get("dataset") or item.get("string") or item["destinationUrn"]
-                )
+                if isinstance(item, str):
+                    yield item
+                else:
+                    yield item.get("dataset") or item.get("string") or item["destinationUrn"]
 
 
 def parse_dataset(urn: str) -> tuple[str, str, str] | None:

@@ -11,6 +11,7 @@ from filelock import FileLock
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.store import ABSENT, Aspect, Attached, Direction, Json, RefusedError, entity_type
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.lineage.nodes import reachable
 from sentinel_dagster.signing import digest
 
 _Entities = dict[str, dict[str, Json]]
@@ -48,13 +49,9 @@ class LocalStore:
         entities, neighbours = {entity.urn: entity for entity in self._entities()}, defaultdict(list)
         for edge in (edge for entity in entities.values() for edge in entity.edges):
             near, far = edge if direction == "downstream" else edge[::-1]
-            neighbours[near].append(far)
-        seen, stack = {urn}, [urn]
-        while stack:
-            new = [far for far in dict.fromkeys(neighbours[stack.pop()]) if far not in seen and far in entities]
-            seen.update(new)
-            stack += new
-            yield from new
+            if far in entities:
+                neighbours[near].append(far)
+        yield from (other for other in reachable([urn], lambda near: neighbours[near]) if other != urn)
 
     def search(self, *, tag: str | None = None, name: str | None = None) -> Iterator[str]:
         for entity in self._entities():

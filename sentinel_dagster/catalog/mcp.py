@@ -12,7 +12,7 @@ from typing import Any
 from sentinel_dagster.catalog.server import DataHubStore
 from sentinel_dagster.catalog.store import Aspect, Direction, Json
 from sentinel_dagster.config.datahub import DataHubSettings
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, needs_extra
 from sentinel_dagster.masking import scrub
 
 # Above 10,000, DataHub silently takes 5,000.
@@ -85,11 +85,9 @@ class McpStore:
     def _connect(self) -> tuple[Any, Any]:
         """Starts the server on first use, and keeps it until this store or the process goes."""
         if "_running" not in vars(self):
-            try:
+            with needs_extra("`datahub.via: mcp`", "mcp"):
                 from anyio.from_thread import start_blocking_portal
                 from mcp import ClientSession, StdioServerParameters, stdio_client
-            except ImportError:
-                raise SentinelError("`datahub.via: mcp` needs the MCP client: pip install 'mcp>=2.4,<3'") from None
             program, *arguments = self._settings.mcp_command
             if not (path := shutil.which(self._root / program if os.sep in program else program)):
                 raise SentinelError(

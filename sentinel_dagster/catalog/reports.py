@@ -36,14 +36,18 @@ class IncidentReport:
             lines.append(f"**Diagnosis, by {diagnosis.by}:** {escape(diagnosis.summary)}")
             lines.append(f"**Next:** {escape(f'{diagnosis.next_step} {diagnosis.recalls}'.strip())}")
         reached = [f"{name} ({decision})" for name, decision in self.reached.items()]
-        reached[50:] = [f"{len(reached) - 50:,} more"] if reached[50:] else []
+        if len(reached) > 50:
+            reached[50:] = [f"{len(reached) - 50:,} more"]
         lines.append(f"**Reaches:** {escape(', '.join(reached) or 'no known asset')}")
-        link = [f"[Open it in Sentinel](<{self.link}>)"] * bool(self.link)
-        return "\n\n".join([*lines, *map(escape, self.notes), *link])
+        lines += map(escape, self.notes)
+        if self.link:
+            lines.append(f"[Open it in Sentinel](<{self.link}>)")
+        return "\n\n".join(lines)
 
     def post_mortem(self) -> str:
         rows = [(f"{at:%Y-%m-%d %H:%M:%S}", what) for at, what in self.timeline]
-        rows[100:-100] = [("", f"{len(rows) - 200:,} more events")] if rows[200:] else rows[100:-100]
+        if len(rows) > 200:
+            rows[100:-100] = [("", f"{len(rows) - 200:,} more events")]
         return f"## What happened\n\n{self.describe()}\n\n## Timeline\n\n{table(['UTC', 'Event'], rows)}"
 
 

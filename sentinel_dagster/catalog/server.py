@@ -39,9 +39,7 @@ class DataHubStore:
     def read(self, urns: Collection[str], aspects: Collection[str]) -> dict[str, dict[str, Aspect]]:
         found, listed = {}, list(urns)
         for start in range(0, len(listed), _BATCH):
-            wanted: list[Json] = [
-                {"urn": urn, **{name: {} for name in aspects}} for urn in listed[start : start + _BATCH]
-            ]
+            wanted = [{"urn": urn, **dict.fromkeys(aspects, Json())} for urn in listed[start : start + _BATCH]]
             path = f"/openapi/v3/entity/{entity_type(listed[0])}/batchGet"
             with self._understood():
                 for entity in self.request(path, wanted, systemMetadata="true"):

@@ -48,7 +48,7 @@ class Writer:
             status = {"state": "RESOLVED", "stage": "FIXED", "lastUpdated": self.stamp(report.resolved_at)}
         first = {
             "type": _INCIDENT_TYPES.get(report.findings[0].kind, "OPERATIONAL"),
-            "priority": sum(report.risk < limit for limit in (80, 50, 25)),
+            "priority": 0 if report.risk >= 80 else 1 if report.risk >= 50 else 2 if report.risk >= 25 else 3,
             "assignees": [{"actor": actor, "assignedAt": opened} for actor in assignees],
             "source": {"type": "MANUAL"},
             "startedAt": opened["time"],
@@ -86,15 +86,14 @@ class Writer:
     ) -> None:
         """A page for people, with each lesson's attestation among its properties."""
         urn = lessons_urn(asset)
+
+        def change(info: Json) -> Json:
+            others = {k: v for k, v in info.get("customProperties", {}).items() if k not in dropped}
+            return info | {"customProperties": others | dict(ours)}
+
         if "documents" in self.options.writes:
-            self.document(
-                urn.partition("sentinel-")[2], f"Lessons from incidents on {asset}", text, about, self._clock()
-            )
-
-            def change(info: Json) -> Json:
-                others = {k: v for k, v in info.get("customProperties", {}).items() if k not in dropped}
-                return info | {"customProperties": others | dict(ours)}
-
+            title = f"Lessons from incidents on {asset}"
+            self.document(urn.partition("sentinel-")[2], title, text, about, self._clock())
             update(self.store, urn, "documentInfo", change)
 
     def term(self, entity: Entity, term: str, column: str | None, *, is_on: bool) -> None:
@@ -170,8 +169,7 @@ class Writer:
             self.store.delete(urn)
 
     def define_tag(self, urn: str, about: str) -> None:
-        definition = {"name": urn.removeprefix("urn:li:tag:"), "description": about}
-        self._define(urn, "tagProperties", definition)
+        self._define(urn, "tagProperties", {"name": urn.removeprefix("urn:li:tag:"), "description": about})
 
     def _define_property(self, name: str) -> None:
         definition = {

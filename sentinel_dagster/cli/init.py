@@ -23,14 +23,13 @@ def init(folder: Path) -> None:
     if taken := [name for name in (*_FOLDERS, *_FILES) if (folder / name).exists()]:
         raise SentinelError(f"{folder} already has {', '.join(taken)}. Nothing was written; choose a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
+    left_out = shutil.ignore_patterns(*(pattern.strip("/") for pattern in _IGNORED))
     for name in _FOLDERS:
-        shutil.copytree(
-            template / name, folder / name, ignore=shutil.ignore_patterns(*(i.strip("/") for i in _IGNORED))
-        )
+        shutil.copytree(template / name, folder / name, ignore=left_out)
     for name in _FILES:
         shutil.copy(template / name, folder / name)
     with (folder / ".gitignore").open("a") as ignored:
-        ignored.write("\n" * bool(ignored.tell()) + "\n".join(_IGNORED) + "\n")
+        ignored.write(("\n" if ignored.tell() else "") + "\n".join(_IGNORED) + "\n")
     say(f"Wrote the reference deployment to {folder}. Next:")
     for command in (f"cd {shlex.quote(str(folder))}", "sentinel demo reset", "sentinel scan", "sentinel demo ui"):
         say(f"  {command}")

@@ -140,8 +140,12 @@ def _root(path: Path, text: str) -> yaml.Node | None:
     # Events first: libyaml's composer recurses in C, where deep nesting would end the process.
     depth = count = 0
     for event in yaml.parse(text, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        count += isinstance(event, yaml.NodeEvent)
+        if isinstance(event, yaml.NodeEvent):
+            count += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         line = event.start_mark.line + 1 if event.start_mark else 1
         if depth > MAX_DEPTH or count > MAX_VALUES:
             raise SentinelError(f"{path}:{line}: {_TOO_MUCH}")

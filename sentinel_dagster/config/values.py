@@ -63,9 +63,8 @@ class Section(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         if cls.model_config.get("extra") == "allow":
             refuse_misspelt(given, known)
-        for option in given:
-            if option not in known and cls.model_config.get("extra") != "allow":
-                raise BadOptionError(f'has no option "{option}". {suggest(option, known)}', option)
+        elif unknown := [option for option in given if option not in known]:
+            raise BadOptionError(f'has no option "{unknown[0]}". {suggest(unknown[0], known)}', unknown[0])
         return {option: value for option, value in given.items() if value is not None}
 
 
@@ -132,7 +131,7 @@ def parse_duration(given: Any) -> timedelta:
         text = iso.expand(r"\1\2")
     spans = re.findall(_SPAN, text)
     if not re.fullmatch(f"(?:{_SPAN})+", text) or any(unit not in _SECONDS for _, unit in spans):
-        hint = " Months and years vary in length, so give days." * bool(re.search(r"\d ?(mo|y)|^p[^t]*m", text))
+        hint = " Months and years vary in length, so give days." if re.search(r"\d ?(mo|y)|^p[^t]*m", text) else ""
         raise ValueError(
             f'must be a length of time with its unit, such as 90s, 15m, 1h 30m or 2d, not "{written[:40]}".{hint}'
         )

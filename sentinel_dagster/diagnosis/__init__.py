@@ -68,7 +68,7 @@ def _by_rules(case: Case, dossier: EvidenceSet) -> Diagnosis:
     reading = rules.read(facts)
     summary, confidence = reading.summary, reading.confidence
     if others := sorted({finding.asset for finding in case.findings} - {case.asset, facts.finding.asset}):
-        more = f" and {len(others) - _MOST_NAMED} more" * (len(others) > _MOST_NAMED)
+        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
         summary += f" The findings on {', '.join(others[:_MOST_NAMED])}{more} have the same root."
     tables = (facts.link.options.source, facts.link.options.target) if facts.link else ()
     # Postgres's counters trail its commits, so they can't prove that a table did not change.

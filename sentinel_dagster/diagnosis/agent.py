@@ -53,14 +53,14 @@ def work(
             try:
                 if number >= _MOST_CALLS_A_TURN:
                     raise SentinelError(f"At most {_MOST_CALLS_A_TURN} calls run in one turn.")
-                outcome: dict[str, Any] = {
-                    "content": _call(call, allowed, desk, dossier, conversation.budget.seconds_left / 2)
-                }
+                content = _call(call, allowed, desk, dossier, conversation.budget.seconds_left / 2)
+                outcome: dict[str, Any] = {"content": content}
             except Exception as error:
                 conversation.progress(f"Claude's call failed: {why(error)}")
                 outcome = {"content": why(error), "is_error": True}
             results.append({"type": "tool_result", "tool_use_id": call.id, **outcome})
-        messages += [{"role": "user", "content": results}] * bool(results)
+        if results:
+            messages.append({"role": "user", "content": results})
         if conversation.budget.is_low:
             conversation.progress("Claude was stopped: it has used half of its budget")
             return None

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-from sentinel_dagster.model import Diagnosis, Finding, Verdict
+from sentinel_dagster.ledger import Scan
+from sentinel_dagster.model import Diagnosis, Finding
 from sentinel_dagster.query import Queries, TableResolver
 
 
@@ -26,28 +27,12 @@ Runs = Callable[[str, Sequence[str]], list[Run]]
 """An asset's latest runs, newest first, given the names that an error's gist may keep."""
 
 
-class LastScan(Protocol):
-    """As the ledger keeps it."""
-
-    @property
-    def verdict(self) -> Verdict: ...
-    @property
-    def started_at(self) -> datetime: ...
-    @property
-    def versions(self) -> tuple[str | None, str | None] | None: ...
-    @property
-    def passed_at(self) -> datetime | None: ...
-    @property
-    def passed_versions(self) -> tuple[str | None, str | None] | None: ...
-    @property
-    def passed_duplicates(self) -> int: ...
-
-
-def moved(scan: LastScan | None, side: Literal["source", "copy"]) -> bool | None:
+def moved(scan: Scan | None, side: Literal["source", "copy"]) -> bool | None:
     """Whether a table changed since the last scan that passed. None where that can't be told."""
     if not (scan and scan.versions and scan.passed_versions):
         return None
-    now, then = scan.versions[side == "copy"], scan.passed_versions[side == "copy"]
+    index = 0 if side == "source" else 1
+    now, then = scan.versions[index], scan.passed_versions[index]
     return now != then if now and then else None
 
 
@@ -70,7 +55,7 @@ class Case:
     reach: tuple[Mapping[str, Any], ...]
     other_findings: tuple[Finding, ...]
     """Open on other incidents, or as warnings."""
-    scans: Mapping[str, LastScan]
+    scans: Mapping[str, Scan]
     built_at: Mapping[str, datetime]
     earlier: tuple[Earlier, ...]
     queries: Queries

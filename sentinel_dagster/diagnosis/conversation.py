@@ -1,15 +1,15 @@
 """Requests to Claude: streamed, cached, retried, and within a budget."""
 
 import random
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anthropic
 import httpx2
 from anthropic.types import Message
 from pydantic import BaseModel, ValidationError
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from sentinel_dagster import telemetry
 from sentinel_dagster.config.claude import ClaudeSettings
@@ -20,7 +20,8 @@ from sentinel_dagster.model import Progress
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
-_PAUSES = (0.5, 2.0, 6.0)
+_MAX_TRIES = 4
+_BACKOFF = wait_exponential(0.5, exp_base=4, max=6)
 _LONGEST_REPLY = 8_000
 _CACHED = {"type": "ephemeral"}
 _STOPS = {
@@ -67,20 +68,14 @@ class Conversation:
             options["output_config"] = options.get("output_config", {}) | {"effort": self._settings.effort}
         system_blocks = [{"type": "text", "text": system, "cache_control": _CACHED}]
         request = {"model": self._settings.model, "system": system_blocks, "messages": messages, **options}
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                reply = self._try(request)
-                break
-            except _TransientError as error:
-                pause = next(pauses, None)
-                if (
-                    pause is None
-                    or (pause := max(error.wait, pause * random.uniform(0.75, 1))) >= self.budget.seconds_left
-                ):
-                    raise
-                self.progress(f"Claude: {error} Trying again in {pause:.1f}s")
-                time.sleep(pause)
+        retrying = Retrying(
+            retry=retry_if_exception_type(_TransientError),
+            wait=lambda state: max(_failure(state).wait, _BACKOFF(state) * random.uniform(0.75, 1)),
+            stop=lambda state: state.attempt_number == _MAX_TRIES or state.upcoming_sleep >= self.budget.seconds_left,
+            before_sleep=lambda s: self.progress(f"Claude: {_failure(s)} Trying again in {s.upcoming_sleep:.1f}s"),
+            reraise=True,
+        )
+        reply = retrying(self._try, request)
         if reply.stop_reason in ("end_turn", "stop_sequence", "tool_use", "pause_turn"):
             return reply
         why = _STOPS.get(str(reply.stop_reason), f"it stopped with {reply.stop_reason}.")
@@ -139,6 +134,10 @@ class Conversation:
         if reply is None or reply.stop_reason is None:
             raise _TransientError("the API broke off its answer.")
         return reply
+
+
+def _failure(state: RetryCallState) -> _TransientError:
+    return cast(_TransientError, state.outcome and state.outcome.exception())
 
 
 def text_of(reply: Message) -> str:

@@ -55,11 +55,7 @@ class DbtProject:
     def unique_columns(self, asset: str) -> list[str]:
         unique_id = self._entry(asset).get("unique_id")
         tests = (test for test in self._entries.values() if unique_id and test.get("attached_node") == unique_id)
-        return [
-            t["column_name"]
-            for t in tests
-            if (t.get("test_metadata") or {}).get("name") == "unique" and t.get("column_name")
-        ]
+        return [test["column_name"] for test in tests if _test_kind(test) == "unique" and test.get("column_name")]
 
     def results(self, assets: Sequence[str], names: Sequence[str]) -> list[dict[str, Any]] | None:
         """The latest result of each of these models, and of its tests. dagster-dbt gives each run its own folder."""
@@ -73,11 +69,10 @@ class DbtProject:
             document = json.loads(file.read_bytes())
             for result in document["results"]:
                 node = result["unique_id"]
-                tested = self._entries.get(node, {}).get("depends_on", {}).get("nodes", ())
+                about = self._entries.get(node, {})
+                tested, kind = about.get("depends_on", {}).get("nodes", ()), _test_kind(about)
                 if node in wanted or (node.startswith("test.") and wanted.intersection(tested)):
                     # A test's name is made from its arguments, which may be values.
-                    about = self._entries.get(node, {})
-                    kind = (about.get("test_metadata") or {}).get("name")
                     facts = {
                         "node": f"{kind}({about.get('column_name') or ''}) on {', '.join(tested)}" if kind else node,
                         "status": result["status"],
@@ -90,19 +85,16 @@ class DbtProject:
 
     def edits(self, assets: Sequence[str]) -> list[Edit] | None:
         """Of the last 30 days, newest first. None where no asset is a model, or the project is not in git."""
-        paths = {
-            a: e["original_file_path"]
-            for a in assets
-            if (e := self._entry(a)).get("resource_type") in ("model", "snapshot")
-        }
-        if not (self._settings and paths):
+        models = [asset for asset in assets if self._entry(asset).get("resource_type") in ("model", "snapshot")]
+        if not (self._settings and models):
             return None
         folder, edits = self._settings.project, []
         if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
             return None
         options = ("--no-color", "--no-ext-diff", "--no-textconv", "--unified=1000000")
         history = ("log", "-3", "--since=30.days", "-p", "--format=%x1e%h%x1f%ct%x1f%an%x1f%s%x1f")
-        for asset, path in paths.items():
+        for asset in dict.fromkeys(models):
+            path = self._entry(asset)["original_file_path"]
             log = _git(folder, *history, *options, "--", path)
             commits = [record.split("\x1f", 4) for record in log.split("\x1e")[1:]]
             if (folder / path).exists() and (diff := _git(folder, "diff", *options, "HEAD", "--", path)):
@@ -119,6 +111,10 @@ class DbtProject:
         return masker.everything or bool(masker.protected)
 
 
+def _test_kind(entry: dict[str, Any]) -> str | None:
+    return (entry.get("test_metadata") or {}).get("name")
+
+
 def _changed_lines(diff: str, is_guarded: bool) -> str:
     """`diff` has the whole file, since a line alone doesn't show that it lies within a string or a comment."""
     lines, changed = diff.partition("\n@@")[2].split("\n")[1:], dict[int, str]()
@@ -133,8 +129,6 @@ def _changed_lines(diff: str, is_guarded: bool) -> str:
 def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments]
     try:
-        return subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=10).stdout.decode(
-            errors="replace"
-        )
+        return subprocess.check_output(command, cwd=folder, stderr=subprocess.PIPE, timeout=10).decode(errors="replace")
     except (OSError, subprocess.SubprocessError):
         raise SentinelError(f"git can't be run in {folder}, or finds no commit there.") from None

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any, Literal
 
 from sentinel_dagster.diagnosis import probes
-from sentinel_dagster.diagnosis.case import Case, LastScan, Run, moved
+from sentinel_dagster.diagnosis.case import Case, Run, moved
 from sentinel_dagster.diagnosis.dbt_history import DbtProject, Edit
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.iceberg_history import History, history
 from sentinel_dagster.diagnosis.snowflake_history import Write, writes
 from sentinel_dagster.diagnosis.suspects import inherited_from, suspects
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger import Scan
 from sentinel_dagster.model import Finding
 from sentinel_dagster.query import Link
 
@@ -31,7 +32,7 @@ class Facts:
     case: Case
     finding: Finding
     link: Link | None = None
-    scan: LastScan | None = None
+    scan: Scan | None = None
     inherited: Finding | None = None
     source_history: History | None = None
     copy_history: History | None = None

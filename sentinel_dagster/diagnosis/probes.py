@@ -30,9 +30,8 @@ def renames(queries: Queries, link: Link, only_in_copy: Sequence[str], only_in_s
             for name in names[:10]:
                 if (field := _field(table, name)) and field.type.family is not Family.NESTED:
                     sql = f"CAST({field.sql} AS INTEGER)" if field.type.family is Family.BOOLEAN else field.sql
-                    rows, distinct, low, high = _row(
-                        table, "COUNT(*)", f"COUNT(DISTINCT {sql})", f"MIN({sql})", f"MAX({sql})"
-                    )
+                    aggregates = "COUNT(*)", f"COUNT(DISTINCT {sql})", f"MIN({sql})", f"MAX({sql})"
+                    rows, distinct, low, high = _row(table, *aggregates)
                     found[name] = (int(rows), field.type.family, int(distinct), _ordered(low), _ordered(high))
         return found
 
@@ -40,9 +39,9 @@ def renames(queries: Queries, link: Link, only_in_copy: Sequence[str], only_in_s
 
     def is_alike(one: tuple[object, ...], other: tuple[object, ...]) -> bool:
         # With other rows on each side, only the type and one end of the range can be expected to agree.
-        return one == other or (
-            one[0] != other[0] and one[1] == other[1] and (one[3] == other[3] or one[4] == other[4])
-        )
+        if one[0] == other[0]:
+            return one == other
+        return one[1] == other[1] and (one[3] == other[3] or one[4] == other[4])
 
     matches = {old: [new for new in theirs if is_alike(ours[old], theirs[new])] for old in ours}
     return {old: new[0] for old, new in matches.items() if len(new) == 1}
@@ -63,11 +62,8 @@ def repeated_rows(queries: Queries, link: Link) -> dict[str, int]:
 def place_of_missing(queries: Queries, link: Link, samples: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     """Whether the sampled missing rows come `after` the copy's newest or lie `among` its older ones, and by what."""
     options = link.options
-    rows = [
-        {name.lower(): value for name, value in (s["key"] | s["source"]).items()}
-        for s in samples
-        if s["kind"] == "missing"
-    ]
+    missing = [sample["key"] | sample["source"] for sample in samples if sample["kind"] == "missing"]
+    rows = [{name.lower(): value for name, value in row.items()} for row in missing]
     with queries.open(link.asset) as table:
         key = _field(table, options.key[0]) if len(options.key) == 1 else None
         key = key if key and key.type.family is Family.NUMBER else None
@@ -81,10 +77,10 @@ def place_of_missing(queries: Queries, link: Link, samples: Sequence[Mapping[str
                 continue
             if field is key:
                 grows = f"COUNT(*) * 2.0 / (MAX({field.sql}) * 1.0 - MIN({field.sql}) + 1)"
-            elif field.name.lower() in declared or not key:
-                grows = str(int(field.name.lower() in declared))
+            elif field.name.lower() in declared:
+                grows = "1"
             else:
-                grows = f"CORR({key.sql}, EXTRACT(EPOCH FROM {field.sql}))"
+                grows = f"CORR({key.sql}, EXTRACT(EPOCH FROM {field.sql}))" if key else "0"
             newest, score = map(_ordered, _row(table, f"MAX({field.sql})", grows))
             if isinstance(newest, float) and isinstance(score, float) and score >= _IN_STEP:
                 places[field.name] = "among" if all(value < newest for value in values) else "after"

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sentinel_dagster.diagnosis.case import LastScan, moved
+from sentinel_dagster.diagnosis.case import moved
+from sentinel_dagster.ledger import Scan
 from sentinel_dagster.model import Change, Decision, Finding, Severity
 from sentinel_dagster.query import TableResolver
 
@@ -30,7 +31,7 @@ def suspects(resolver: TableResolver, asset: str, findings: Iterable[Finding]) -
 
 
 def inherited_from(
-    resolver: TableResolver, finding: Finding, others: Sequence[Finding], scans: Mapping[str, LastScan]
+    resolver: TableResolver, finding: Finding, others: Sequence[Finding], scans: Mapping[str, Scan]
 ) -> Finding | None:
     """The finding upstream that accounts for this one. Of several in a chain, the topmost."""
     entry = finding.asset

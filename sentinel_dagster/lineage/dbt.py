@@ -18,7 +18,7 @@ from sentinel_dagster.masking import is_protecting
 
 # Jinja is loaded only for a model that has changed.
 if TYPE_CHECKING:
-    from sentinel_dagster.lineage.templates import Project, Table
+    from sentinel_dagster.lineage.templates import Project
 
 Entry = Mapping[str, Any]
 
@@ -131,27 +131,32 @@ class _Manifest:
 
         config = entry["config"]
 
+        def only(found: list[Entry], function: str, words: tuple[str, ...]) -> Table:
+            if len(found) != 1:
+                call = f"{function}({', '.join(map(repr, words))})"
+                raise UnrenderableError(f"calls {call}, which the manifest doesn't list for it")
+            return Table(_relation(found[0]))
+
         def ref(*words: str, v: object = None, version: object = None) -> Table:
             wanted = v or version
             found = [p for p in parents.values() if p["resource_type"] != "source" and p["name"] == words[-1]]
             if len(found) > 1:
                 found = [p for p in found if words[:-1] in ((), (p["package_name"],))]
                 found = [p for p in found if str(p.get("version")) == str(wanted or p.get("latest_version"))]
-            return _table(found, "ref", words)
+            return only(found, "ref", words)
 
         def source(*words: str) -> Table:
-            return _table([p for p in parents.values() if (p.get("source_name"), p["name"]) == words], "source", words)
+            return only([p for p in parents.values() if (p.get("source_name"), p["name"]) == words], "source", words)
 
         tables = {"ref": ref, "source": source, "this": Table(node.relation)}
         code = re.sub(r"\{%-?\s*(end)?snapshot\b.*?%\}", "", entry.get("raw_code") or "")
         try:
             sql = self.project.render(code, entry, tables)
-            hooked = self._hooked(config, node)
+            keys = self._hooked(config, node)
         except UnrenderableError as error:
-            node = replace(node, mentions=self._mentions([code], ()))
-            return replace(node, unreadable=f"its Jinja {error}\nWrite that part out in the model's SQL.")
+            unreadable = f"its Jinja {error}\nWrite that part out in the model's SQL."
+            return replace(node, mentions=self._mentions([code], ()), unreadable=unreadable)
 
-        keys = hooked
         uses: tuple[tuple[str, str], ...] = ()
         merges = node.kind in ("incremental", "snapshot")
         if merges:
@@ -236,16 +241,6 @@ def _relation(entry: Entry) -> tuple[str, ...]:
     return tuple(part for part in (entry.get("database"), entry.get("schema"), name) if part)
 
 
-def _table(found: list[Entry], function: str, words: tuple[str, ...]) -> "Table":
-    from sentinel_dagster.lineage.templates import Table, UnrenderableError
-
-    if len(found) != 1:
-        raise UnrenderableError(
-            f"calls {function}({', '.join(map(repr, words))}), which the manifest doesn't list for it"
-        )
-    return Table(_relation(found[0]))
-
-
 def _variables(target: Path | None) -> Mapping[str, Any] | None:
     """The project's `vars`, which the manifest leaves out. None where they can't be read."""
     for folder in (target, *target.absolute().parents)[:4] if target else ():
@@ -273,11 +268,8 @@ def _texts(value: Any) -> list[str]:
 
 def _words(expression: str) -> list[str]:
     """The names in a setting that may be SQL, such as a `unique_key` of `id || '-' || day`."""
-    return [
-        (quoted or word).lower()
-        for quoted, word in re.findall(r"""'[^']*'|"([^"]+)"|([^\W\d]\w*)""", expression)
-        if quoted or word
-    ]
+    found = re.findall(r"""'[^']*'|"([^"]+)"|([^\W\d]\w*)""", expression)
+    return [(quoted or word).lower() for quoted, word in found if quoted or word]
 
 
 def _owners(owner: Any) -> list[str]:

@@ -1,6 +1,6 @@
 """How one asset depends on its parents: from its SQL, from what it declares, or not known."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
@@ -73,16 +73,6 @@ class Flow:
     def columns(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.output.columns)
 
-    @property
-    def makes(self) -> Iterator[tuple[str, Reads]]:
-        """Each part of the asset other than its rows, with what it is made from."""
-        for name, reads, passes in self.output.columns:
-            if name == REST:
-                yield from ((OTHER, reads), (REST, passes))
-            else:
-                yield name, reads
-        yield ORDER, self.output.order
-
     def indexed(self) -> "Flow":
         """Now, so that the first fault costs no more than the next."""
         _ = self.readers, self.passers, self.named
@@ -94,7 +84,11 @@ class Flow:
 
     @cached_property
     def readers(self) -> Readers:
-        return readers(self.makes)
+        """Of each part of the asset other than its rows."""
+        parts: list[tuple[str, Reads]] = []
+        for name, reads, passes in self.output.columns:
+            parts += [(OTHER, reads), (REST, passes)] if name == REST else [(name, reads)]
+        return readers([*parts, (ORDER, self.output.order)])
 
     @cached_property
     def passers(self) -> Readers:
@@ -174,7 +168,7 @@ def _from_sql(node: Node, parents: Mapping[str, Parent], folder: Path | None) ->
             return _unknown(node, f"its SQL has a form that Sentinel doesn't follow ({type(error).__name__})", fix)
         if folder:
             cache.store(folder, node.name, inputs, _encode(flow))
-    return _materialized(node, flow, parents)
+    return _materialized(node, flow)
 
 
 def _analyse(node: Node, parents: Mapping[str, Parent]) -> Flow:
@@ -221,7 +215,7 @@ def _either(one: Relation, other: Relation) -> Relation:
     return Relation(columns, one.rows | other.rows, one.order | other.order)
 
 
-def _materialized(node: Node, flow: Flow, parents: Mapping[str, Parent]) -> Flow:
+def _materialized(node: Node, flow: Flow) -> Flow:
     """Adds what dbt does around the query: merges, snapshots, batches and contracts."""
     columns, rows, order = flow.output
     for key in node.keys:
@@ -230,9 +224,8 @@ def _materialized(node: Node, flow: Flow, parents: Mapping[str, Parent]) -> Flow
     needs = flow.needs | uses | (passed(columns) if node.fixed else NOTHING)
     if node.kind == "snapshot":
         columns += (Column(REST),)  # dbt_valid_from and its kin, which a project may rename
-    gap = Gap(
-        node.name, "it depends on {parent}, which its SQL doesn't name", "Read it in the SQL, or drop the dependency."
-    )
+    fix = "Read it in the SQL, or drop the dependency."
+    gap = Gap(node.name, "it depends on {parent}, which its SQL doesn't name", fix)
     return Flow(Relation(columns, rows | uses, order), needs, flow.tables, gap)
 
 

@@ -2,7 +2,7 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.lineage.flow import UNKNOWN_COLUMNS, Flow, Parent, flow_of
 from sentinel_dagster.lineage.impact import Impact, assess
 from sentinel_dagster.lineage.links import Tables, linked
-from sentinel_dagster.lineage.nodes import Node, table_names
+from sentinel_dagster.lineage.nodes import Node, reachable, table_names
 from sentinel_dagster.lineage.relation import REST
 from sentinel_dagster.model import Fault
 
@@ -55,11 +55,11 @@ class Graph:
         return self._children.get(name, ())
 
     def upstream(self, name: str) -> set[str]:
-        return _walk([name], self._parents) - {name}
+        return reachable([name], self._parents).keys() - {name}
 
     def downstream(self, name: str) -> set[str]:
         strays = self._strays - self.upstream(name) if self._strays else ()
-        return _walk([name, *strays], self.children) - {name}
+        return reachable([name, *strays], self.children).keys() - {name}
 
     def ordered(self, names: Iterable[str]) -> list[str]:
         """Parents first."""
@@ -103,7 +103,7 @@ class Graph:
                 uses_parents = node.sql or node.uses or node.column_lineage
                 return [parent for parent in node.parents if parent not in self._flows] if uses_parents else []
 
-            for each in self.ordered(_walk([name], unread)):
+            for each in self.ordered(reachable([name], unread)):
                 node = self.nodes[each]
                 parents = {}
                 for parent in (*node.parents, each):
@@ -120,7 +120,7 @@ class Graph:
         def ephemeral(child: str) -> list[str]:
             return [parent for parent in self._parents(child) if self.nodes[parent].kind == "ephemeral"]
 
-        return {parent for model in _walk(ephemeral(name), ephemeral) for parent in self._parents(model)}
+        return {parent for model in reachable(ephemeral(name), ephemeral) for parent in self._parents(model)}
 
     def _parents(self, name: str) -> Sequence[str]:
         return self.nodes[name].parents if name in self.nodes else ()
@@ -163,15 +163,6 @@ def _uncollected() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-def _walk(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    seen = set(stack := list(starts))
-    while stack:
-        new = [name for name in neighbours(stack.pop()) if name not in seen]
-        seen.update(new)
-        stack += new
-    return seen
 
 
 def _only(text: str, found: Sequence[str]) -> str:

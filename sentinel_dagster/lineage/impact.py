@@ -20,15 +20,15 @@ class Reach:
     name: str
     kind: str
     decision: Decision
-    columns: tuple[str, ...]
+    columns: tuple[str, ...] = ()
     """Its columns that can be wrong, as far as their names are known."""
-    path: tuple[str, ...]
-    reason: str
-    exposed: bool
+    path: tuple[str, ...] = ()
+    reason: str = ""
+    exposed: bool = False
     """It shows the bad data whatever is held."""
-    waits: bool
+    waits: bool = False
     """It may continue, but a table above it is held."""
-    owners: tuple[str, ...]
+    owners: tuple[str, ...] = ()
     parent: str = ""
     """The parent through which the fault comes, or comes nearest."""
     reads: tuple[str, ...] = ()
@@ -72,37 +72,28 @@ def assess(graph: Assets, root: str, faults: Sequence[Fault], downstream: Sequen
         if below_held or (name in causes and node.kind not in _LIVE):
             stalled.add(name)
         if cause := causes.get(name):
-            exposed = node.kind != "ephemeral" and name in live and live[name].cause is not None
-            steps = cause.steps()
-            decision = Decision.REVIEW if cause.unsure else Decision.HOLD
-            columns, path = _columns(graph.flow(name), damage[name]), _path(damage[name], cause, paths)
-            reason = _reason(steps, node.kind, damage)
-            parent = next(step.asset for step in reversed(steps) if step.asset != name)
-            only_loses = node.kind != "dashboard" and damage[name].wrong.keys() - {ORDER} <= damage[name].gone.keys()
-            assets.append(
-                Reach(
-                    name,
-                    node.kind,
-                    decision,
-                    columns,
-                    path,
-                    reason,
-                    exposed,
-                    False,
-                    node.owners,
-                    parent,
-                    (),
-                    only_loses,
-                )
+            steps, own = cause.steps(), damage[name]
+            reach = Reach(
+                name,
+                node.kind,
+                Decision.REVIEW if cause.unsure else Decision.HOLD,
+                columns=_columns(graph.flow(name), own),
+                path=_path(own, cause, paths),
+                reason=_reason(steps, node.kind, damage),
+                exposed=node.kind != "ephemeral" and name in live and live[name].cause is not None,
+                owners=node.owners,
+                parent=next(step.asset for step in reversed(steps) if step.asset != name),
+                only_loses=node.kind != "dashboard" and own.wrong.keys() - {ORDER} <= own.gone.keys(),
             )
         else:
             reached = [parent for parent in node.parents if parent in causes]
             reads = columns_read(graph.flow(name), reached) if reached else ()
             parent = (reached or [parent for parent in node.parents if parent in inside] or [root])[0]
             reason = why_not(reached, reads)
-            assets.append(
-                Reach(name, node.kind, Decision.CONTINUE, (), (), reason, False, below_held, node.owners, parent, reads)
+            reach = Reach(
+                name, node.kind, Decision.CONTINUE, (), (), reason, False, below_held, node.owners, parent, reads
             )
+        assets.append(reach)
     cut = [node for name in (root, *downstream) if (node := graph.nodes[name]).incomplete]
     notes += [f"More may depend on {node.name} than is listed: {node.incomplete}" for node in cut]
     return Impact(tuple(assets), tuple(notes), root, tuple(faults), not any(node.name in causes for node in cut))
@@ -114,14 +105,10 @@ def label(step: Cause) -> str:
 
 def phrase(step: Cause) -> str:
     """One part of an asset, as it stands in a sentence."""
-    words = {
-        ROWS: "the rows of ",
-        EVERYTHING: "the rows of ",
-        ORDER: "the row order of ",
-        OTHER: "columns of ",
-        FAILS: "",
-    }
-    return words[step.part] + step.asset if step.part in words else label(step)
+    if step.part in (ROWS, EVERYTHING):
+        return f"the rows of {step.asset}"
+    others = {ORDER: f"the row order of {step.asset}", OTHER: f"columns of {step.asset}", FAILS: step.asset}
+    return others.get(step.part) or label(step)
 
 
 def columns_read(flow: Flow, parents: Sequence[str]) -> tuple[str, ...]:

@@ -38,10 +38,8 @@ def linked(described: Iterable[Node]) -> dict[str, Node]:
     for node in list(nodes.values()):
         more = [name for parts in node.mentions for name in tables.find(parts)]
         more += [parent for pairs in (node.column_lineage or {}).values() for parent, _ in pairs]
-        if more:
-            node = nodes[node.name] = replace(
-                node, parents=unique((*node.parents, *(p for p in more if p != node.name)))
-            )
+        if more := [parent for parent in more if parent != node.name]:
+            node = nodes[node.name] = replace(node, parents=unique((*node.parents, *more)))
         for parent in node.parents:
             if parent not in nodes:
                 nodes[parent] = Node(parent, "external")

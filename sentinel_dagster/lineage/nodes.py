@@ -1,6 +1,6 @@
 """Assets as dbt, Dagster or a catalog describes them: plain data, with no analysis."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypeVar
 
@@ -66,8 +66,6 @@ _FIELDS = frozenset(field.name for field in fields(Node))
 
 
 def _nested(value: Any, sequence: type) -> Any:
-    if isinstance(value, str):
-        return value
     if isinstance(value, list | tuple):
         return sequence(_nested(item, sequence) for item in value)
     if isinstance(value, Mapping):
@@ -79,35 +77,37 @@ def unique(items: Iterable[T]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(items))
 
 
+def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> dict[str, int]:
+    """The starts and all that they lead to, each with its distance, nearest first."""
+    distance = dict.fromkeys(starts, 0)
+    queue = list(distance)
+    for name in queue:
+        for other in neighbours(name):
+            if other not in distance:
+                distance[other] = distance[name] + 1
+                queue.append(other)
+    return distance
+
+
 def merge(one: Node, other: Node) -> Node:
     """What two descriptions of an asset say together. Neither can take away what the other knows."""
     declared = [node.column_lineage for node in (one, other) if node.column_lineage is not None]
     lineage = {name: unique(p for each in declared for p in each.get(name, ())) for d in declared for name in d}
     relation = max(one.relation, other.relation, key=len)
-    return Node(
-        name=one.name,
-        kind=max(one.kind, other.kind, key=lambda kind: {"external": 0, "table": 1}.get(kind, 2)),
-        parents=unique(one.parents + other.parents),
-        relation=relation,
-        columns=_columns(one.columns, other.columns),
-        column_lineage=lineage if declared else None,
-        owners=unique(one.owners + other.owners),
-        protected=unique(one.protected + other.protected),
-        unique_id=one.unique_id or other.unique_id,
-        criticality=max(one.criticality, other.criticality, key=rank),
-        rebuild=one.rebuild and other.rebuild,
-        incomplete=one.incomplete or other.incomplete,
-        sql=unique(one.sql + other.sql),
-        dialect=one.dialect or other.dialect,
-        unreadable=one.unreadable or other.unreadable,
-        keys=unique(one.keys + other.keys),
-        fixed=one.fixed or other.fixed,
-        uses=unique(one.uses + other.uses),
-        mentions=unique(one.mentions + other.mentions),
-        aliases=tuple(name for name in unique(table_names(one, other)) if name != relation),
-        partial=one.partial or other.partial,
-        stray=one.stray or other.stray,
-    )
+    merged: dict[str, Any] = {
+        "kind": max(one.kind, other.kind, key=lambda kind: {"external": 0, "table": 1}.get(kind, 2)),
+        "relation": relation,
+        "aliases": tuple(name for name in unique(table_names(one, other)) if name != relation),
+        "columns": _columns(one.columns, other.columns),
+        "column_lineage": lineage if declared else None,
+        "criticality": max(one.criticality, other.criticality, key=rank),
+        "rebuild": one.rebuild and other.rebuild,
+    }
+    # Of any other field, lists are joined, and otherwise the first value that is set counts.
+    for name in _FIELDS - merged.keys():
+        first, second = getattr(one, name), getattr(other, name)
+        merged[name] = unique(first + second) if isinstance(first, tuple) else first or second
+    return Node(**merged)
 
 
 def rank(criticality: str | None) -> int:

@@ -45,11 +45,8 @@ def known_columns(graph: Graph, asset: str) -> list[str]:
         carriers = {asset}
         for name in graph.ordered(graph.downstream(asset)):
             flow = graph.flow(name)
-            for read in flow.reads:
-                if read.table in carriers and (
-                    read.table == asset or read.column not in graph.flow(read.table).columns
-                ):
-                    names.add(read.column)
+            reads = [read for read in flow.reads if read.table in carriers]
+            names.update(r.column for r in reads if r.table == asset or r.column not in graph.flow(r.table).columns)
             if any(r.table in carriers and r.column == REST for c in flow.output.columns for r in c.passes):
                 carriers.add(name)
     return sorted(name for name in names if is_column(name))

@@ -35,9 +35,11 @@ def risk(graph: Graph, asset: str, severity: Severity, impact: Impact) -> Risk:
     reached = [reach for reach in impact.assets if reach.decision != Decision.CONTINUE]
     nodes = [root, *(graph.nodes[reach.name] for reach in reached)]
 
-    exposed = sum(reach.exposed for reach in reached)
+    exposed = len([reach for reach in reached if reach.exposed])
     # The first few assets matter most: each doubling adds 4 points.
     reach = min(20, round(4 * math.log2(1 + len(reached)))) if impact.complete else 20
+    if exposed:
+        reach += 5
     extent = f"{len(reached)} of {len(impact.assets)} downstream reached, {exposed} exposed"
 
     top = max(nodes, key=lambda node: rank(node.criticality))
@@ -53,13 +55,13 @@ def risk(graph: Graph, asset: str, severity: Severity, impact: Impact) -> Risk:
         if not wrong[node.name] or name.lower() in map(str.lower, wrong[node.name])
     ]
 
-    unowned = sum(not node.owners for node in nodes)
+    unowned = len([node for node in nodes if not node.owners])
     return Risk(
         (
             Part("severity", 30 if severity == Severity.ERROR else 10, 30, Severity(severity).value),
-            Part("reach", reach + 5 * bool(exposed), 25, extent + ("" if impact.complete else ", and maybe more")),
+            Part("reach", reach, 25, extent + ("" if impact.complete else ", and maybe more")),
             Part("criticality", 5 * rank(top.criticality), 20, critical),
-            Part("personal data", 15 * bool(personal), 15, ", ".join(personal[:3]) or "no protected column reached"),
+            Part("personal data", 15 if personal else 0, 15, ", ".join(personal[:3]) or "no protected column reached"),
             Part("owners", math.ceil(10 * unowned / len(nodes)), 10, f"{unowned} of {len(nodes)} without an owner"),
         )
     )

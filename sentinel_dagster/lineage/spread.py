@@ -97,12 +97,14 @@ def spread(
         waiting.remove(index := heappop(queue))
         name = names[index]
         node = graph.nodes[name]
-        parents = [p for p in (*node.parents, *[root] * (node.stray and name != root)) if p in damage and p != name]
+        possible = (*node.parents, root) if node.stray else node.parents
+        parents = [parent for parent in possible if parent in damage and parent != name]
         if not parents and name not in damage:
             continue
         if _Step(graph, name, damage, suppose).take(parents):
             # Again for a cycle, and for a model that reads its own last build.
-            for child in (*graph.children(name), *[name] * (name in graph.flow(name).tables)):
+            children = graph.children(name)
+            for child in (*children, name) if name in graph.flow(name).tables else children:
                 if child in position and position[child] not in waiting:
                     waiting.add(position[child])
                     heappush(queue, position[child])

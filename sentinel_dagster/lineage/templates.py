@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, Un
 from jinja2.sandbox import SandboxedEnvironment
 
 from sentinel_dagster.lineage.macros import STAND_INS
-from sentinel_dagster.lineage.nodes import quoted
+from sentinel_dagster.lineage.nodes import quoted, reachable
 
 MOST_BRANCHES = 32
 _MARK = re.compile(r"sentinel_unknown_(\d+)_", re.IGNORECASE)
@@ -31,6 +31,7 @@ _PLAIN = re.compile(
     re.DOTALL,
 )
 _ADAPTER_KIN = {"redshift": ["postgres"], "databricks": ["spark"]}
+_SANDBOX_FLAGS = ("unsafe_callable", "alters_data")
 _ABSENT = object()
 
 
@@ -52,12 +53,8 @@ class _Sandbox(SandboxedEnvironment):
         return isinstance(value, _Macro) or super().is_safe_attribute(obj, attr, value)
 
 
-class _Macro:
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self._call = call
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+class _Macro(partial[Any]):
+    """A macro of the project or of a package, which the sandbox tells from other functions by its class."""
 
 
 class _Undefined(Undefined):
@@ -105,7 +102,7 @@ class _Unknown:
         return self._run.choose(f"{other!r} in {self._name}")
 
     def __getattr__(self, name: str) -> "_Unknown":
-        if name.startswith(("_", "jinja_")) or name in ("unsafe_callable", "alters_data"):
+        if name.startswith(("_", "jinja_")) or name in _SANDBOX_FLAGS:
             raise AttributeError(name)
         return _Unknown(self._run, f"{self._name}.{name}")
 
@@ -128,9 +125,7 @@ class _Names:
         self._find, self._call = find, call
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(("__", "jinja_")) or name in ("unsafe_callable", "alters_data"):
-            raise AttributeError(name)
-        if (found := self._find(name)) is _ABSENT:
+        if name.startswith(("__", "jinja_")) or name in _SANDBOX_FLAGS or (found := self._find(name)) is _ABSENT:
             raise AttributeError(name)
         return found
 
@@ -160,23 +155,19 @@ class Project:
             extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"], undefined=_Undefined, optimized=False
         )
         self.jinja.filters |= dict.fromkeys(["as_bool", "as_number", "as_native", "as_text"], lambda value: value)
-        self._templates: dict[str, tuple[Template, set[str]]] = {}
+        self.compile = cache(self._compile)
 
-    def compile(self, source: str) -> tuple[Template, set[str]]:
+    def _compile(self, source: str) -> tuple[Template, set[str]]:
         """A template, and the words in it, among which are the names it asks for."""
-        if source not in self._templates:
-            self._templates[source] = self.jinja.from_string(source), set(re.findall(r"(?<![.\w])[a-zA-Z_]\w*", source))
-        return self._templates[source]
+        return self.jinja.from_string(source), set(re.findall(r"(?<![.\w])[a-zA-Z_]\w*", source))
 
     def with_macros(self, source: str) -> str:
         """The source, and that of each of the user's macros that it may call."""
-        texts = [source]
-        seen: set[str] = set()
-        for text in texts:
-            for word in set(re.findall(r"\w+", text)) - seen:
-                seen.add(word)
-                texts += self._by_name.get(word, ())
-        return "\n".join(texts)
+
+        def called(text: str) -> list[str]:
+            return [macro for word in set(re.findall(r"\w+", text)) for macro in self._by_name.get(word, ())]
+
+        return "\n".join(reachable([source], called))
 
     def render(self, source: str, model: Mapping[str, Any], tables: Mapping[str, Any]) -> tuple[str, ...]:
         """Each text that the source can come out as. `tables` holds the model's `ref`, `source` and `this`."""
@@ -268,8 +259,7 @@ class _Run:
 
     def find(self, name: str, package: str) -> Any:
         project = self.project
-        own = self.macro(name, [self.model["package_name"], project.name])
-        if own is not _ABSENT:
+        if (own := self.macro(name, [self.model["package_name"], project.name])) is not _ABSENT:
             return own
         if name in self.names:
             return self.names[name]
@@ -335,9 +325,7 @@ class _Run:
         # The manifest has settings with their environment variables filled in.
         if "env_var" in f"{self.model.get('raw_code')}{self.model.get('unrendered_config')}":
             return _Unknown(self, f"config.get('{name}')")
-        with suppress(KeyError):
-            return self.model["config"][name]
-        return default
+        return self.model["config"].get(name, default)
 
 
 def _only(module: object, names: str) -> SimpleNamespace:

@@ -29,31 +29,23 @@ class Review:
     def markdown(self) -> str:
         if not (self.changes or self.reopened):
             return "## Sentinel\n\nNo model's result changes, and no remembered incident would reopen.\n"
-        changes = [
-            (name, "; ".join(map(_worded, faults)) or "adds a model or columns")
-            for name, faults in self.changes.items()
-        ]
-        sections: dict[str, tuple[list[str], Sequence[Sequence[object]]]] = {
-            "Would reopen": (
-                ["Incident", "What happened", "Why"],
-                [(x.id, x.summary, why) for x, why in self.reopened],
-            ),
-            "Would break": (["Asset", "Why"], [(reach.name, reach.reason) for reach in self.broken]),
-            "Changes": (["Model", "What"], changes),
-            "Reaches": (
-                ["Asset", "Certain", "Owners", "Why"],
-                [
-                    (r.name, "yes" if r.decision is Decision.HOLD else "no", ", ".join(r.owners), r.reason)
-                    for r in self.reached
-                ],
-            ),
-        }
-        counts = f"{len(self.changes)} changed, {len(self.reached)} reached, {len(self.broken)} would break"
-        parts = [f"## Sentinel\n\n{counts}, {len(self.reopened)} remembered incidents would reopen."]
-        for title, (headings, rows) in sections.items():
-            more = f"\n\nAnd {len(rows) - 100:,} more." * (len(rows) > 100)
-            parts += [f"### {title}\n\n{markdown.table(headings, rows[:100])}{more}"] * bool(rows)
-        return "\n\n".join(parts) + "\n"
+        reopened = [(lesson.id, lesson.summary, why) for lesson, why in self.reopened]
+        changes = [(name, "; ".join(map(_worded, f)) or "adds a model or columns") for name, f in self.changes.items()]
+        certain = {Decision.HOLD: "yes", Decision.REVIEW: "no"}
+        reached = [(r.name, certain[r.decision], ", ".join(r.owners), r.reason) for r in self.reached]
+        return (
+            f"## Sentinel\n\n{len(changes)} changed, {len(reached)} reached, {len(self.broken)} would break, "
+            f"{len(reopened)} remembered incidents would reopen.\n"
+            + _section("Would reopen", ["Incident", "What happened", "Why"], reopened)
+            + _section("Would break", ["Asset", "Why"], [(reach.name, reach.reason) for reach in self.broken])
+            + _section("Changes", ["Model", "What"], changes)
+            + _section("Reaches", ["Asset", "Certain", "Owners", "Why"], reached)
+        )
+
+
+def _section(title: str, headings: list[str], rows: Sequence[Sequence[object]]) -> str:
+    more = f"\n\nAnd {len(rows) - 100:,} more." if len(rows) > 100 else ""
+    return f"\n### {title}\n\n{markdown.table(headings, rows[:100])}{more}\n" if rows else ""
 
 
 def review(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest], lessons: Sequence[Lesson]) -> Review:
@@ -67,14 +59,14 @@ def review(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest], lesso
                     reached[reach.name] = min(reached.get(reach.name, reach), reach, key=lambda r: r.decision)
                     if fault.change is Change.DROPPED and reach.decision is Decision.HOLD and not reach.only_loses:
                         broken[reach.name] = reach
-    tests = [
-        {entry["name"] for entry in each["nodes"].values() if entry["resource_type"] == "test"} for each in manifests
-    ]
+    tests = [{entry["name"] for entry in m["nodes"].values() if entry["resource_type"] == "test"} for m in manifests]
     reopened = []
     for lesson in (lesson for lesson in lessons if lesson.state == "current"):
         whys = list(_reopens(lesson, base, head, changes))
-        whys += ["It removes the test that prevents it."] * (test_name(lesson.id) in tests[0] - tests[1])
-        reopened += [(lesson, " ".join(whys))] * bool(whys)
+        if test_name(lesson.id) in tests[0] - tests[1]:
+            whys.append("It removes the test that prevents it.")
+        if whys:
+            reopened.append((lesson, " ".join(whys)))
     return Review(changes, [reached[name] for name in head.ordered(reached)], list(broken.values()), reopened)
 
 
@@ -98,18 +90,14 @@ def _reach(graph: Graph, asset: str, fault: Fault) -> list[Reach]:
 
 
 def _changes(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest]) -> Iterator[tuple[str, list[Fault]]]:
-    macros = [
-        {name: each.get("macro_sql") for name, each in manifest.get("macros", {}).items()} for manifest in manifests
-    ]
+    macros = [{name: macro.get("macro_sql") for name, macro in m.get("macros", {}).items()} for m in manifests]
     for name in head.ordered({*base.nodes, *head.nodes}):
         old, new = base.nodes.get(name), head.nodes.get(name)
         if not (old and new):
             yield name, [Fault(Change.ROWS)] if old else []
             continue
-        files = [
-            each["nodes"].get(node.unique_id, {}).get("checksum")
-            for each, node in zip(manifests, (old, new), strict=True)
-        ]
+        entries = manifests[0]["nodes"].get(old.unique_id, {}), manifests[1]["nodes"].get(new.unique_id, {})
+        files = [entry.get("checksum") for entry in entries]
         # Of a seed, a Python model or SQL that can't be rendered, all that is known is that it differs.
         is_opaque = not (old.sql and new.sql) and (files[0] != files[1] or (new.unreadable and macros[0] != macros[1]))
         if is_opaque or (old.relation[-1:], old.keys) != (new.relation[-1:], new.keys):
@@ -118,8 +106,10 @@ def _changes(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest]) -> 
             after = head.flow(name).columns
             gone = tuple(c for c in base.flow(name).columns if is_column(c) and c not in after and REST not in after)
             kept = tuple(column for column in values or () if column not in gone and column in base.flow(name).columns)
-            faults = [Fault(Change.ROWS)] if values is None else [Fault(Change.VALUES, kept)] * bool(kept)
-            yield name, [Fault(Change.DROPPED, gone)] * bool(gone) + faults
+            faults = [Fault(Change.DROPPED, gone)] if gone else []
+            if values is None or kept:
+                faults.append(Fault(Change.VALUES, kept) if kept else Fault(Change.ROWS))
+            yield name, faults
 
 
 def _edited(old: Node, new: Node) -> list[str] | None:

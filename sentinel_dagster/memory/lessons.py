@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from sentinel_dagster import markdown
 from sentinel_dagster.ledger import Lesson
@@ -32,9 +33,10 @@ def best(lessons: Sequence[Lesson], mark: str) -> Lesson | None:
 
 def recalled(lesson: Lesson, *, is_trusted: bool) -> str:
     fix = f"This fixed it: {lesson.fix}" if lesson.fix else "It was put right outside Sentinel."
-    changed = f" The {' and '.join(lesson.changed)} changed since, so that needs a new proof." * bool(lesson.changed)
-    stranger = "" if is_trusted else " Another deployment recorded it, with a key that is not trusted here."
-    return f"It is like {lesson.id} of {lesson.at:%Y-%m-%d}. {fix}{changed}{stranger}"
+    text = f"It is like {lesson.id} of {lesson.at:%Y-%m-%d}. {fix}"
+    if lesson.changed:
+        text += f" The {' and '.join(lesson.changed)} changed since, so that needs a new proof."
+    return text if is_trusted else f"{text} Another deployment recorded it, with a key that is not trusted here."
 
 
 def envelope(signer: Signer, lesson: Lesson) -> str:
@@ -44,13 +46,11 @@ def envelope(signer: Signer, lesson: Lesson) -> str:
 
 
 def from_envelope(text: str) -> Lesson | None:
-    try:
+    with suppress(ValueError, TypeError, RecursionError):
         if found := attested(json.loads(text), _TYPE):
             lesson = _LESSON.validate_python(found[1] | {"proven_on": found[0], "signer": found[2]})
             if lesson.at.tzinfo and lesson.expires_at.tzinfo:
                 return replace(lesson, summary=lesson.summary[:600], fix=lesson.fix and lesson.fix[:600])
-    except (ValueError, TypeError, ValidationError, RecursionError):
-        pass
     return None
 
 

@@ -70,10 +70,8 @@ def _tests(
         if all(name.lower() in fields and _is_plain(value) for name, value in cells_of.items()):
             row = " and ".join(_equals(table, fields[name.lower()], value) for name, value in cells_of.items())
             wrong = "= 0" if sample["kind"] == "missing" else "> 0"
-            yield (
-                "Fails when this row is wrong again",
-                f"select count(*) as n from {_TABLE} t where {row} having count(*) {wrong}",
-            )
+            sql = f"select count(*) as n from {_TABLE} t where {row} having count(*) {wrong}"
+            yield "Fails when this row is wrong again", sql
 
 
 def _out_of_range(table: Table, field: Field, value: str | None) -> Iterator[tuple[str, str]]:
@@ -91,11 +89,9 @@ def _out_of_range(table: Table, field: Field, value: str | None) -> Iterator[tup
 
 
 def _equals(table: Table, field: Field, value: str | None) -> str:
-    return (
-        f"{field.sql} is null"
-        if value is None
-        else f"{field.sql} = {exp.Literal.string(value).sql(table.dialect.name)}"
-    )
+    if value is None:
+        return f"{field.sql} is null"
+    return f"{field.sql} = {exp.Literal.string(value).sql(table.dialect.name)}"
 
 
 def _is_plain(value: str | None) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from sentinel_dagster.config import CopySettings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph, Node
+from sentinel_dagster.lineage.nodes import reachable
 from sentinel_dagster.lineage.relation import OTHER, REST, UNNAMED
 from sentinel_dagster.masking import NO_VALUES, Masker
 from sentinel_dagster.query.resolver import Link, TableResolver
@@ -31,9 +32,9 @@ class Classification:
     def masker(self, *assets: str) -> Masker:
         """For values of any of these assets. It masks everything if a classification can't be read."""
         resolver = self._resolver
-        related = self._related(assets)
-        below = {name for asset in assets for name in (asset, *resolver.upstream(asset))}
-        modes = [link.options.samples for name in below for link in resolver.links(name)]
+        related = reachable(assets, self._neighbours)
+        above = {name for asset in assets for name in (asset, *resolver.upstream(asset))}
+        modes = [link.options.samples for name in above for link in resolver.links(name)]
         if "none" in (resolver.settings.samples, *modes):
             return NO_VALUES
         try:
@@ -49,16 +50,9 @@ class Classification:
         columns = {column for asset in assets for column in protected[asset]}
         return Masker(self._salt, frozenset(columns - {_ALL}), everything=_ALL in columns)
 
-    def _related(self, assets: Iterable[str]) -> list[str]:
-        """All that is upstream, and other copies of it: a mark on one copy says what the source holds."""
-        related = list(assets)
-        seen = set(related)
-        for name in related:
-            for other in (*self._resolver.parents(name), *(link.asset for link in self._resolver.links(name))):
-                if other not in seen:
-                    seen.add(other)
-                    related.append(other)
-        return related
+    def _neighbours(self, asset: str) -> list[str]:
+        """What is upstream, and other copies of it: a mark on one copy says what the source holds."""
+        return [*self._resolver.parents(asset), *(link.asset for link in self._resolver.links(asset))]
 
     def _marked(self, asset: str) -> set[str]:
         if asset not in self._marks and self.is_readable:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.lineage import Graph, Node
+from sentinel_dagster.lineage.nodes import reachable
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,7 @@ class TableResolver:
 
     def upstream(self, asset: str) -> dict[str, int]:
         """Each asset above, with its distance, nearest first."""
-        distance, queue = {asset: 0}, [asset]
-        for name in queue:
-            for parent in self.parents(name):
-                if parent not in distance:
-                    distance[parent] = distance[name] + 1
-                    queue.append(parent)
+        distance = reachable([asset], self.parents)
         del distance[asset]
         return distance
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping
 from difflib import unified_diff
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -32,8 +33,8 @@ def read(path: Path) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    *whole, last = text.split("\n")
-    return [f"{line}\n" for line in whole] + [last] * bool(last)
+    """Only a line feed ends one, as in git. `splitlines` would split at a form feed too."""
+    return StringIO(text, newline="\n").readlines()
 
 
 def commit(project: Path, branch: str, patch: str, message: str) -> None:

@@ -20,10 +20,11 @@ def risk_of(
     """`incidents` counts the other open ones that are above the asset, on it or below it."""
     below = graph.downstream(asset)
     who = "an owner asks" if is_owner else "someone other than an owner asks" if owners else "it has no known owner"
+    protection = "it has protected columns" if personal else "none is marked"
     return Risk(
         (
             Part("ownership", 0 if is_owner else 10 if owners else 25, 25, who),
-            Part("personal data", 25 * personal, 25, "it has protected columns" if personal else "none is marked"),
+            Part("personal data", 25 if personal else 0, 25, protection),
             Part("open incidents", min(20, 10 * incidents), 20, f"{incidents} other nearby"),
             Part("reach", min(30, round(5 * math.log2(1 + len(below)))), 30, f"{len(below)} downstream"),
         )

@@ -64,11 +64,8 @@ def _edits(scope: Scope, plain: str, dialect: str, columns: Mapping[str, str | N
         for item in select.selects if spelled else ():
             star = item.this if isinstance(item, exp.Column) and item.table in ours else item
             if isinstance(star, exp.Star) and not any(star.args.values()):
-                yield (
-                    star.meta["end"] + 1,
-                    star.meta["end"] + 1,
-                    f", {spelled} as {exp.to_identifier(old).sql(dialect)}",
-                )
+                after = star.meta["end"] + 1
+                yield after, after, f", {spelled} as {exp.to_identifier(old).sql(dialect)}"
 
 
 def _is_table(source: exp.Table | Scope, *, through_stars: bool) -> bool:

@@ -17,7 +17,7 @@ from tests.standins.claude import KEY, Claude, says
 
 @pytest.fixture
 def claude(monkeypatch):
-    monkeypatch.setattr(conversation, "_PAUSES", (0.01, 0.01, 0.01))
+    monkeypatch.setattr(conversation, "_BACKOFF", lambda _state: 0.01)
     with Claude() as server:
         monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)

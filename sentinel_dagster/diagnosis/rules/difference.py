@@ -1,29 +1,26 @@
 """Differing rows, as the rules about them see it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import datetime
-from typing import Literal
 
 from sentinel_dagster.diagnosis.case import Run
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.rules.reading import Reading
+from sentinel_dagster.query import Link
 
 _TOPICS = ("baseline", "source history", "copy history", "runs", "probe")
 
 
-@dataclass(frozen=True)
 class Difference:
-    source: str
-    copy: str
-    missing: int
-    extra: int
-    changed: int
-    columns: tuple[str, ...]
-    copy_rows: int
-    passed_at: datetime | None
-    behind_since: datetime | None
-    """Set where the copy is a correct but earlier state of its source."""
+    def __init__(self, facts: Facts, link: Link) -> None:
+        found = facts.finding.evidence
+        self.source, self.copy = link.source, link.asset
+        self.missing, self.extra, self.changed = found["missing"], found["extra"], found["changed"]
+        self.columns, self.copy_rows = tuple(found["changed_columns"]), found["copy_rows"]
+        self.passed_at = facts.scan.passed_at if facts.scan else None
+        self.behind_since = datetime.fromisoformat(found["behind_since"]) if "behind_since" in found else None
+        """Set where the copy is a correct but earlier state of its source."""
 
     @property
     def only(self) -> str | None:
@@ -35,27 +32,15 @@ class Difference:
     def in_columns(self) -> str:
         return f" (in {', '.join(self.columns)})" if self.columns else ""
 
-    def reading(
-        self,
-        cause: str,
-        root: str,
-        confidence: Literal["low", "medium", "high"],
-        summary: str,
-        next_step: str,
-        since: datetime | None = None,
-    ) -> Reading:
-        return Reading(cause, root, confidence, summary, next_step, _TOPICS, since or self.behind_since, self.columns)
-
 
 def on_rows(rule: Callable[[Facts, Difference], Reading | None]) -> Callable[[Facts], Reading | None]:
+    """Applies a rule only to a copy whose rows differ, and adds what all such rules have in common."""
+
     def apply(facts: Facts) -> Reading | None:
         if not facts.link or facts.finding.kind not in ("rows", "stale"):
             return None
-        found = facts.finding.evidence
-        counts = found["missing"], found["extra"], found["changed"], tuple(found["changed_columns"]), found["copy_rows"]
-        passed_at = facts.scan.passed_at if facts.scan else None
-        since = datetime.fromisoformat(found["behind_since"]) if "behind_since" in found else None
-        return rule(facts, Difference(facts.link.source, facts.link.asset, *counts, passed_at, since))
+        found = rule(facts, rows := Difference(facts, facts.link))
+        return found and replace(found, topics=_TOPICS, since=found.since or rows.behind_since, columns=rows.columns)
 
     return apply
 
@@ -66,4 +51,4 @@ def named(run: Run) -> str:
 
 
 def counted(count: int, thing: str = "row") -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

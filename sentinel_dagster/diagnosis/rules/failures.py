@@ -18,15 +18,10 @@ def inherited(facts: Facts) -> Reading | None:
     if not (cause := facts.inherited):
         return None
     asset = facts.finding.asset
-    return Reading(
-        "upstream_fault",
-        cause.asset,
-        sure(facts.moved("copy") is False),
-        f"{asset} inherits a fault from {cause.asset}: {cause.summary}",
-        f"Repair {cause.asset} first{f' ({cause.incident})' if cause.incident else ''}, then check {asset} again.",
-        ("upstream", "baseline"),
-        columns=_columns(cause),
-    )
+    summary = f"{asset} inherits a fault from {cause.asset}: {cause.summary}"
+    advice = f"Repair {cause.asset} first{f' ({cause.incident})' if cause.incident else ''}, then check {asset} again."
+    confidence, topics = sure(facts.moved("copy") is False), ("upstream", "baseline")
+    return Reading("upstream_fault", cause.asset, confidence, summary, advice, None, _columns(cause), topics)
 
 
 def model_changed(facts: Facts) -> Reading | None:
@@ -46,7 +41,7 @@ def model_changed(facts: Facts) -> Reading | None:
     summary = f"{finding.summary} The one recent change at or above it is to {edit.asset}: {change}."
     advice = f"Review or revert that change, then build {edit.asset} again."
     columns = (column,) if column else _columns(finding)
-    return Reading("model_changed", edit.asset, "medium", summary, advice, ("git", "dbt", "upstream"), edit.at, columns)
+    return Reading("model_changed", edit.asset, "medium", summary, advice, edit.at, columns, ("git", "dbt", "upstream"))
 
 
 def failed_build(facts: Facts) -> Reading | None:
@@ -56,11 +51,11 @@ def failed_build(facts: Facts) -> Reading | None:
     if (column := finding.evidence.get("missing_column")) and finding.asset != root:
         summary = f"{root} no longer has the column {column}, which {finding.asset} reads."
         advice = f"Restore {column} in {root}, or update the models that name it."
-        return Reading("column_dropped", root, "medium", summary, advice, ("runs", "dbt", "git"), columns=(column,))
+        return Reading("column_dropped", root, "medium", summary, advice, None, (column,), ("runs", "dbt", "git"))
     if failed := next((run for run in facts.runs_since(None)[:1] if run.status == "failed" and run.error), None):
         summary = f"{finding.asset} failed to build in run {failed.id[:8]} ({failed.error})."
         advice = f"Fix what that run's log shows, and build {finding.asset} again."
-        return Reading("build_failed", finding.asset, "low", summary, advice, ("runs", "dbt"), failed.at)
+        return Reading("build_failed", finding.asset, "low", summary, advice, failed.at, topics=("runs", "dbt"))
     return None
 
 
@@ -69,17 +64,12 @@ def faithful_copy(facts: Facts) -> Reading | None:
     finding, case = facts.finding, facts.case
     for link in case.resolver.links(finding.asset) if finding.kind == "failed_check" else ():
         scan, built = case.scans.get(link.name), case.built_at.get(link.asset)
-        if (
-            link.asset == finding.asset
-            and scan
-            and scan.verdict is Verdict.IN_SYNC
-            and scan.started_at >= (built or scan.started_at)
-        ):
+        is_equal = scan and scan.verdict is Verdict.IN_SYNC and scan.started_at >= (built or scan.started_at)
+        if link.asset == finding.asset and is_equal:
             summary = f"{finding.summary} {link.asset} equals {link.source}, so the bad rows come from there."
             advice = f"Fix the rows in {link.source}, then refresh {link.asset}."
-            return Reading(
-                "upstream_fault", link.source, "medium", summary, advice, ("upstream",), columns=_columns(finding)
-            )
+            columns = _columns(finding)
+            return Reading("upstream_fault", link.source, "medium", summary, advice, None, columns, ("upstream",))
     return None
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from sentinel_dagster.diagnosis.gathering import Facts
 
+Confidence = Literal["low", "medium", "high"]
 UNKNOWN = "insufficient_evidence"
 
 
@@ -13,17 +14,17 @@ UNKNOWN = "insufficient_evidence"
 class Reading:
     cause: str
     root: str
-    confidence: Literal["low", "medium", "high"]
+    confidence: Confidence
     summary: str
     next_step: str
-    topics: tuple[str, ...] = ()
-    """The evidence it rests on, besides the finding and the lineage."""
     since: datetime | None = None
     columns: tuple[str, ...] = ()
+    topics: tuple[str, ...] = ()
+    """The evidence it rests on, besides the finding and the lineage."""
     missing: tuple[str, ...] = ()
 
 
-def sure(is_proven: object) -> Literal["medium", "high"]:
+def sure(is_proven: object) -> Confidence:
     return "high" if is_proven else "medium"
 
 
@@ -37,12 +38,6 @@ def unexplained(facts: Facts) -> Reading:
         missing.append(f"a record of the runs of {finding.asset}")
     if not link:
         missing.append("a finding upstream, or one recent change to the models involved")
-    return Reading(
-        UNKNOWN,
-        facts.case.asset,
-        "low",
-        f"{finding.summary} The evidence does not show why.",
-        finding.clears_when,
-        ("baseline", "upstream", "runs"),
-        missing=tuple(missing or ["a record of what wrote the differing rows"]),
-    )
+    summary, topics = f"{finding.summary} The evidence does not show why.", ("baseline", "upstream", "runs")
+    lacks = tuple(missing or ["a record of what wrote the differing rows"])
+    return Reading(UNKNOWN, facts.case.asset, "low", summary, finding.clears_when, topics=topics, missing=lacks)

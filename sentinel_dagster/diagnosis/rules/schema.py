@@ -24,22 +24,11 @@ def _only_the_copy_moved(facts: Facts) -> bool:
 
 
 def _reading(
-    facts: Facts, cause: str, in_source: bool, is_proven: object, words: tuple[str, str], columns: tuple[str, ...]
+    facts: Facts, cause: str, root: str, is_proven: object, summary: str, advice: str, columns: tuple[str, ...]
 ) -> Reading:
-    assert facts.link
-    history = facts.source_history if in_source else facts.copy_history
-    root = facts.link.source if in_source else facts.link.asset
-    summary, next_step = (text.replace("{root}", root, 1) for text in words)
-    return Reading(
-        cause,
-        root,
-        sure(is_proven),
-        summary,
-        next_step,
-        _TOPICS,
-        history.schema_changed_at if history else None,
-        columns,
-    )
+    history = facts.source_history if facts.link and root == facts.link.source else facts.copy_history
+    since = history.schema_changed_at if history else None
+    return Reading(cause, root, sure(is_proven), summary, advice, since, columns, _TOPICS)
 
 
 def renamed(facts: Facts) -> Reading | None:
@@ -49,53 +38,37 @@ def renamed(facts: Facts) -> Reading | None:
     alike = {old: new for old, new in facts.renames.items() if not _logged(facts.source_history, (old,), "dropped")}
     if not (pairs := logged or alike) or not facts.link:
         return None
-    asset = facts.link.asset
+    source, copy = facts.link.source, facts.link.asset
     if not logged and _only_the_copy_moved(facts):
-        told = ", ".join(f"{new} to {old}" for old, new in pairs.items())
-        words = (
-            f"{{root}} renamed {told}. Its source did not.",
-            f"Rename it back, or declare it under `rename`, then scan {asset}.",
-        )
-        return _reading(facts, "column_renamed", False, True, words, tuple(pairs.values()))
-    told = ", ".join(f"{old} to {new}" for old, new in pairs.items())
-    words = (
-        f"{{root}} renamed {told}, and what reads {asset} still uses the old name.",
-        f"Rename it back in {{root}}, or use the new name in the held assets and refresh {asset}.",
-    )
-    return _reading(facts, "column_renamed", True, logged, words, tuple(pairs))
+        summary = f"{copy} renamed {', '.join(f'{new} to {old}' for old, new in pairs.items())}. Its source did not."
+        advice = f"Rename it back, or declare it under `rename`, then scan {copy}."
+        return _reading(facts, "column_renamed", copy, True, summary, advice, tuple(pairs.values()))
+    renames = ", ".join(f"{old} to {new}" for old, new in pairs.items())
+    summary = f"{source} renamed {renames}, and what reads {copy} still uses the old name."
+    advice = f"Rename it back in {source}, or use the new name in the held assets and refresh {copy}."
+    return _reading(facts, "column_renamed", source, logged, summary, advice, tuple(pairs))
 
 
 def dropped(facts: Facts) -> Reading | None:
     if not facts.link:
         return None
-    asset = facts.link.asset
+    source, copy = facts.link.source, facts.link.asset
     if gone := _columns(facts, "dropped_in_source", "dropped_in_both"):
         names, logged = ", ".join(gone), _logged(facts.source_history, gone, "dropped")
         never_had = facts.source_history and facts.source_history.is_complete and facts.moved("source") is None
         if not logged and (_only_the_copy_moved(facts) or never_had):
-            words = (
-                f"{{root}} has {names}, which its source did not have.",
-                f"Drop {names} from {asset}, or list it under `ignore`.",
-            )
-            return _reading(facts, "copy_edited", False, not never_had, words, gone)
+            summary = f"{copy} has {names}, which its source did not have."
+            advice = f"Drop {names} from {copy}, or list it under `ignore`."
+            return _reading(facts, "copy_edited", copy, not never_had, summary, advice, gone)
         # A new column beside it may be the same one, renamed and altered.
         is_proven = logged or (facts.moved("copy") is False and not _columns(facts, "added_in_source"))
-        words = (
-            f"{{root}} dropped {names}, so nothing keeps those values current in {asset}.",
-            f"Restore {names} in {{root}}, or take it out of the held assets. Then refresh {asset}.",
-        )
-        return _reading(
-            facts,
-            "column_dropped",
-            True,
-            is_proven,
-            words,
-            gone,
-        )
+        summary = f"{source} dropped {names}, so nothing keeps those values current in {copy}."
+        advice = f"Restore {names} in {source}, or take it out of the held assets. Then refresh {copy}."
+        return _reading(facts, "column_dropped", source, is_proven, summary, advice, gone)
     if lost := _columns(facts, "dropped_in_copy"):
         names = ", ".join(lost)
-        words = f"{{root}} has lost {names}, which its source still has.", f"Rebuild {asset} with {names}."
-        return _reading(facts, "column_dropped", False, True, words, lost)
+        summary = f"{copy} has lost {names}, which its source still has."
+        return _reading(facts, "column_dropped", copy, True, summary, f"Rebuild {copy} with {names}.", lost)
     return None
 
 
@@ -108,12 +81,10 @@ def retyped(facts: Facts) -> Reading | None:
     copy_did = facts.moved("source") is False or in_copy or (facts.source_history and not in_source)
     if not (source_did or copy_did):
         return None
-    details = "; ".join(
-        f"{c['column']} ({c['detail']})" for c in facts.finding.evidence["changes"] if c["kind"] == "type_changed"
-    )
-    words = (
-        f"{{root}} changed the type of {details}.",
-        f"Check that the held assets can take the source's type, then rebuild {facts.link.asset} with it.",
-    )
+    root = facts.link.source if source_did else facts.link.asset
+    changes = (change for change in facts.finding.evidence["changes"] if change["kind"] == "type_changed")
+    details = "; ".join(f"{change['column']} ({change['detail']})" for change in changes)
+    summary = f"{root} changed the type of {details}."
+    advice = f"Check that the held assets can take the source's type, then rebuild {facts.link.asset} with it."
     is_proven = False in (facts.moved("source"), facts.moved("copy"))
-    return _reading(facts, "column_retyped", bool(source_did), is_proven, words, columns)
+    return _reading(facts, "column_retyped", root, is_proven, summary, advice, columns)

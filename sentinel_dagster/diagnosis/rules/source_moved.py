@@ -1,7 +1,5 @@
 """The copy is as it was, and its source is not."""
 
-from dataclasses import replace
-
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.rules.difference import Difference, counted, named, on_rows
 from sentinel_dagster.diagnosis.rules.reading import Reading, sure
@@ -37,20 +35,17 @@ def rolled_back(facts: Facts, rows: Difference) -> Reading | None:
     is_proven = is_untouched or (rows.extra and rows.extra == sum(commit.added for commit in history.abandoned))
     undone = counted(len(history.abandoned), "commit")
     summary = f"{rows.source} was rolled back, which undid {undone} that {rows.copy} still holds."
-    return rows.reading("source_rolled_back", rows.source, sure(is_proven), summary, _in_full(rows), at)
+    return Reading("source_rolled_back", rows.source, sure(is_proven), summary, _in_full(rows), at)
 
 
 @on_rows
 def doubled(facts: Facts, rows: Difference) -> Reading | None:
-    if not (
-        _is_behind(facts, rows) and rows.passed_at and rows.missing and not rows.extra and facts.new_duplicates > 0
-    ):
+    repeats = facts.new_duplicates
+    if not (_is_behind(facts, rows) and rows.passed_at and rows.missing and not rows.extra and repeats > 0):
         return None
-    summary = (
-        f"{rows.source} now holds {counted(facts.new_duplicates, 'key')} more than once, and {rows.copy} does not."
-    )
+    summary = f"{rows.source} now holds {counted(repeats, 'key')} more than once, and {rows.copy} does not."
     advice = f"Remove the repeats from {rows.source} before anything refreshes {rows.copy}."
-    return rows.reading("double_load", rows.source, "medium", summary, advice)
+    return Reading("double_load", rows.source, "medium", summary, advice)
 
 
 @on_rows
@@ -61,7 +56,7 @@ def refresh_failed(facts: Facts, rows: Difference) -> Reading | None:
     error = f" ({tries[0].error})" if tries[0].error else ""
     summary = f"{_state(facts, rows)}, as its refresh failed: {named(tries[0])}{error}."
     advice = f"Fix what that run's log shows, then refresh {rows.copy}."
-    return rows.reading("refresh_failed", rows.copy, "high", summary, advice)
+    return Reading("refresh_failed", rows.copy, "high", summary, advice)
 
 
 @on_rows
@@ -75,14 +70,14 @@ def rewritten(facts: Facts, rows: Difference) -> Reading | None:
         return None
     if rows.only == "extra" and (not history or facts.finding.evidence["source_rows"] in {c.total for c in before[1:]}):
         summary = f"{rows.source} has lost {counted(rows.extra)} that {rows.copy} took from it, as after a rollback."
-        return rows.reading("source_rolled_back", rows.source, "medium", summary, _in_full(rows))
+        return Reading("source_rolled_back", rows.source, "medium", summary, _in_full(rows))
     # With no history, new rows beside the rewritten ones look like any busy table.
     if not history and rows.missing > rows.extra:
         return None
     what = counted(rows.changed + rows.extra, "old row") + rows.in_columns
     summary = f"{rows.source} rewrote {what} after {rows.copy} had copied them."
     is_proven = any(commit.rewrites for commit in lacked) and rows.only == "changed"
-    return rows.reading("source_backfilled", rows.source, sure(is_proven), summary, _in_full(rows))
+    return Reading("source_backfilled", rows.source, sure(is_proven), summary, _in_full(rows))
 
 
 @on_rows
@@ -91,7 +86,7 @@ def backdated(facts: Facts, rows: Difference) -> Reading | None:
     if not (_is_behind(facts, rows) and column):
         return None
     summary = f"{rows.source} gained {counted(rows.missing)}, by {column} older than the newest in {rows.copy}."
-    return rows.reading("source_backfilled", rows.source, "medium", summary, _in_full(rows))
+    return Reading("source_backfilled", rows.source, "medium", summary, _in_full(rows))
 
 
 @on_rows
@@ -104,7 +99,7 @@ def refresh_fell_short(facts: Facts, rows: Difference) -> Reading | None:
     cause, share = ("partial_load", "only some") if brought_some else ("refresh_failed", "none")
     summary = f"{_state(facts, rows)}: {named(runs[0])} reported success, and brought {share} of the changes."
     advice = f"Check what that run read and wrote, then refresh {rows.copy}."
-    return rows.reading(cause, rows.copy, "medium", summary, advice)
+    return Reading(cause, rows.copy, "medium", summary, advice)
 
 
 @on_rows
@@ -117,5 +112,6 @@ def refresh_not_run(facts: Facts, rows: Difference) -> Reading | None:
     news = "its refresh is still running" if is_running else "no refresh is known to have run since"
     advice = f"Refresh {rows.copy}, and check its schedule. If it is meant to trail its source, raise `max_lag`."
     confidence = sure(has_record and rows.behind_since and not is_running)
-    reading = rows.reading("refresh_not_run", rows.copy, confidence, f"{_state(facts, rows)}, and {news}.", advice)
-    return reading if has_record else replace(reading, missing=(f"the runs of {rows.copy}, to rule out a failed one",))
+    summary = f"{_state(facts, rows)}, and {news}."
+    missing = () if has_record else (f"the runs of {rows.copy}, to rule out a failed one",)
+    return Reading("refresh_not_run", rows.copy, confidence, summary, advice, missing=missing)

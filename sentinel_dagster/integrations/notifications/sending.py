@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
+from html import escape
 from http.client import HTTPException
 from typing import Any
+
+from pydantic import SecretStr
 
 from sentinel_dagster.config.notifications import HookSettings, NotificationSettings, SlackSettings
 from sentinel_dagster.errors import SentinelError
@@ -23,7 +26,7 @@ _ADVICE = {
 
 def destinations(settings: NotificationSettings, owners: Iterable[str], also: Iterable[str] = ()) -> list[str]:
     """The owners' channels, or else the default one; and the channels of those who must `also` know."""
-    found = ["webhook"] * bool(settings.webhook)
+    found = ["webhook"] if settings.webhook else []
     if slack := settings.slack:
         routes = {_plain(owner): channel for owner, channel in slack.owners.items()}
         own, others = ([routes[_plain(name)] for name in names if _plain(name) in routes] for names in (owners, also))
@@ -39,35 +42,27 @@ def _plain(owner: str) -> str:
 def send(settings: NotificationSettings, destination: str, message: Message, thread: str | None) -> str | None:
     """Returns the thread for later messages. A destination that is no longer configured is sent nothing."""
     if destination == "webhook" and settings.webhook:
-        _post(settings.webhook.get_secret_value(), message)
+        answer = _post("webhook", settings.webhook, json={"version": 1, **asdict(message)})
+        if answer.status_code >= 300:
+            raise SentinelError(f"notifications.webhook answered {answer.status_code}.")
     elif destination != "webhook" and settings.slack:
         return _to_slack(settings.slack, destination.removeprefix("slack:"), message, thread)
     return None
 
 
-def _post(url: str, message: Message) -> None:
+def _post(option: str, url: SecretStr, **request: Any) -> Any:
     import requests
 
     # The address is a secret, and the library's errors quote it.
     try:
-        answer = requests.post(
-            url, json={"version": 1, **asdict(message)}, timeout=_TIMEOUT_SECONDS, allow_redirects=False
-        )
+        return requests.post(url.get_secret_value(), timeout=_TIMEOUT_SECONDS, allow_redirects=False, **request)
     except requests.RequestException:
-        raise SentinelError("notifications.webhook can't be reached.", transient=True) from None
-    if answer.status_code >= 300:
-        raise SentinelError(f"notifications.webhook answered {answer.status_code}.")
+        raise SentinelError(f"notifications.{option} can't be reached.", transient=True) from None
 
 
 def post_notice(hook: HookSettings, body: bytes, notice: str, now: datetime) -> None:
     """Returns only if the receiver acknowledged this very notice. A proxy's 200 is no acknowledgement."""
-    import requests
-
-    url, headers = hook.url.get_secret_value(), signatures.headers(hook.key, body, now)
-    try:
-        answer = requests.post(url, body, headers=headers, timeout=_TIMEOUT_SECONDS, allow_redirects=False)
-    except requests.RequestException:
-        raise SentinelError("notifications.holds_webhook can't be reached.", transient=True) from None
+    answer = _post("holds_webhook", hook.url, data=body, headers=signatures.headers(hook.key, body, now))
     with suppress(ValueError, KeyError, TypeError):
         if answer.status_code < 300 and answer.json()["ack"] == notice:
             return
@@ -85,7 +80,7 @@ def _to_slack(settings: SlackSettings, channel: str, message: Message, thread: s
     try:
         answer = client.chat_postMessage(
             channel=channel,
-            text=_escaped(message.title[:500]),
+            text=escape(message.title[:500], quote=False),
             blocks=_blocks(message),
             mrkdwn=False,
             parse="none",
@@ -112,10 +107,6 @@ def _blocks(message: Message) -> list[dict[str, Any]]:
 
     blocks: list[dict[str, Any]] = [{"type": "header", "text": plain(message.title, 150)}]
     blocks += [{"type": "section", "text": plain(f"{label}: {line}", 3000)} for label, line in message.lines.items()]
-    if links := "  ".join(f"<{_escaped(url)}|{label}>" for label, url in message.links.items()):
+    if links := "  ".join(f"<{escape(url, quote=False)}|{label}>" for label, url in message.links.items()):
         blocks.append({"type": "context", "elements": [{"type": "mrkdwn", "text": links}]})
     return blocks
-
-
-def _escaped(text: str) -> str:
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

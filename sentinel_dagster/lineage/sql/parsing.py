@@ -66,17 +66,13 @@ def parse(sql: str, dialect: str) -> exp.Expr:
 
 def _restore_columns(receiver: exp.Expr) -> None:
     """In DuckDB's `o.name.lower()`, sqlglot strips all before the call of its columns, as if it were a schema."""
+    if receiver.parent and isinstance(receiver.parent.parent, exp.Table):
+        return
     for name in list(receiver.find_all(exp.Identifier)):
         label = isinstance(name.parent, exp.PropertyEQ) and name.arg_key == "this"
         field = isinstance(name.parent, exp.Dot) and name.arg_key == "expression"
         declared = isinstance(name.parent, exp.Column | exp.Table | exp.TableAlias | exp.Lambda | exp.Join)
-        if (
-            label
-            or field
-            or declared
-            or name.arg_key == "alias"
-            or isinstance(receiver.parent and receiver.parent.parent, exp.Table)
-        ):
+        if label or field or declared or name.arg_key == "alias":
             continue
         chain: exp.Expr = name
         parts = [name.copy()]
@@ -138,7 +134,8 @@ def _is_cte(node: exp.Expr, name: str, dialect: str) -> bool:
     while parent := node.parent:
         visible = []
         if isinstance(parent, exp.With):
-            visible = parent.expressions[: (node.index or 0) + bool(parent.args.get("recursive"))]
+            position = node.index or 0
+            visible = parent.expressions[: position + 1 if parent.args.get("recursive") else position]
         elif (ctes := parent.args.get("with_")) and ctes is not node:
             visible = ctes.expressions
         if any(spell(cte.args["alias"].this, dialect) == name for cte in visible):

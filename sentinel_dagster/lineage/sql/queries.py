@@ -23,7 +23,7 @@ from sentinel_dagster.lineage.relation import (
 )
 from sentinel_dagster.lineage.sql.parsing import UnreadableError, returns_rows
 from sentinel_dagster.lineage.sql.pivots import pivot
-from sentinel_dagster.lineage.sql.scope import POSITION, Prefer, Scope
+from sentinel_dagster.lineage.sql.scope import POSITION, TOTALS, Prefer, Scope
 from sentinel_dagster.lineage.sql.sources import Tables, read_from, renamed
 
 _FILTERS: dict[str, tuple[str, Prefer]] = {
@@ -300,7 +300,7 @@ def _is_aggregate(node: exp.Expr) -> bool:
 def _is_total(node: exp.Select) -> bool:
     """Whether a select with no GROUP BY surely reduces its input to one row."""
     parts = [part for item in node.expressions for part in item.walk(prune=lambda part: isinstance(part, exp.Query))]
-    totals = (part for part in parts if isinstance(part, exp.Count | exp.Sum | exp.Avg | exp.Min | exp.Max))
+    totals = (part for part in parts if isinstance(part, TOTALS))
     # In a subquery, an aggregate over the outer query's columns belongs to the outer query.
     nested = node.find_ancestor(exp.Select, exp.CTE, exp.From, exp.Join)
     return any(map(_is_aggregate, totals)) and not any(map(returns_rows, parts)) and not isinstance(nested, exp.Select)

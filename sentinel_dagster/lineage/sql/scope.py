@@ -1,7 +1,7 @@
 """What the names in one SELECT mean, and so what each of its expressions reads."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -28,6 +28,7 @@ Prefer = Literal["column", "alias", "both"]
 """What a name means when both a column and an alias of the select list have it."""
 
 POSITION = "it picks columns by position from a table whose columns aren't known"
+TOTALS = (exp.Count, exp.Sum, exp.Avg, exp.Min, exp.Max)
 _ORDERED = (exp.ArrayAgg, exp.GroupConcat, exp.First, exp.Last, exp.AnyValue, exp.List, exp.JSONArrayAgg)
 _ORDERED_NAME = re.compile(r"arbitrary|\w+_agg|json_group_\w+", re.IGNORECASE)
 _ROW_FUNCTIONS = ("row_to_json", "to_json", "to_jsonb")
@@ -63,6 +64,11 @@ class Scope:
     def inner(self) -> "Scope":
         return Scope(self.reader, self, self.ctes)
 
+    def _outwards(self) -> Iterator["Scope"]:
+        yield self
+        if self.outer:
+            yield from self.outer._outwards()
+
     def spell(self, name: exp.Expr) -> str:
         return spell(name, self.reader.dialect)
 
@@ -83,8 +89,7 @@ class Scope:
     def named(self, parts: Sequence[str], prefer: Prefer = "column", *, optional: bool = False) -> Reads:
         """What a name such as `amount`, `o.amount` or `address.city` reads."""
         reads, doubt, matched = NOTHING, "", False
-        scope: Scope | None = self
-        while scope:
+        for scope in self._outwards():
             found, sure = scope._local(parts, prefer)
             self.reader.needs |= doubted(doubt, passed(found)) if doubt else passed(found)
             reads |= doubted(doubt, every(found)) if doubt else every(found)
@@ -93,13 +98,9 @@ class Scope:
             matched = matched or bool(found)
             if passed(found):
                 doubt = f'it is not known which table "{parts[-1]}" belongs to'
-            scope = scope.outer
         if matched or optional or _KEYWORD.fullmatch(parts[0]):
             return reads
-        scope = self
-        while scope:
-            reads |= every(scope.columns)
-            scope = scope.outer
+        reads |= every(column for scope in self._outwards() for column in scope.columns)
         return doubted(f'it reads "{".".join(parts)}", which none of its tables is known to have', reads)
 
     def _local(self, parts: Sequence[str], prefer: Prefer) -> tuple[list[Column], bool]:
@@ -133,11 +134,9 @@ class Scope:
         if isinstance(node, exp.Star):
             return self._star(node, self.columns)
         if isinstance(node, exp.Column) and isinstance(node.this, exp.Star):
-            scope: Scope | None = self
-            while scope and not scope._source(node.table):
-                scope = scope.outer
-            if scope:
-                return self._star(node.this, scope._source(node.table))
+            for scope in self._outwards():
+                if source := scope._source(node.table):
+                    return self._star(node.this, source)
             return [Column(REST, self.named([self.spell(part) for part in node.parts[:-1]]))]
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Star):
             return self._source(self._row(node.this) or REST) or [Column(REST, self.reads(node.this))]
@@ -236,9 +235,8 @@ class Scope:
             result = self.reader.query(node, self)
             if isinstance(node.parent, exp.Exists):
                 return result.rows
-            return (
-                result.rows | every(result.columns) | (result.order if isinstance(node.parent, exp.Array) else NOTHING)
-            )
+            order = result.order if isinstance(node.parent, exp.Array) else NOTHING
+            return result.rows | every(result.columns) | order
         if isinstance(node, exp.Star) and isinstance(node.parent, exp.Count) and not any(node.args.values()):
             return NOTHING
         if (columns := self.expand(node)) is not None:
@@ -265,9 +263,7 @@ class Scope:
     def _follows_order(self, node: exp.Expr) -> bool:
         """Whether a function's result depends on the order in which rows arrive."""
         if isinstance(node, exp.Window) and node.arg_key != "windows":
-            by_row = node.args.get("spec") or not isinstance(
-                node.this, exp.Sum | exp.Count | exp.Avg | exp.Min | exp.Max
-            )
+            by_row = node.args.get("spec") or not isinstance(node.this, TOTALS)
             window = self.windows.get(node.text("alias").lower(), node)
             return bool(by_row) and not node.args.get("order") and not window.args.get("order")
         if isinstance(node, _ORDERED) or (isinstance(node, exp.Anonymous) and _ORDERED_NAME.fullmatch(node.name)):
