@@ -26,7 +26,7 @@ _LITERAL = re.compile(
 _PROTECTED = re.compile(r"(?<![a-z])(pii|confidential|restricted)(?![a-z])", re.IGNORECASE)
 _NEGATED = re.compile(r"(?<![a-z])no[nt]?[-_ ]?pii", re.IGNORECASE)
 _BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_TROUBLE = re.compile(
+_KNOWN_ERRORS = re.compile(
     r"permission denied|access denied|not authorized|insufficient privileges|authentication|credentials?|expired"
     r"|timed? ?out|out of memory|no space left|disk full|quota|rate limit|connection (?:refused|reset|closed)"
     r"|could not (?:convert|connect|set lock)|deadlock|locked|suspended|cancell?ed|killed|division by zero|overflow"
@@ -105,7 +105,7 @@ def scrub(text: str, known_secrets: Iterable[str]) -> str:
 def gist(message: str, names: Iterable[str] = ()) -> str:
     """An error as the known phrases and names in it. The rest may quote a cell, which no pattern could tell."""
     words = set(re.findall(r"\w+", message.lower()))
-    phrases = dict.fromkeys(phrase.lower() for phrase in _TROUBLE.findall(message))
+    phrases = dict.fromkeys(phrase.lower() for phrase in _KNOWN_ERRORS.findall(message))
     named = sorted({name for name in names if name.lower() in words})
     return ", ".join([*phrases, *([f"names {' '.join(named[:8])}"] if named else [])])
 

@@ -44,29 +44,29 @@ class Catalog:
     def protected_columns(self, copy: CopySettings) -> set[str]:
         """Columns of either table that a tag or term protects. Raises SentinelError if that can't be read."""
         found = [self.reader.find(self._names.of_table(table)) for table in (copy.source, copy.target)]
-        return {column for family in found for column in self.reader.protected_columns(family.values())}
+        return {column for siblings in found for column in self.reader.protected_columns(siblings.values())}
 
     def describe(self, candidates: list[str]) -> Json:
         """All that the catalog has of a thing and its siblings. Its text is other people's."""
-        family = list(self.reader.find(candidates).values())
-        if not family:
+        siblings = list(self.reader.find(candidates).values())
+        if not siblings:
             raise SentinelError(
                 f"There is no {next(iter(candidates), 'such entity')} in {self.name}. Run `sentinel doctor`."
             )
-        urns = [entity.urn for entity in family]
+        urns = [entity.urn for entity in siblings]
         above, below = self.reader.lineage(urns, "upstream"), self.reader.lineage(urns, "downstream")
-        datasets = [entity.urn for entity in family if entity.type == "dataset"]
+        datasets = [entity.urn for entity in siblings if entity.type == "dataset"]
         incidents = [self.reader.attached(urn, "incidents") for urn in datasets]
         queries = [self.reader.attached(urn, "queries") for urn in datasets]
         infos = [each["incidentInfo"] for read in incidents for each in read.entities.values()]
         edges = [edge for read in (above, below) for each in read.entities.values() for edge in each.column_edges]
         lists: dict[str, Iterable[str]] = {
             "urns": urns,
-            "columns": (column for entity in family for column in entity.columns),
-            "key": next(filter(None, (entity.key for entity in family)), ()),
-            "owners": (owner for entity in family for owner in entity.owners),
-            "tags_and_terms": (mark for entity in family for mark in entity.marks),
-            "protected": sorted(self.reader.protected_columns(family)),
+            "columns": (column for entity in siblings for column in entity.columns),
+            "key": next(filter(None, (entity.key for entity in siblings)), ()),
+            "owners": (owner for entity in siblings for owner in entity.owners),
+            "tags_and_terms": (mark for entity in siblings for mark in entity.marks),
+            "protected": sorted(self.reader.protected_columns(siblings)),
             "upstream": (urn for urn in above.listed_by if urn not in urns),
             "downstream": (urn for urn in below.listed_by if urn not in urns),
             "column_lineage": (f"{' '.join(a)} -> {' '.join(b)}" for a, b in edges if (a[0] in urns) != (b[0] in urns)),

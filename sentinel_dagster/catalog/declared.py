@@ -22,13 +22,13 @@ def declared_copies(
     for urn in dict.fromkeys([*earlier, *tagged.entities]):
         if urn.lower() in done:
             continue
-        family = list(reader.find([urn], search=False).values())
-        if done.isdisjoint(e.urn.lower() for e in family) and any(tag in entity.marks for entity in family):
+        siblings = list(reader.find([urn], search=False).values())
+        if done.isdisjoint(e.urn.lower() for e in siblings) and any(tag in entity.marks for entity in siblings):
             try:
-                found[urn] = _entry(reader, names, family)
+                found[urn] = _entry(reader, names, siblings)
             except SentinelError as error:
                 found[urn] = f"{urn} is tagged {names.options.tags.target}, and can't be checked. {error}"
-        done.update(entity.urn.lower() for entity in family)
+        done.update(entity.urn.lower() for entity in siblings)
     return found, tagged.problem
 
 
@@ -50,9 +50,9 @@ def _entry(reader: Reader, names: Names, copy: list[Entity]) -> dict[str, Any]:
     raise SentinelError(f"Nothing upstream of it is tagged {names.options.tags.source}.")
 
 
-def _table(names: Names, family: list[Entity]) -> TableName:
-    if table := next(filter(None, (names.table(entity.urn) for entity in family)), None):
+def _table(names: Names, siblings: list[Entity]) -> TableName:
+    if table := next(filter(None, (names.table(entity.urn) for entity in siblings)), None):
         return table
     raise SentinelError(
-        f"No single connection leads to {family[0].urn}. Add one, or give the table's name under `datahub.urns`."
+        f"No single connection leads to {siblings[0].urn}. Add one, or give the table's name under `datahub.urns`."
     )

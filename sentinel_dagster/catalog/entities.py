@@ -52,7 +52,7 @@ _OUTPUTS = {
 }
 _DATASET = re.compile(r"urn:li:dataset:\(urn:li:dataPlatform:([^,]+),(.+),(\w+)\)")
 
-Column = tuple[str, str]
+ColumnRef = tuple[str, str]
 """An entity's URN, and a top-level column of it."""
 
 
@@ -128,7 +128,7 @@ class Entity:
         return [(above, below) for above, below in dict.fromkeys(found) if above != below]
 
     @property
-    def column_edges(self) -> Iterator[tuple[Column, Column]]:
+    def column_edges(self) -> Iterator[tuple[ColumnRef, ColumnRef]]:
         """A chart or dashboard has no columns of its own, so its end has an empty name."""
         for aspect in ("upstreamLineage", "dataJobInputOutput"):
             for entry in self[aspect].get("fineGrainedLineages", ()):
@@ -169,7 +169,7 @@ def column_of(path: str) -> str:
     return plain_path(path).partition(".")[0]
 
 
-def _columns(urns: Iterable[str]) -> list[Column]:
+def _columns(urns: Iterable[str]) -> list[ColumnRef]:
     found = (re.fullmatch(r"urn:li:schemaField:\((urn:li:\w+:\(.*?\)),(.+)\)", urn) for urn in urns)
     return [(match[1], column_of(decode(match[2]))) for match in found if match]
 

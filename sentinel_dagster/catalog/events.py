@@ -9,12 +9,12 @@ from typing import Any, BinaryIO, Literal
 from sentinel_dagster.errors import SentinelError
 
 CATEGORIES = ("TECHNICAL_SCHEMA", "RUN")
-MOST_CHARACTERS = 1_000_000
+MAX_CHARACTERS = 1_000_000
 Kind = Literal["added", "dropped", "retyped", "assertion", "run"]
 
 
 @dataclass(frozen=True)
-class Event:
+class ChangeEvent:
     kind: Kind
     urn: str
     """The dataset, or for a run its job."""
@@ -30,7 +30,7 @@ def lines_of(stream: BinaryIO) -> Iterator[str]:
     start = stream.peek(4)[:4] if isinstance(stream, io.BufferedReader) else b""
     text, number = io.TextIOWrapper(stream, json.detect_encoding(start)), 0
     try:
-        while line := text.readline(MOST_CHARACTERS + 1).removeprefix("\ufeff"):
+        while line := text.readline(MAX_CHARACTERS + 1).removeprefix("\ufeff"):
             number += 1
             if line.strip():
                 parse_event(line)
@@ -41,13 +41,13 @@ def lines_of(stream: BinaryIO) -> Iterator[str]:
         raise SentinelError(f"Line {number}: {error}") from None
 
 
-def parse_event(text: str) -> Event | None:
+def parse_event(text: str) -> ChangeEvent | None:
     """An EntityChangeEvent_v1. None where it says nothing of the data."""
     from sentinel_dagster.config.document import read_json
 
     try:
-        if len(text) > MOST_CHARACTERS:
-            raise ValueError(f"it is longer than the limit of {MOST_CHARACTERS:,} characters")
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
         given = read_json(text)
         event = _change(given, given.get("parameters") or {})
         names = (event.urn, event.subject, event.actor) if event else ()
@@ -75,21 +75,21 @@ def _milliseconds(given: Any) -> int:
     return int(digits)
 
 
-def _change(event: dict[str, Any], given: dict[str, Any]) -> Event | None:
+def _change(event: dict[str, Any], given: dict[str, Any]) -> ChangeEvent | None:
     urn, what = event["entityUrn"], (_keyword(event["category"]), _keyword(event["operation"]))
     stamp = _milliseconds(event["auditStamp"]["time"]), event["auditStamp"]["actor"]
     how = _keyword(given.get("modificationCategory"))
     if what == ("TECHNICAL_SCHEMA", "ADD"):
-        return Event("added", urn, given["fieldPath"], False, *stamp)
+        return ChangeEvent("added", urn, given["fieldPath"], False, *stamp)
     if what == ("TECHNICAL_SCHEMA", "REMOVE") or (what == ("TECHNICAL_SCHEMA", "MODIFY") and how == "RENAME"):
-        return Event("dropped", urn, given["fieldPath"], True, *stamp)
+        return ChangeEvent("dropped", urn, given["fieldPath"], True, *stamp)
     if what == ("TECHNICAL_SCHEMA", "MODIFY") and how == "TYPE_CHANGE":
-        return Event("retyped", urn, given["fieldPath"], True, *stamp)
+        return ChangeEvent("retyped", urn, given["fieldPath"], True, *stamp)
     # An assertion's ERROR and a run's SKIPPED are no news of the data.
     result = _keyword(given.get("assertionResult") or given.get("runResult"))
     if what == ("RUN", "COMPLETED") and result in ("SUCCESS", "FAILURE"):
         if "assertionResult" in given:
-            return Event("assertion", given["asserteeUrn"], urn, result == "FAILURE", *stamp)
+            return ChangeEvent("assertion", given["asserteeUrn"], urn, result == "FAILURE", *stamp)
         if job := given.get("dataJobUrn"):
-            return Event("run", job, job, result == "FAILURE", *stamp)
+            return ChangeEvent("run", job, job, result == "FAILURE", *stamp)
     return None

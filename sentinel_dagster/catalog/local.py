@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from sentinel_dagster.catalog.entities import Entity
-from sentinel_dagster.catalog.store import ABSENT, Aspect, Attached, Direction, Json, RefusedError, entity_type
+from sentinel_dagster.catalog.store import ABSENT, Aspect, Attached, CatalogError, Direction, Json, entity_type
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage.nodes import reachable
 from sentinel_dagster.signing import digest
@@ -38,7 +38,7 @@ class LocalStore:
     def write(self, urn: str, aspect: str, value: Json, version: str | None) -> None:
         with self._editing() as stored:
             if version not in (None, _version(stored.get(urn, {}).get(aspect))):
-                raise RefusedError(f"{aspect} of {urn} has changed since it was read.", 412)
+                raise CatalogError(f"{aspect} of {urn} has changed since it was read.", 412)
             stored[urn] = stored.get(urn, {}) | {aspect: value}
 
     def delete(self, urn: str) -> None:
@@ -73,7 +73,7 @@ class LocalStore:
         return [entity for entity in entities if not entity["status"].get("removed")]
 
     def _load(self) -> _Entities:
-        with self._worded():
+        with self._translated_errors():
             text = self._path.read_bytes() if self._path.exists() else b"[]"
             if text != self._parsed[0]:
                 stored: _Entities = {}
@@ -84,7 +84,7 @@ class LocalStore:
 
     @contextmanager
     def _editing(self) -> Iterator[_Entities]:
-        with self._worded(), FileLock(self._path.with_suffix(".lock"), timeout=30):
+        with self._translated_errors(), FileLock(self._path.with_suffix(".lock"), timeout=30):
             stored = dict(self._load())
             yield stored
             proposals = (
@@ -98,7 +98,7 @@ class LocalStore:
             draft.replace(self._path)
 
     @contextmanager
-    def _worded(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -16,10 +16,10 @@ from sentinel_dagster.errors import SentinelError, needs_extra
 from sentinel_dagster.masking import scrub
 
 # Above 10,000, DataHub silently takes 5,000.
-_MOST_RESULTS = 10_000
+_MAX_RESULTS = 10_000
 _SECONDS_TO_START = 60
 _OFFERED = ("schemaMetadata", "editableSchemaMetadata", "upstreamLineage", "globalTags", "glossaryTerms", "ownership")
-_URNS_A_CALL = 6
+_URNS_PER_CALL = 6
 
 
 class McpStore:
@@ -34,7 +34,7 @@ class McpStore:
 
     def lineage(self, urn: str, direction: Direction) -> Iterator[str]:
         upstream = direction == "upstream"
-        answer = self._call("get_lineage", urn=urn, upstream=upstream, max_hops=3, max_results=_MOST_RESULTS)
+        answer = self._call("get_lineage", urn=urn, upstream=upstream, max_hops=3, max_results=_MAX_RESULTS)
         found = answer.get(f"{direction}s") or {}
         urns = {hit["entity"]["urn"] for hit in found.get("searchResults", ())}
         yield from sorted(urn for urn in urns if not urn.startswith("urn:li:restricted:"))
@@ -51,8 +51,8 @@ class McpStore:
             return self._api.read(urns, aspects)
         found = self._api.read(urns, [name for name in aspects if name not in offered] or offered)
         listed, unanswered = list(urns), {(urn, name) for urn in urns for name in offered}
-        for start in range(0, len(listed), _URNS_A_CALL):
-            batch = listed[start : start + _URNS_A_CALL]
+        for start in range(0, len(listed), _URNS_PER_CALL):
+            batch = listed[start : start + _URNS_PER_CALL]
             for result in self._call("get_aspect_history", urns=batch, aspect_names=offered, limit=1)["results"]:
                 current = result.get("current") or {}
                 if not result.get("error") and not current.get("valueTruncated"):
@@ -100,8 +100,8 @@ class McpStore:
                 log = stack.enter_context(Path(os.devnull).open("w"))
                 portal = stack.enter_context(start_blocking_portal())
                 streams = stack.enter_context(portal.wrap_async_context_manager(stdio_client(server, log)))
-                patience = _SECONDS_TO_START + self._settings.timeout.total_seconds()
-                client = ClientSession(*streams, read_timeout_seconds=patience)
+                timeout = _SECONDS_TO_START + self._settings.timeout.total_seconds()
+                client = ClientSession(*streams, read_timeout_seconds=timeout)
                 session = stack.enter_context(portal.wrap_async_context_manager(client))
                 portal.call(session.initialize)
                 self._running = weakref.finalize(self, stack.pop_all().close), portal, session

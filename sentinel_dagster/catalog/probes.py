@@ -7,8 +7,8 @@ from typing import Literal
 from sentinel_dagster.catalog.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.marks import PROPERTY
-from sentinel_dagster.catalog.reader import Read, tag_urn
-from sentinel_dagster.catalog.store import RefusedError, entity_type
+from sentinel_dagster.catalog.reader import ReadResult, tag_urn
+from sentinel_dagster.catalog.store import CatalogError, entity_type
 from sentinel_dagster.catalog.writing import own_urn
 from sentinel_dagster.config.datahub import DataHubSettings
 from sentinel_dagster.errors import SentinelError
@@ -30,7 +30,7 @@ def probe(name: str, attempt: Callable[[], Probe | str], fix: str = "") -> Probe
     try:
         result = attempt()
     except SentinelError as error:
-        status = error.status if isinstance(error, RefusedError) else None
+        status = error.status if isinstance(error, CatalogError) else None
         return Probe(
             name, "denied" if status in (401, 403) else "absent" if status == 404 else "failing", str(error), fix
         )
@@ -74,7 +74,7 @@ def probe_datahub(catalog: Catalog, settings: DataHubSettings, tables: Mapping[s
         yield probe("DataHub events", lambda: f"The stream is at {catalog.server().events(None)[1]}.", fix)
 
 
-def _counted(read: Read, what: str) -> str:
+def _counted(read: ReadResult, what: str) -> str:
     if read.problem:
         raise SentinelError(read.problem)
     return f"{len(read.entities):,} {what}."
@@ -90,7 +90,7 @@ class _Doctor:
     def server(self) -> str:
         try:
             config = self._api.request("/config")
-        except RefusedError as error:
+        except CatalogError as error:
             if error.status != 404:
                 raise
             config = {}

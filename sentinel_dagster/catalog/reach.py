@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
-from sentinel_dagster.catalog.reader import Read, Reader, Receipt
+from sentinel_dagster.catalog.reader import Reader, ReadResult, Receipt
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph, Node
 
@@ -18,16 +18,16 @@ _NO_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Reached:
+class CatalogLineage:
     nodes: tuple[Node, ...]
     urns: dict[str, list[str]]
     receipts: tuple[Receipt, ...]
     problem: str | None
 
 
-def reach(reader: Reader, names: Names, root: str) -> Reached:
+def reach(reader: Reader, names: Names, root: str) -> CatalogLineage:
     """What the catalog has below an asset. `names.graph` is the project's own graph."""
-    graph, read = names.graph, Read()
+    graph, read = names.graph, ReadResult()
     try:
         own = reader.find(names.of_asset(root))
         # The catalog may lack the edge to a model, and still know the dashboards on that model.
@@ -46,8 +46,8 @@ def reach(reader: Reader, names: Names, root: str) -> Reached:
     for urn in sorted(assets, key=lambda urn: _rank(read.entities[urn])):
         urns[assets[urn]].append(urn)
     nodes = _nodes(read, assets, urns, names)
-    kept = {node.name for node in nodes}
-    return Reached(tuple(nodes), {n: u for n, u in urns.items() if n in kept}, tuple(read.receipts), read.problem)
+    kept = {node.name: urns[node.name] for node in nodes}
+    return CatalogLineage(tuple(nodes), kept, tuple(read.receipts), read.problem)
 
 
 def doubted(nodes: Iterable[Node], root: str, problem: str) -> list[Node]:
@@ -67,11 +67,11 @@ def _rank(entity: Entity) -> tuple[bool, str]:
 
 def _assets(entities: dict[str, Entity], names: Names) -> dict[str, str]:
     """Siblings are one asset: the project's if any of them is, or else one named after the table."""
-    families: dict[str, set[str]] = {urn: {urn} for urn in entities}
+    sibling_sets: dict[str, set[str]] = {urn: {urn} for urn in entities}
     for urn, entity in entities.items():
-        family = families[urn].union(*(families[other] for other in entity.siblings if other in families))
-        families.update(dict.fromkeys(family, family))
-    heads = {urn: min((entities[each] for each in family), key=_rank) for urn, family in families.items()}
+        siblings = sibling_sets[urn].union(*(sibling_sets[other] for other in entity.siblings if other in sibling_sets))
+        sibling_sets.update(dict.fromkeys(siblings, siblings))
+    heads = {urn: min((entities[each] for each in siblings), key=_rank) for urn, siblings in sibling_sets.items()}
     # With no slash, a name can't be mistaken for the last part of a Dagster key.
     titles = {head.urn: f"{head.platform}:{head.title}".replace("/", ".") for head in heads.values()}
     repeats = Counter(title.lower() for title in (*titles.values(), *names.graph.nodes))
@@ -80,11 +80,11 @@ def _assets(entities: dict[str, Entity], names: Names) -> dict[str, str]:
         title = titles[head.urn]
         if repeats[title.lower()] > 1:
             title += f" ({hashlib.sha256(head.urn.encode()).hexdigest()[:6]})"
-        assets[urn] = next(filter(None, map(names.asset, [urn, *sorted(families[urn])])), title)
+        assets[urn] = next(filter(None, map(names.asset, [urn, *sorted(sibling_sets[urn])])), title)
     return assets
 
 
-def _nodes(read: Read, assets: dict[str, str], urns: dict[str, list[str]], names: Names) -> list[Node]:
+def _nodes(read: ReadResult, assets: dict[str, str], urns: dict[str, list[str]], names: Names) -> list[Node]:
     graph, entities = names.graph, read.entities
     known = {*graph.nodes, *names.copies}
     parents: dict[str, set[str]] = defaultdict(set)
@@ -94,26 +94,26 @@ def _nodes(read: Read, assets: dict[str, str], urns: dict[str, list[str]], names
         for above, below in entity.edges:
             if above in assets and below in assets:
                 explained.add(below)
-                if assets[above] != assets[below] and _is_news(graph, entities[above], assets[above], assets[below]):
+                if _is_new_edge(graph, entities[above], assets[above], assets[below]):
                     parents[assets[below]].add(assets[above])
         for (above, source), (below, made) in entity.column_edges:
             if above in assets and below in assets and assets[above] != assets[below]:
                 columns[assets[below]][made.lower()].add((assets[above], source.lower()))
     for urn, start in read.listed_by.items():
         # The index knows a path that the aspects don't show, so its columns are unknown.
-        is_stray = urn in assets and urn not in explained and start in assets and assets[start] != assets[urn]
-        if is_stray and _is_news(graph, entities[start], assets[start], assets[urn]):
+        is_stray = urn in assets and urn not in explained and start in assets
+        if is_stray and _is_new_edge(graph, entities[start], assets[start], assets[urn]):
             parents[assets[urn]].add(assets[start])
     needed = set[str]().union(*parents.values())
     nodes = []
-    for name, family in sorted(urns.items()):
-        head, its_parents = entities[family[0]], tuple(sorted(parents[name]))
-        owners = tuple(dict.fromkeys(owner for urn in family for owner in entities[urn].owners))
+    for name, siblings in sorted(urns.items()):
+        head, its_parents = entities[siblings[0]], tuple(sorted(parents[name]))
+        owners = tuple(dict.fromkeys(owner for urn in siblings for owner in entities[urn].owners))
         if name in known:
             is_owned = name in graph.nodes and graph.nodes[name].owners
             nodes.append(Node(name, "external", its_parents, owners=() if is_owned else owners))
         elif name in needed or not (head.type == "dataProcessInstance" or _is_dagster_op(head)):
-            nodes.append(_catalog_node(name, [entities[urn] for urn in family], its_parents, columns[name], owners))
+            nodes.append(_catalog_node(name, [entities[urn] for urn in siblings], its_parents, columns[name], owners))
     return nodes
 
 
@@ -121,10 +121,11 @@ def _is_dagster_op(entity: Entity) -> bool:
     return entity.type in _JOBS and entity.platform == "dagster"
 
 
-def _is_news(graph: Graph, upstream: Entity, parent: str, child: str) -> bool:
+def _is_new_edge(graph: Graph, upstream: Entity, parent: str, child: str) -> bool:
     """A job's lineage joins all its inputs to all its outputs. Of what it builds, the project knows better."""
-    node = graph.nodes.get(child)
-    if node is None:
+    if parent == child:
+        return False
+    if (node := graph.nodes.get(child)) is None:
         return True
     if _is_dagster_op(upstream) or (upstream.type in _JOBS and node.sql):
         return False
@@ -133,19 +134,19 @@ def _is_news(graph: Graph, upstream: Entity, parent: str, child: str) -> bool:
 
 def _catalog_node(
     name: str,
-    family: Sequence[Entity],
+    siblings: Sequence[Entity],
     parents: tuple[str, ...],
     columns: dict[str, set[tuple[str, str]]],
     owners: tuple[str, ...],
 ) -> Node:
-    is_shown = family[0].type in ("chart", "dashboard")
+    is_shown = siblings[0].type in ("chart", "dashboard")
     made = {column: tuple(sorted(pairs)) for column, pairs in sorted(columns.items()) if column}
     uses = tuple(sorted(columns.get("", ())))
     if is_shown:
         parents = tuple(sorted({*parents, *(parent for parent, _ in uses)}))
     return Node(
         name,
-        "dashboard" if is_shown else "view" if any(entity.is_view for entity in family) else "table",
+        "dashboard" if is_shown else "view" if any(entity.is_view for entity in siblings) else "table",
         parents,
         column_lineage=made or ({} if is_shown else None),
         uses=uses,

@@ -22,7 +22,7 @@ class Receipt:
 
 
 @dataclass
-class Read:
+class ReadResult:
     entities: dict[str, Entity] = field(default_factory=dict)
     receipts: list[Receipt] = field(default_factory=list)
     listed_by: dict[str, str] = field(default_factory=dict)
@@ -58,9 +58,9 @@ class Reader:
             found = self.entities(alike)
         return found | self.entities(urn for entity in found.values() for urn in entity.siblings if urn not in found)
 
-    def lineage(self, starts: Iterable[str], direction: Direction) -> Read:
+    def lineage(self, starts: Iterable[str], direction: Direction) -> ReadResult:
         """All that the starts lead to, and the starts themselves. A failure is a receipt, beside what did come."""
-        read, walked, queue = Read(), set[str](), list(starts)
+        read, walked, queue = ReadResult(), set[str](), list(starts)
         try:
             read.entities = self.entities(queue)
             queue = [*read.entities, *(urn for entity in read.entities.values() for urn in entity.siblings)]
@@ -80,18 +80,18 @@ class Reader:
             read.receipts.append(Receipt(f"the aspects of what is {direction}", len(read.entities), str(error)))
         return read
 
-    def tagged(self, tag: str) -> Read:
+    def tagged(self, tag: str) -> ReadResult:
         return self._listing(f"datasets tagged {tag}", self._store.search(tag=tag_urn(tag)))
 
-    def attached(self, urn: str, what: Attached) -> Read:
+    def attached(self, urn: str, what: Attached) -> ReadResult:
         return self._listing(f"{what} of {urn}", self._store.attached(urn, what))
 
-    def _listing(self, asked: str, listing: Iterator[str]) -> Read:
+    def _listing(self, asked: str, listing: Iterator[str]) -> ReadResult:
         urns, receipt, _ = _drain(asked, listing)
         try:
-            return Read(self.entities(urns), [receipt])
+            return ReadResult(self.entities(urns), [receipt])
         except SentinelError as error:
-            return Read({}, [Receipt(asked, 0, str(error))])
+            return ReadResult({}, [Receipt(asked, 0, str(error))])
 
     def protected_columns(self, entities: Collection[Entity]) -> set[str]:
         """Those marked PII, Confidential or Restricted. A mark on a table alone doesn't say which, so it means all."""

@@ -62,7 +62,7 @@ class Flag:
 
 
 @dataclass(frozen=True)
-class CheckResult:
+class AssertionResult:
     copy: str
     check: str
     at: datetime

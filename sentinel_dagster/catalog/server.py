@@ -10,9 +10,9 @@ from importlib.resources import files
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
-from sentinel_dagster.catalog.store import Aspect, Attached, Direction, Json, RefusedError, entity_type
+from sentinel_dagster.catalog.store import Aspect, Attached, CatalogError, Direction, Json, entity_type
 from sentinel_dagster.config.datahub import DataHubSettings
 from sentinel_dagster.errors import SentinelError, needs_extra
 from sentinel_dagster.masking import scrub
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 _BATCH = 50
 _SEARCH = "run a query"
-_SECONDS_OF_REST = 30
-_WORTH_REPEATING = (429, 500, 502, 503, 504)
+_COOLDOWN_SECONDS = 30
+_IS_RETRYABLE = retry_if_exception(lambda e: isinstance(e, CatalogError) and e.status in (429, 500, 502, 503, 504))
 
 
 class DataHubStore:
@@ -34,14 +34,14 @@ class DataHubStore:
         self._settings = settings
         self._secrets = secrets
         self._server = settings.server.rstrip("/")
-        self._silence: tuple[float, str] | None = None
+        self._timed_out: tuple[float, str] | None = None
 
     def read(self, urns: Collection[str], aspects: Collection[str]) -> dict[str, dict[str, Aspect]]:
         found, listed = {}, list(urns)
         for start in range(0, len(listed), _BATCH):
             wanted = [{"urn": urn, **dict.fromkeys(aspects, Json())} for urn in listed[start : start + _BATCH]]
             path = f"/openapi/v3/entity/{entity_type(listed[0])}/batchGet"
-            with self._understood():
+            with self._checked_shape():
                 for entity in self.request(path, wanted, systemMetadata="true"):
                     found[entity["urn"]] = {
                         # One written before DataHub kept versions counts as the first.
@@ -78,7 +78,7 @@ class DataHubStore:
 
     def attached(self, urn: str, what: Attached) -> Iterator[str]:
         seen: set[str] = set()
-        with self._understood():
+        with self._checked_shape():
             for start in count(0, 100):
                 answer = self.graphql(what, urn=urn, start=start)
                 page = answer.get("dataset", answer)["page"]
@@ -92,7 +92,7 @@ class DataHubStore:
         seen: set[str] = set()
         cursors: list[str | None] = [None]
         total, doubt = 0, None
-        with self._understood():
+        with self._checked_shape():
             while True:
                 page = self.graphql(document, scrollId=cursors[-1], **variables)["page"]
                 total = max(total, page["total"])
@@ -116,7 +116,7 @@ class DataHubStore:
         page = self.request(
             "/openapi/v1/events/poll", topic="PlatformEvent_v1", offsetId=offset, limit=500, pollTimeoutSeconds=2
         )
-        with self._understood():
+        with self._checked_shape():
             sent = [json.loads(event["value"]) for event in page["events"]]
             return [_text(e["payload"]["value"]) for e in sent if e["name"] == "entityChangeEvent"], page["offsetId"]
 
@@ -151,36 +151,33 @@ class DataHubStore:
         )
         return DataHubGraph(config)
 
+    @retry(retry=_IS_RETRYABLE, stop=stop_after_attempt(3), wait=wait_exponential(0.2), reraise=True)
     def _call(self, send: Callable[[], Any], purpose: str) -> Any:
-        def attempt() -> Any:
-            try:
-                return send()
-            except SentinelError:
-                raise
-            except Exception as error:
-                raise self._worded(error, purpose) from None
-
         # A server that doesn't answer costs one timeout, and not one for each request of a scan.
-        if self._silence and time.monotonic() < self._silence[0]:
-            raise SentinelError(self._silence[1], transient=True)
-        is_passing = retry_if_exception(lambda e: isinstance(e, RefusedError) and e.status in _WORTH_REPEATING)
-        return Retrying(stop=stop_after_attempt(3), wait=wait_exponential(0.2), retry=is_passing, reraise=True)(attempt)
+        if self._timed_out and time.monotonic() < self._timed_out[0]:
+            raise SentinelError(self._timed_out[1], transient=True)
+        try:
+            return send()
+        except SentinelError:
+            raise
+        except Exception as error:
+            raise self._translate(error, purpose) from None
 
-    def _worded(self, error: Exception, purpose: str) -> SentinelError:
-        status, said = _answer(error)
+    def _translate(self, error: Exception, purpose: str) -> SentinelError:
+        status, said = _status_and_message(error)
         where = scrub(f"DataHub at {self._server}", self._secrets)
         if status == 401:
-            return RefusedError(f"{where} refused the token (401), which may have expired. Check `datahub.token`.", 401)
+            return CatalogError(f"{where} refused the token (401), which may have expired. Check `datahub.token`.", 401)
         if status == 403:
-            return RefusedError(f"{where} doesn't let this token {purpose} (403). Run `sentinel doctor`.", 403)
+            return CatalogError(f"{where} doesn't let this token {purpose} (403). Run `sentinel doctor`.", 403)
         if status:
             said = " ".join(scrub(said, self._secrets).split())[:300].rstrip(".")
-            return RefusedError(f"{where} answered {status} when asked to {purpose}: {said}.", status)
+            return CatalogError(f"{where} answered {status} when asked to {purpose}: {said}.", status)
         if "timed out" in said.lower():
             message = f"{where} gave no answer in {self._settings.timeout.total_seconds():g} s (`datahub.timeout`)."
             # One slow walk says nothing of the rest, and must not keep the incident from being written.
             if purpose != _SEARCH:
-                self._silence = time.monotonic() + _SECONDS_OF_REST, message
+                self._timed_out = time.monotonic() + _COOLDOWN_SECONDS, message
         elif isinstance(error, ValueError | KeyError):
             message = (
                 f"{where} doesn't answer as GMS does. Check `datahub.server`, and that `datahub.token` is one line."
@@ -190,7 +187,7 @@ class DataHubStore:
         return SentinelError(message, transient=True)
 
     @contextmanager
-    def _understood(self) -> Iterator[None]:
+    def _checked_shape(self) -> Iterator[None]:
         try:
             yield
         except (LookupError, TypeError, AttributeError, ValueError):
@@ -210,7 +207,7 @@ def _expect(got: int, total: int) -> None:
         raise SentinelError(f"DataHub counted {total:,} and listed {got:,}.")
 
 
-def _answer(error: Exception) -> tuple[int | None, str]:
+def _status_and_message(error: Exception) -> tuple[int | None, str]:
     """The status and the words in one of the SDK's errors."""
     if error.args and isinstance(listed := error.args[0], list):  # GraphQL's errors, which come inside a 200
         return int((listed[0].get("extensions") or {}).get("code") or 400), str(listed[0].get("message"))

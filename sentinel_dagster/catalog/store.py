@@ -22,7 +22,7 @@ class Aspect:
     version: str
 
 
-class RefusedError(SentinelError):
+class CatalogError(SentinelError):
     """The catalog answered, with an HTTP status or a GraphQL error's code."""
 
     def __init__(self, message: str, status: int = 0) -> None:
@@ -69,7 +69,7 @@ def update(store: Store, urn: str, aspect: str, change: Callable[[Json], Json]) 
             break
         try:
             store.write(urn, aspect, value, before.version)
-        except RefusedError as error:
+        except CatalogError as error:
             # 422 is also what an invalid aspect gets. Only a new version tells the two apart.
             if error.status not in (412, 422) or refused_version == before.version:
                 raise

@@ -8,7 +8,7 @@ from typing import get_args
 from sentinel_dagster.catalog import marks
 from sentinel_dagster.catalog.entities import Entity, column_of, plain_path
 from sentinel_dagster.catalog.reader import tag_urn
-from sentinel_dagster.catalog.reports import CheckResult, Flag, IncidentReport, Status
+from sentinel_dagster.catalog.reports import AssertionResult, Flag, IncidentReport, Status
 from sentinel_dagster.catalog.store import Json, Store, entity_type, update
 from sentinel_dagster.config.datahub import CatalogSettings
 from sentinel_dagster.errors import SentinelError, suggest
@@ -140,7 +140,7 @@ class Writer:
     def assertion_urn(self, copy: str, check: str, dataset: str) -> str:
         return own_urn("assertion", _digest(self._environment, copy, check, dataset))
 
-    def assertion(self, result: CheckResult, dataset: str) -> None:
+    def assertion(self, result: AssertionResult, dataset: str) -> None:
         """By proposals, since `reportAssertionResult` needs the index to have caught up with a new assertion."""
         if "assertions" not in self.options.writes or entity_type(dataset) != "dataset":
             return

@@ -8,7 +8,7 @@ from pydantic import Field
 from sentinel_dagster.config.values import AnyCase, Duration, Section
 
 
-class Budget(Section):
+class DailyLimits(Section):
     """For all of Claude's work in one UTC day."""
 
     max_turns: int = Field(default=500, ge=0)
@@ -24,7 +24,7 @@ class ClaudeSettings(Section):
     max_turns: int = Field(default=16, ge=2)
     max_tokens: int = Field(default=400_000, ge=1)
     timeout: Duration = timedelta(minutes=4)
-    per_day: Budget = Budget()
+    per_day: DailyLimits = DailyLimits()
 
 
 class AskSettings(Section):

@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d+([eE][-+]\d+)?)?")
 _QUOTED_OR_ODD_SPACE = re.compile(r""""[^"\n]*"|'[^'\n]*'|[\xa0\u2007\u202f\u200b\ufeff]""")
 _ODD_SPACES = {"\xa0": " ", "\u2007": " ", "\u202f": " ", "\u200b": "", "\ufeff": ""}
 _CURLY_QUOTES = tuple("\u2018\u2019\u201a\u201c\u201d\u201e")
-_TOO_MUCH = f"this passes the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values."
+_TOO_LARGE = f"this passes the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values."
 _Place = tuple[str, ...]
 
 
@@ -55,7 +55,7 @@ def read_json(raw: str | bytes) -> Any:
     """Any event's JSON. Its ValueError says what is wrong and where, and quotes no value."""
     too_deep = f"it nests deeper than the limit of {MAX_JSON_DEPTH} levels"
     try:
-        value = json.loads(raw, object_pairs_hook=_once_each)
+        value = json.loads(raw, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON: {error}" if error.doc.strip() else "it is empty") from None
     except UnicodeDecodeError:
@@ -70,7 +70,7 @@ def read_json(raw: str | bytes) -> Any:
     raise ValueError(too_deep)
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """The last would win, and could turn a failure into a pass."""
     found: dict[str, Any] = {}
     for key, value in pairs:
@@ -89,12 +89,12 @@ def _filled(text: str, variable: Callable[[re.Match[str]], str]) -> str:
 def _load_dotenv(path: Path) -> None:
     """Into the environment, where Claude's client and dbt look too. What is set already wins."""
     values: dict[str, str] = {}
-    known, room = ChainMap(values, os.environ), MAX_DOTENV_BYTES
+    known, bytes_left = ChainMap(values, os.environ), MAX_DOTENV_BYTES
 
     def variable(match: re.Match[str]) -> str:
-        nonlocal room
+        nonlocal bytes_left
         value = known.get(match[1], match[2] or "")
-        if (room := room - len(value)) < 0:
+        if (bytes_left := bytes_left - len(value)) < 0:
             raise SentinelError(f"{path} passes the limit of {MAX_DOTENV_BYTES:,} bytes with its variables filled in.")
         return value
 
@@ -124,7 +124,7 @@ def _not_yaml(path: Path, text: str, error: yaml.MarkedYAMLError) -> SentinelErr
     written = "".join(text.splitlines()[index : index + 1])
     hint = "Check the indents and quotes."
     if "nesting depth" in problem:  # libyaml looks ahead, and can meet its own limit first.
-        return SentinelError(f"{path}:{index + 1}: {_TOO_MUCH}")
+        return SentinelError(f"{path}:{index + 1}: {_TOO_LARGE}")
     if re.match(r" *\t", written):
         hint = "Indent with spaces, not tabs."
     elif written.startswith("```"):
@@ -148,7 +148,7 @@ def _root(path: Path, text: str) -> yaml.Node | None:
             depth -= 1
         line = event.start_mark.line + 1 if event.start_mark else 1
         if depth > MAX_DEPTH or count > MAX_VALUES:
-            raise SentinelError(f"{path}:{line}: {_TOO_MUCH}")
+            raise SentinelError(f"{path}:{line}: {_TOO_LARGE}")
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
             raise SentinelError(f"{path}:{line}: a value that starts with ! needs quotes.")
     roots: list[yaml.Node] = [root for root in yaml.compose_all(text, _LOADER) if root.value]
@@ -175,14 +175,14 @@ class Document:
         except yaml.YAMLError:
             raise SentinelError(f"{path} holds control characters. Save it as plain UTF-8 text.") from None
         except RecursionError:
-            raise self.error((), _TOO_MUCH) from None
+            raise self.error((), _TOO_LARGE) from None
 
     def error(self, place: _Place, message: str) -> SentinelError:
         while place and place not in self._lines:
             place = place[:-1]
         return SentinelError(f"{self._path}:{self._lines.get(place, 1)}: {message}")
 
-    def _grow(self, text: str, place: _Place) -> str:
+    def _count_bytes(self, text: str, place: _Place) -> str:
         self._size += len(text)
         if self._size > MAX_BYTES:
             raise self.error(place, f"with aliases and variables filled in, this passes {MAX_BYTES:,} bytes.")
@@ -191,13 +191,13 @@ class Document:
     def _text(self, node: yaml.Node, place: _Place) -> str:
         if not getattr(node, "style", None) and node.value.startswith(_CURLY_QUOTES):
             raise SentinelError(f"{self._path}:{node.start_mark.line + 1}: this has curly quotes. Type straight ones.")
-        return self._grow(node.value, place)
+        return self._count_bytes(node.value, place)
 
     def _read(self, node: yaml.Node, place: _Place) -> Any:
         # Counted again, since an alias stands for all that it names.
         self._count += 1
         if len(place) > MAX_DEPTH or self._count > MAX_VALUES:
-            raise self.error(place, _TOO_MUCH)
+            raise self.error(place, _TOO_LARGE)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place)
         if isinstance(node, yaml.SequenceNode):
@@ -243,4 +243,4 @@ class Document:
         if value is None:
             message = f"{'.'.join(place)} needs the environment variable {name}. Set it, or add it to .env."
             raise self.error(place, message)
-        return self._grow(value, place)
+        return self._count_bytes(value, place)

@@ -1,15 +1,12 @@
 """Answers a question in words with SQL that Claude writes and code checks."""
 
 import json
-from contextlib import closing
 
-from sentinel_dagster.diagnosis.agent import DATA_IS_NOT_INSTRUCTION, work
-from sentinel_dagster.diagnosis.budget import Budget
+from sentinel_dagster.diagnosis.agent import DATA_IS_NOT_INSTRUCTION, run_tools
 from sentinel_dagster.diagnosis.conversation import Conversation
 from sentinel_dagster.diagnosis.evidence import EvidenceSet, shown
 from sentinel_dagster.diagnosis.tools import ANALYST, ToolContext
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.model import Progress
 from sentinel_dagster.query import Answer, Queries
 
 _SYSTEM = (
@@ -20,19 +17,17 @@ _SYSTEM = (
 )
 
 
-def answer(question: str, queries: Queries, key: str, budget: Budget, progress: Progress) -> tuple[Answer, str]:
+def answer(conversation: Conversation, question: str, queries: Queries) -> tuple[Answer, str]:
     """The result of Claude's last query, and what it says of that."""
-    settings = queries.resolver.settings
-    desk, dossier = ToolContext(queries), EvidenceSet("", settings.secrets)
-    likely = ANALYST[0].model_validate({"words": question}).run(desk)
-    brief = f"{shown(dossier.add('tables', 'context', 'Likely tables', likely))}\n{json.dumps({'question': question})}"
-    with closing(Conversation(settings.claude, key, budget, progress)) as conversation:
-        try:
-            words = work(conversation, _SYSTEM, brief, ANALYST, desk, dossier)
-        except SentinelError as error:
-            raise SentinelError(f"Claude gave no answer: {error}") from None
-    if not desk.outcomes:
+    context, evidence = ToolContext(queries), EvidenceSet("", queries.resolver.settings.secrets)
+    likely = ANALYST[0].model_validate({"words": question}).run(context)
+    brief = f"{shown(evidence.add('tables', 'context', 'Likely tables', likely))}\n{json.dumps({'question': question})}"
+    try:
+        words = run_tools(conversation, _SYSTEM, brief, ANALYST, context, evidence)
+    except SentinelError as error:
+        raise SentinelError(f"Claude gave no answer: {error}") from None
+    if not context.outcomes:
         raise SentinelError(f"Claude ran no query. {'It says: ' + words if words else 'It was stopped first.'}")
-    if isinstance(last := desk.outcomes[-1], SentinelError):
+    if isinstance(last := context.outcomes[-1], SentinelError):
         raise last
     return last, words or "Claude was stopped before it finished, so this may not answer the question."

@@ -8,34 +8,34 @@ from sentinel_dagster.config.claude import ClaudeSettings
 from sentinel_dagster.errors import SentinelError
 
 _OPTIONS = {"turns": "max_turns", "tokens": "max_tokens", "seconds": "timeout"}
-_SHORTEST_REPLY = 1_000
+_MIN_REPLY_TOKENS = 1_000
 
 
-class Use(NamedTuple):
+class Usage(NamedTuple):
     turns: float = 0
     tokens: float = 0
     seconds: float = 0
 
 
-Accounts = Callable[[Use], Sequence[Use]]
+Accounts = Callable[[Usage], Sequence[Usage]]
 """Adds to the incident's and the day's totals, which other processes share, and returns both."""
 
 
 class Budget:
     def __init__(self, settings: ClaudeSettings, accounts: Accounts) -> None:
-        self._accounts, self._charged_at = accounts, time.monotonic()
+        self.settings, self._accounts, self._charged_at = settings, accounts, time.monotonic()
         self._limits = {
-            section: Use(limits.max_turns, limits.max_tokens, limits.timeout.total_seconds())
+            section: Usage(limits.max_turns, limits.max_tokens, limits.timeout.total_seconds())
             for section, limits in (("claude", settings), ("claude.per_day", settings.per_day))
         }
-        self._totals = accounts(Use())
+        self._totals = accounts(Usage())
         self._at_start = {what: self._left(what)[0] for what in _OPTIONS}
         self.tokens = self.cached = 0
 
     def charge(self, counts: Mapping[str, int]) -> None:
         """For one request. One that got no answer costs only time."""
         now, tokens = time.monotonic(), sum(counts.values())
-        self._totals = self._accounts(Use(bool(counts), tokens, now - self._charged_at))
+        self._totals = self._accounts(Usage(bool(counts), tokens, now - self._charged_at))
         self._charged_at, self.tokens = now, self.tokens + tokens
         self.cached += counts.get("cache_read_input_tokens", 0)
 
@@ -50,14 +50,14 @@ class Budget:
             self._left(what)[0] < start / 2 for what, start in self._at_start.items()
         )
 
-    def room(self, for_input: int) -> int:
+    def reply_tokens(self, for_input: int) -> int:
         """The tokens that the next reply may take. Raises if there can be none."""
-        for what, least in (("turns", 1), ("seconds", 0.001), ("tokens", for_input + _SHORTEST_REPLY)):
+        for what, least in (("turns", 1), ("seconds", 0.001), ("tokens", for_input + _MIN_REPLY_TOKENS)):
             if self._left(what)[0] < least:
-                raise self.spent(what)
+                raise self.exhausted(what)
         return int(self._left("tokens")[0]) - for_input
 
-    def spent(self, what: str) -> SentinelError:
+    def exhausted(self, what: str) -> SentinelError:
         return SentinelError(f"`{self._left(what)[1]}.{_OPTIONS[what]}` is used up.")
 
     def _left(self, what: str) -> tuple[float, str]:

@@ -37,7 +37,7 @@ def moved(scan: Scan | None, side: Literal["source", "copy"]) -> bool | None:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PastIncident:
     id: str
     opened_at: datetime
     resolved_at: datetime | None
@@ -57,7 +57,7 @@ class Case:
     """Open on other incidents, or as warnings."""
     scans: Mapping[str, Scan]
     built_at: Mapping[str, datetime]
-    earlier: tuple[Earlier, ...]
+    earlier: tuple[PastIncident, ...]
     queries: Queries
     runs: Runs | None
     recall: Callable[[], Mapping[str, Any] | None] = lambda: None

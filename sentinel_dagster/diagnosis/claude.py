@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from sentinel_dagster.diagnosis.agent import DATA_IS_NOT_INSTRUCTION, work
+from sentinel_dagster.diagnosis.agent import DATA_IS_NOT_INSTRUCTION, run_tools
 from sentinel_dagster.diagnosis.case import Case
 from sentinel_dagster.diagnosis.conversation import Conversation
 from sentinel_dagster.diagnosis.evidence import EvidenceSet, shown
@@ -50,10 +50,10 @@ _CONCLUDE = _ROLE + (
     "high only if the evidence rules out the other causes. The causes are:\n"
     + "\n".join(f"{cause}: {meaning}" for cause, meaning in _CAUSES.items())
 )
-_WAY_ROUND = re.compile(r"sentinel\W+(release|snooze|bypass)|on_unknown|mode:\s*observe", re.IGNORECASE)
+_BYPASS = re.compile(r"sentinel\W+(release|snooze|bypass)|on_unknown|mode:\s*observe", re.IGNORECASE)
 
 
-class _Conclusion(BaseModel):
+class _ClaudeDiagnosis(BaseModel):
     cause: str = Field(json_schema_extra={"enum": list(_CAUSES)})
     summary: str = Field(description="At most two sentences: what broke, and how that is known.")
     root_asset: str = Field(description="The asset where the fault starts, by its name in the evidence.")
@@ -65,14 +65,14 @@ class _Conclusion(BaseModel):
     missing: list[str] = Field(description="The evidence that would settle it, if any is lacking.")
 
 
-def by_claude(case: Case, dossier: EvidenceSet, first_reading: Diagnosis, conversation: Conversation) -> Diagnosis:
+def by_claude(case: Case, evidence: EvidenceSet, first_reading: Diagnosis, conversation: Conversation) -> Diagnosis:
     def brief() -> str:
-        return f"{shown(*dossier.entries.values())}\n{json.dumps({'first_reading': asdict(first_reading)})}"
+        return f"{shown(*evidence.entries.values())}\n{json.dumps({'first_reading': asdict(first_reading)})}"
 
-    work(conversation, _INVESTIGATE, brief(), INVESTIGATOR, ToolContext(case.queries, case), dossier)
+    run_tools(conversation, _INVESTIGATE, brief(), INVESTIGATOR, ToolContext(case.queries, case), evidence)
     conversation.progress("Claude is writing its diagnosis")
-    said = conversation.fill_in(_Conclusion, _CONCLUDE, brief())
-    if _WAY_ROUND.search(" ".join([said.summary, said.next_step, *said.missing, *said.columns])):
+    said = conversation.ask_for(_ClaudeDiagnosis, _CONCLUDE, brief())
+    if _BYPASS.search(" ".join([said.summary, said.next_step, *said.missing, *said.columns])):
         raise SentinelError("it advised a way round the holds.")
     since = said.since and said.since.replace(tzinfo=said.since.tzinfo or UTC).astimezone(UTC)
     claim = Diagnosis(
@@ -86,7 +86,7 @@ def by_claude(case: Case, dossier: EvidenceSet, first_reading: Diagnosis, conver
         since=since.isoformat(timespec="seconds") if since else None,
         missing=tuple(map(_line, said.missing[:5])),
     )
-    return proven(claim, said.citations[:50], case, dossier)
+    return proven(claim, said.citations[:50], case, evidence)
 
 
 def _line(text: str) -> str:

@@ -12,7 +12,6 @@ from pydantic import BaseModel, ValidationError
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.config.claude import ClaudeSettings
 from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.budget import Budget
 from sentinel_dagster.errors import SentinelError
@@ -22,7 +21,7 @@ Shape = TypeVar("Shape", bound=BaseModel)
 
 _MAX_TRIES = 4
 _BACKOFF = wait_exponential(0.5, exp_base=4, max=6)
-_LONGEST_REPLY = 8_000
+_MAX_REPLY_TOKENS = 8_000
 _CACHED = {"type": "ephemeral"}
 _STOPS = {
     "refusal": "it declined to answer.",
@@ -54,8 +53,8 @@ class _TransientError(SentinelError):
 class Conversation:
     """It does its own retrying: the SDK obeys any `retry-after`, and does not retry a broken stream."""
 
-    def __init__(self, settings: ClaudeSettings, key: str, budget: Budget, progress: Progress) -> None:
-        self._settings, self.budget, self.progress = settings, budget, progress
+    def __init__(self, key: str, budget: Budget, progress: Progress) -> None:
+        self._settings, self.budget, self.progress = budget.settings, budget, progress
         # The SDK's own spans can be set to hold prompts.
         self._client = anthropic.Anthropic(api_key=key, max_retries=0, open_telemetry=False)
 
@@ -81,7 +80,7 @@ class Conversation:
         why = _STOPS.get(str(reply.stop_reason), f"it stopped with {reply.stop_reason}.")
         raise (SentinelError if reply.stop_reason == "refusal" else CutOffError)(why)
 
-    def fill_in(self, shape: type[Shape], system: str, brief: str) -> Shape:
+    def ask_for(self, shape: type[Shape], system: str, brief: str) -> Shape:
         """One reply, with no tools."""
         output = {"format": {"type": "json_schema", "schema": anthropic.transform_schema(shape)}}
         reply = self.ask(system, [{"role": "user", "content": brief}], output_config=output)
@@ -93,8 +92,8 @@ class Conversation:
             raise SentinelError("its answer did not fit the schema.") from None
 
     def _try(self, request: Mapping[str, Any]) -> Message:
-        room = self.budget.room(for_input=len(str(request)) // 4)
-        request = {**request, "max_tokens": min(room, _LONGEST_REPLY), "timeout": httpx2.Timeout(60, connect=5)}
+        max_tokens = min(self.budget.reply_tokens(for_input=len(str(request)) // 4), _MAX_REPLY_TOKENS)
+        request = {**request, "max_tokens": max_tokens, "timeout": httpx2.Timeout(60, connect=5)}
         usage: list[Any] = []
         with telemetry.span(f"chat {self._settings.model}") as span:
             span.set_attributes({"gen_ai.operation.name": "chat", "gen_ai.request.model": self._settings.model})
@@ -102,7 +101,7 @@ class Conversation:
                 # The SDK swallows pings, so no timeout of its own ends a stream that only sends those.
                 reply = within(self.budget.seconds_left, lambda: self._stream(request, usage))
             except TimeoutError:
-                raise self.budget.spent("seconds") from None
+                raise self.budget.exhausted("seconds") from None
             finally:
                 names = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
                 counts = {name: getattr(usage[-1], name, 0) or 0 for name in names} if usage else {}

@@ -13,7 +13,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import gist, without_literals
 from sentinel_dagster.query import Queries
 
-_MOST_RESULT_FILES = 10
+_MAX_RESULT_FILES = 10
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Edit:
     diff: str
 
 
-class DbtProject:
+class DbtHistory:
     def __init__(self, queries: Queries) -> None:
         self._queries, self._settings = queries, queries.resolver.settings.dbt
 
@@ -65,7 +65,7 @@ class DbtProject:
         target = self._settings.manifest_path.parent
         files = [*target.glob("run_results.json"), *target.glob("*/run_results.json")]
         latest: dict[str, dict[str, Any]] = {}
-        for file in sorted(files, key=lambda file: -file.stat().st_mtime)[:_MOST_RESULT_FILES]:
+        for file in sorted(files, key=lambda file: -file.stat().st_mtime)[:_MAX_RESULT_FILES]:
             document = json.loads(file.read_bytes())
             for result in document["results"]:
                 node = result["unique_id"]

@@ -14,8 +14,8 @@ from sentinel_dagster.model import Evidence
 T = TypeVar("T")
 Kind = Literal["runtime", "graph", "context", "unavailable"]
 
-_MOST_CHARACTERS = 12_000
-_PATIENCE_SECONDS = 20
+_MAX_CHARACTERS = 12_000
+_TIMEOUT_SECONDS = 20
 
 
 class EvidenceSet:
@@ -26,8 +26,8 @@ class EvidenceSet:
 
     def add(self, topic: str, kind: Kind, title: str, content: object) -> Evidence:
         stored = self._scrubbed(json.loads(json.dumps(content, default=_plain)))
-        if len(text := json.dumps(stored)) > _MOST_CHARACTERS:
-            stored = {"truncated": True, "start": text[:_MOST_CHARACTERS]}
+        if len(text := json.dumps(stored)) > _MAX_CHARACTERS:
+            stored = {"truncated": True, "start": text[:_MAX_CHARACTERS]}
         entry = Evidence(self._incident, len(self.entries) + 1, kind, self._scrubbed(title)[:300], stored)
         self.entries[f"E{entry.number}"] = entry
         if kind != "unavailable":
@@ -37,7 +37,7 @@ class EvidenceSet:
     def read(self, topic: str, kind: Kind, title: str, source: Callable[[], T]) -> T | None:
         """Evidence from another system. One that fails or hangs is noted as unavailable, and stops nothing."""
         try:
-            found = within(_PATIENCE_SECONDS, source)
+            found = within(_TIMEOUT_SECONDS, source)
         except Exception as error:
             self.add(topic, "unavailable", title, why(error))
             return None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sentinel_dagster.diagnosis import probes
 from sentinel_dagster.diagnosis.case import Case, Run, moved
-from sentinel_dagster.diagnosis.dbt_history import DbtProject, Edit
+from sentinel_dagster.diagnosis.dbt_history import DbtHistory, Edit
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.iceberg_history import History, history
 from sentinel_dagster.diagnosis.snowflake_history import Write, writes
@@ -56,7 +56,7 @@ class Facts:
         return [run for run in self.runs or () if run.status != "running" and (moment is None or run.at > moment)]
 
 
-def gather(case: Case, dossier: EvidenceSet) -> Facts:
+def gather(case: Case, evidence: EvidenceSet) -> Facts:
     # A comparison says more of the cause than a check or a run that failed on the same table.
     findings = sorted(
         case.findings, key=lambda f: (f.asset != case.asset, f.origin not in case.resolver.settings.copies)
@@ -64,17 +64,19 @@ def gather(case: Case, dossier: EvidenceSet) -> Facts:
     facts = Facts(case, findings[0])
     for finding in findings[:_MOST_FINDINGS]:
         topic = "finding" if finding is facts.finding else "other findings"
-        dossier.add(topic, "runtime", f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence})
+        evidence.add(
+            topic, "runtime", f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence}
+        )
     if facts.finding.origin in case.resolver.settings.copies:
         facts.link, facts.scan = case.resolver.link(facts.finding.origin), case.scans.get(facts.finding.origin)
-    near = _graph(facts, dossier)
+    near = _graph(facts, evidence)
     if facts.link:
-        _tables(facts, facts.link, dossier)
+        _tables(facts, facts.link, evidence)
     names = _names(facts, near)
-    _runs(facts, dossier, names)
-    dbt, models = DbtProject(case.queries), [*near[:_MOST_MODELS], *case.reached[:_MOST_MODELS]]
-    dossier.read("dbt", "runtime", "dbt's latest results", lambda: dbt.results(models, names))
-    facts.edits = dossier.read(
+    _runs(facts, evidence, names)
+    dbt, models = DbtHistory(case.queries), [*near[:_MOST_MODELS], *case.reached[:_MOST_MODELS]]
+    evidence.read("dbt", "runtime", "dbt's latest results", lambda: dbt.results(models, names))
+    facts.edits = evidence.read(
         "git", "runtime", "Recent changes to the models involved", lambda: dbt.edits(near[:_MOST_MODELS])
     )
     if case.earlier:
@@ -83,12 +85,12 @@ def gather(case: Case, dossier: EvidenceSet) -> Facts:
             | ({"cause": e.diagnosis.cause, "summary": e.diagnosis.summary} if e.diagnosis else {})
             for e in case.earlier
         ]
-        dossier.add("earlier", "context", f"Earlier incidents on {case.asset}", earlier)
-    dossier.read("lesson", "context", "The lesson of a like incident", case.recall)
+        evidence.add("earlier", "context", f"Earlier incidents on {case.asset}", earlier)
+    evidence.read("lesson", "context", "The lesson of a like incident", case.recall)
     return facts
 
 
-def _graph(facts: Facts, dossier: EvidenceSet) -> list[str]:
+def _graph(facts: Facts, evidence: EvidenceSet) -> list[str]:
     """Returns the assets worth a closer look, likeliest first."""
     case, resolver, asset = facts.case, facts.case.resolver, facts.finding.asset
     ranked = suspects(resolver, asset, case.other_findings)
@@ -97,13 +99,13 @@ def _graph(facts: Facts, dossier: EvidenceSet) -> list[str]:
     lineage = [
         {"asset": name, "parents": resolver.parents(name)[:10], "owners": resolver.node(name).owners} for name in near
     ]
-    dossier.add("lineage", "graph", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1))
+    evidence.add("lineage", "graph", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1))
     reached = [
         {name: r[name] for name in ("name", "decision", "path", "reason")}
         for r in case.reach
         if r["decision"] != "continue"
     ]
-    dossier.add("reach", "graph", f"What the fault in {case.asset} reaches", first(reached, _MOST_REACHED))
+    evidence.add("reach", "graph", f"What the fault in {case.asset} reaches", first(reached, _MOST_REACHED))
     checks = [
         {
             "asset": suspect.asset,
@@ -118,13 +120,13 @@ def _graph(facts: Facts, dossier: EvidenceSet) -> list[str]:
         }
         for suspect in ranked[:_MOST_SUSPECTS]
     ]
-    dossier.add(
+    evidence.add(
         "upstream", "runtime", "Checks upstream, by severity and nearness", first(checks, len(checks), len(ranked))
     )
     return near
 
 
-def _tables(facts: Facts, link: Link, dossier: EvidenceSet) -> None:
+def _tables(facts: Facts, link: Link, evidence: EvidenceSet) -> None:
     queries, settings, found = facts.case.queries, facts.case.resolver.settings, facts.finding.evidence
     if facts.scan and facts.scan.passed_at:
         changed = {
@@ -132,9 +134,9 @@ def _tables(facts: Facts, link: Link, dossier: EvidenceSet) -> None:
             "source_changed": facts.moved("source"),
             "copy_changed": facts.moved("copy"),
         }
-        dossier.add("baseline", "runtime", "Which table changed since the last scan that passed", changed)
+        evidence.add("baseline", "runtime", "Which table changed since the last scan that passed", changed)
     facts.source_history, facts.copy_history = (
-        dossier.read(f"{side} history", "runtime", f"Iceberg history of {table}", partial(history, settings, table))
+        evidence.read(f"{side} history", "runtime", f"Iceberg history of {table}", partial(history, settings, table))
         for side, table in (("source", link.options.source), ("copy", link.options.target))
     )
     if link.options.query:
@@ -145,30 +147,30 @@ def _tables(facts: Facts, link: Link, dossier: EvidenceSet) -> None:
         if old and new:
             title = "Columns of the copy whose values the source has under another name"
             facts.renames = (
-                dossier.read("probe", "runtime", title, lambda: probes.renames(queries, link, old, new)) or {}
+                evidence.read("probe", "runtime", title, lambda: probes.renames(queries, link, old, new)) or {}
             )
     elif found.get("extra") and not link.options.key:
         facts.repeats = (
-            dossier.read("probe", "runtime", "Repeated rows", lambda: probes.repeated_rows(queries, link)) or {}
+            evidence.read("probe", "runtime", "Repeated rows", lambda: probes.repeated_rows(queries, link)) or {}
         )
     elif found.get("missing") and not (found["extra"] or found["changed"]):
         title, place = "Where the missing rows belong in the copy", partial(probes.place_of_missing, queries, link)
-        facts.places = dossier.read("probe", "runtime", title, lambda: place(found["samples"])) or {}
+        facts.places = evidence.read("probe", "runtime", title, lambda: place(found["samples"])) or {}
 
 
-def _runs(facts: Facts, dossier: EvidenceSet, names: Sequence[str]) -> None:
+def _runs(facts: Facts, evidence: EvidenceSet, names: Sequence[str]) -> None:
     """Dagster's runs and Snowflake's tasks both count as loads."""
     case, asset = facts.case, facts.finding.asset
-    facts.runs = dossier.read("runs", "runtime", f"Dagster's runs of {asset}", lambda: runs_of(case, asset, names))
+    facts.runs = evidence.read("runs", "runtime", f"Dagster's runs of {asset}", lambda: runs_of(case, asset, names))
     if (built := case.built_at.get(asset)) and not facts.runs:
         facts.runs = [Run("", "succeeded", built, built)]
-        dossier.add("runs", "runtime", f"The last build of {asset} that Sentinel saw", built)
+        evidence.add("runs", "runtime", f"The last build of {asset} that Sentinel saw", built)
     sides = [asset, *([facts.link.source] if facts.link else [])]
     for side in (
         s for s in sides if (t := case.resolver.table(s)) and case.queries.dialect(t.connection) == "snowflake"
     ):
         tasks, statements = (
-            dossier.read(
+            evidence.read(
                 "runs" if side == asset else "source history",
                 "runtime",
                 f"Snowflake's {view} history for {side}",

@@ -7,7 +7,7 @@ from typing import Any
 from sentinel_dagster.engines import Family, Field, Table
 from sentinel_dagster.query import Link, Queries
 
-_IN_STEP = 0.95
+_MIN_CORRELATION = 0.95
 """The correlation from which a column is taken to grow with the key."""
 
 
@@ -67,10 +67,10 @@ def place_of_missing(queries: Queries, link: Link, samples: Sequence[Mapping[str
     with queries.open(link.asset) as table:
         key = _field(table, options.key[0]) if len(options.key) == 1 else None
         key = key if key and key.type.family is Family.NUMBER else None
-        clocks = [field for field in table.fields if field.type.family is Family.TIME][:5]
+        timestamps = [field for field in table.fields if field.type.family is Family.TIME][:5]
         declared = {name.lower() for name in (options.watermark, options.partition_by, *options.key) if name}
         places = {}
-        for field in [*clocks, *filter(None, [key])]:
+        for field in [*timestamps, *filter(None, [key])]:
             # A masked sample is text, and places nothing.
             values = [_ordered(row.get(field.name.lower())) for row in rows]
             if not values or not all(isinstance(value, float) for value in values):
@@ -82,7 +82,7 @@ def place_of_missing(queries: Queries, link: Link, samples: Sequence[Mapping[str
             else:
                 grows = f"CORR({key.sql}, EXTRACT(EPOCH FROM {field.sql}))" if key else "0"
             newest, score = map(_ordered, _row(table, f"MAX({field.sql})", grows))
-            if isinstance(newest, float) and isinstance(score, float) and score >= _IN_STEP:
+            if isinstance(newest, float) and isinstance(score, float) and score >= _MIN_CORRELATION:
                 places[field.name] = "among" if all(value < newest for value in values) else "after"
     return places
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from sentinel_dagster.diagnosis.case import Case
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
-from sentinel_dagster.diagnosis.rules.reading import UNKNOWN
+from sentinel_dagster.diagnosis.rules.conclusion import UNKNOWN
 from sentinel_dagster.model import Diagnosis
 
 _KINDS = {"runtime": "runtime evidence, of what happened", "graph": "graph evidence, of how the assets are linked"}
 
 
-def proven(claim: Diagnosis, citations: Sequence[str], case: Case, dossier: EvidenceSet) -> Diagnosis:
+def proven(claim: Diagnosis, citations: Sequence[str], case: Case, evidence: EvidenceSet) -> Diagnosis:
     """The claim with its citations and owners, or else `insufficient_evidence` with what it lacks."""
     citations = list(dict.fromkeys(number.strip().upper() for number in citations))
-    cited = {number: dossier.entries[number] for number in citations if number in dossier.entries}
+    cited = {number: evidence.entries[number] for number in citations if number in evidence.entries}
     lacks = [f"{number[:20]}, which it cites and which does not exist" for number in citations if number not in cited]
     lacks += [words for kind, words in _KINDS.items() if all(entry.kind != kind for entry in cited.values())]
     involved = {case.asset, *(finding.asset for finding in case.findings)}
@@ -27,7 +27,7 @@ def proven(claim: Diagnosis, citations: Sequence[str], case: Case, dossier: Evid
         claim = Diagnosis(claim.by, UNKNOWN, summary, case.asset, finding.clears_when, "low", missing=tuple(lacks))
     if claim.cause == UNKNOWN:
         claim = replace(claim, confidence="low", missing=claim.missing or ("evidence of what caused it",))
-    lessons = {number: dossier.entries[number] for number in dossier.about("lesson")}
+    lessons = {number: evidence.entries[number] for number in evidence.about("lesson")}
     cited |= lessons
     return replace(
         claim,

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.diagnosis import Accounts, Case, Earlier, Runs, Use
+from sentinel_dagster.diagnosis import Accounts, Case, PastIncident, Runs, Usage
 from sentinel_dagster.diagnosis import diagnose as explain
 from sentinel_dagster.ledger import Incident, Spending
 from sentinel_dagster.loop.incidents import find_incident
@@ -67,7 +67,7 @@ def _case(loop: "Loop", incident: Incident, runs: Runs | None) -> Case:
             tuple(finding for finding in tx.findings.all() if finding.incident != incident.id),
             {scan.copy: scan for scan in tx.scans.all()},
             {build.asset: build.at for build in tx.builds.all()},
-            tuple(Earlier(e.id, e.opened_at, e.resolved_at, e.diagnosis) for e in earlier[-_MOST_EARLIER:]),
+            tuple(PastIncident(e.id, e.opened_at, e.resolved_at, e.diagnosis) for e in earlier[-_MOST_EARLIER:]),
             queries,
             runs,
             lambda: remembering.recall(loop, incident),
@@ -78,7 +78,7 @@ def accounts(loop: "Loop", incident_id: str | None) -> Accounts:
     """A question has no incident, so its own total is not kept."""
     own = Spending(incident_id or "")
 
-    def add(use: Use) -> Sequence[Use]:
+    def add(use: Usage) -> Sequence[Usage]:
         nonlocal own
         with loop.ledger.write() as tx:
             day = tx.spending.get(account=f"{tx.now:%Y-%m-%d}") or Spending(f"{tx.now:%Y-%m-%d}")
@@ -88,6 +88,6 @@ def accounts(loop: "Loop", incident_id: str | None) -> Accounts:
             )
             for spending in (own, day) if incident_id else (day,):
                 tx.spending.put(spending)
-        return [Use(spending.turns, spending.tokens, spending.seconds) for spending in (own, day)]
+        return [Usage(spending.turns, spending.tokens, spending.seconds) for spending in (own, day)]
 
     return add

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 from sentinel_dagster.diagnosis.case import Case
-from sentinel_dagster.diagnosis.dbt_history import DbtProject
+from sentinel_dagster.diagnosis.dbt_history import DbtHistory
 from sentinel_dagster.diagnosis.evidence import Kind
 from sentinel_dagster.diagnosis.gathering import first, runs_of
 from sentinel_dagster.diagnosis.iceberg_history import history
@@ -31,7 +31,7 @@ class ToolContext:
     """Of each query that was tried."""
 
     def __post_init__(self) -> None:
-        self.resolver, self.dbt = self.queries.resolver, DbtProject(self.queries)
+        self.resolver, self.dbt = self.queries.resolver, DbtHistory(self.queries)
 
 
 class Tool(BaseModel):
@@ -41,7 +41,7 @@ class Tool(BaseModel):
     name: ClassVar[str]
     kind: ClassVar[Kind]
 
-    def run(self, desk: ToolContext) -> Any:
+    def run(self, context: ToolContext) -> Any:
         raise NotImplementedError
 
 
@@ -52,13 +52,13 @@ class _Lineage(Tool):
     asset: str
     direction: Literal["upstream", "downstream"]
 
-    def run(self, desk: ToolContext) -> Any:
-        asset, graph = desk.resolver.resolve(self.asset), desk.resolver.graph
-        findings = (*desk.case.findings, *desk.case.other_findings) if desk.case else ()
+    def run(self, context: ToolContext) -> Any:
+        asset, graph = context.resolver.resolve(self.asset), context.resolver.graph
+        findings = (*context.case.findings, *context.case.other_findings) if context.case else ()
         if self.direction == "upstream":
-            names = [suspect.asset for suspect in suspects(desk.resolver, asset, findings)]
+            names = [suspect.asset for suspect in suspects(context.resolver, asset, findings)]
         else:
-            copies = [link.asset for link in desk.resolver.links(asset) if link.source == asset]
+            copies = [link.asset for link in context.resolver.links(asset) if link.source == asset]
             names = graph.ordered({*copies}.union(*map(graph.downstream, [asset, *copies])))
         listed = [{"asset": n, "findings": [f.summary for f in findings if f.asset == n]} for n in names[:_MOST_ASSETS]]
         return first(listed, _MOST_ASSETS, len(names))
@@ -71,8 +71,8 @@ class _TraceColumn(Tool):
     asset: str
     column: str
 
-    def run(self, desk: ToolContext) -> Any:
-        asset, graph = desk.resolver.resolve(self.asset), desk.resolver.graph
+    def run(self, context: ToolContext) -> Any:
+        asset, graph = context.resolver.resolve(self.asset), context.resolver.graph
         impact = what_if(graph, asset, [self.column], None) if asset in graph.nodes else graph.impact(asset, [])
         reached = [{"asset": r.name, "path": r.path, "reason": r.reason} for r in impact.assets if r.path]
         return first(reached, _MOST_ASSETS) | {"notes": impact.notes}
@@ -84,9 +84,9 @@ class _Describe(Tool):
     name, kind = "describe_asset", "graph"
     asset: str
 
-    def run(self, desk: ToolContext) -> Any:
-        resolver, asset = desk.resolver, desk.resolver.resolve(self.asset)
-        node, masker = resolver.node(asset), desk.queries.classification.masker(asset)
+    def run(self, context: ToolContext) -> Any:
+        resolver, asset = context.resolver, context.resolver.resolve(self.asset)
+        node, masker = resolver.node(asset), context.queries.classification.masker(asset)
         about: dict[str, Any] = {
             "asset": asset,
             "kind": node.kind,
@@ -95,12 +95,15 @@ class _Describe(Tool):
         }
         types = dict.fromkeys(node.columns, "")
         try:
-            with desk.queries.open(asset) as table:
+            with context.queries.open(asset) as table:
                 types = {each.name: each.type.name for each in table.fields}
-                about |= {"connection": table.name.connection, "dialect": desk.queries.dialect(table.name.connection)}
+                about |= {
+                    "connection": table.name.connection,
+                    "dialect": context.queries.dialect(table.name.connection),
+                }
         except SentinelError as error:
             about["unreadable"] = str(error)
-        ours, theirs = desk.dbt.descriptions(asset), desk.queries.descriptions(asset)
+        ours, theirs = context.dbt.descriptions(asset), context.queries.descriptions(asset)
         texts = (
             ours
             | theirs
@@ -109,11 +112,11 @@ class _Describe(Tool):
         keys = [link.options.key for link in resolver.links(asset) if link.options.key]
         return about | {
             "description": texts.get(""),
-            "keys": list(dict.fromkeys([*keys, *((column,) for column in desk.dbt.unique_columns(asset))])),
+            "keys": list(dict.fromkeys([*keys, *((column,) for column in context.dbt.unique_columns(asset))])),
             "protected": [column for column in types if masker.protects(column)],
             "columns": {name: " ".join(filter(None, [kind, texts.get(name.lower())])) for name, kind in types.items()},
-            "warning": desk.queries.doubts.get(asset),
-            "sql": [without_literals(sql) if desk.dbt.is_guarded(asset) else sql for sql in node.sql],
+            "warning": context.queries.doubts.get(asset),
+            "sql": [without_literals(sql) if context.dbt.is_guarded(asset) else sql for sql in node.sql],
         }
 
 
@@ -123,17 +126,17 @@ class _History(Tool):
     name, kind = "get_history", "runtime"
     asset: str
 
-    def run(self, desk: ToolContext) -> Any:
-        asset = desk.resolver.resolve(self.asset)
-        names, table = desk.resolver.node(asset).columns, desk.resolver.table(asset)
-        is_snowflake = table and desk.queries.dialect(table.connection) == "snowflake"
+    def run(self, context: ToolContext) -> Any:
+        asset = context.resolver.resolve(self.asset)
+        names, table = context.resolver.node(asset).columns, context.resolver.table(asset)
+        is_snowflake = table and context.queries.dialect(table.connection) == "snowflake"
         readers: dict[str, Callable[[], Any]] = {
-            "runs": lambda: desk.case and runs_of(desk.case, asset, names),
-            "iceberg": lambda: table and history(desk.resolver.settings, table),
-            "snowflake_tasks": lambda: is_snowflake and writes(desk.queries, asset, "task"),
-            "snowflake_statements": lambda: is_snowflake and writes(desk.queries, asset, "query"),
-            "dbt": lambda: desk.dbt.results([asset], names),
-            "git": lambda: desk.dbt.edits([asset]),
+            "runs": lambda: context.case and runs_of(context.case, asset, names),
+            "iceberg": lambda: table and history(context.resolver.settings, table),
+            "snowflake_tasks": lambda: is_snowflake and writes(context.queries, asset, "task"),
+            "snowflake_statements": lambda: is_snowflake and writes(context.queries, asset, "query"),
+            "dbt": lambda: context.dbt.results([asset], names),
+            "git": lambda: context.dbt.edits([asset]),
         }
         found: dict[str, Any] = {}
         for topic, reader in readers.items():
@@ -150,11 +153,11 @@ class _FindTables(Tool):
     name, kind = "find_tables", "context"
     words: str
 
-    def run(self, desk: ToolContext) -> Any:
+    def run(self, context: ToolContext) -> Any:
         words, scored = {word.lower().removesuffix("s") for word in self.words.split() if len(word) > 2}, []
-        for asset in desk.resolver.assets():
-            if (node := desk.resolver.node(asset)).relation or desk.resolver.links(asset):
-                texts = desk.dbt.descriptions(asset)
+        for asset in context.resolver.assets():
+            if (node := context.resolver.node(asset)).relation or context.resolver.links(asset):
+                texts = context.dbt.descriptions(asset)
                 haystack = " ".join([*node.columns, *texts, *texts.values()]).lower()
                 score = sum(2 * (word in asset.lower()) + (word in haystack) for word in words)
                 scored.append((-score, asset, texts.get("")))
@@ -169,13 +172,13 @@ class _Query(Tool):
     name, kind = "run_query", "runtime"
     sql: str
 
-    def run(self, desk: ToolContext) -> Any:
+    def run(self, context: ToolContext) -> Any:
         try:
-            answer = desk.queries.run(self.sql)
+            answer = context.queries.run(self.sql)
         except SentinelError as error:
-            desk.outcomes.append(error)
+            context.outcomes.append(error)
             raise
-        desk.outcomes.append(answer)
+        context.outcomes.append(answer)
         return {"warnings": answer.warnings} | asdict(answer)
 
 

@@ -12,8 +12,8 @@ from typing import Any
 def load(folder: Path, model: str, inputs: object) -> Any:
     """What was stored for these inputs, or None."""
     with suppress(OSError):
-        seal, _, body = _file(folder, model).read_bytes().partition(b"\n")
-        if seal == _seal(inputs, body):
+        checksum, _, body = _file(folder, model).read_bytes().partition(b"\n")
+        if checksum == _checksum(inputs, body):
             return json.loads(body)
     return None
 
@@ -22,15 +22,15 @@ def store(folder: Path, model: str, inputs: object, document: Any) -> None:
     body = json.dumps(document, separators=(",", ":")).encode()
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        # No lock or rename: a reader that meets half a file finds that the seal doesn't match.
-        _file(folder, model).write_bytes(_seal(inputs, body) + b"\n" + body)
+        # No lock or rename: a reader that meets half a file finds that the checksum doesn't match.
+        _file(folder, model).write_bytes(_checksum(inputs, body) + b"\n" + body)
 
 
 def _file(folder: Path, model: str) -> Path:
     return folder / sha256(ascii(model).encode()).hexdigest()[:32]
 
 
-def _seal(inputs: object, body: bytes) -> bytes:
+def _checksum(inputs: object, body: bytes) -> bytes:
     return sha256(_analyser() + ascii(inputs).encode() + body).hexdigest().encode()
 
 

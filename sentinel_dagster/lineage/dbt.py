@@ -18,7 +18,7 @@ from sentinel_dagster.masking import is_protecting
 
 # Jinja is loaded only for a model that has changed.
 if TYPE_CHECKING:
-    from sentinel_dagster.lineage.templates import Project
+    from sentinel_dagster.lineage.templates import JinjaProject
 
 Entry = Mapping[str, Any]
 
@@ -64,10 +64,10 @@ class _Manifest:
         self.rendered: dict[str, Any] = {}
 
     @cached_property
-    def project(self) -> "Project":
-        from sentinel_dagster.lineage.templates import Project
+    def project(self) -> "JinjaProject":
+        from sentinel_dagster.lineage.templates import JinjaProject
 
-        return Project(self.manifest, self.variables)
+        return JinjaProject(self.manifest, self.variables)
 
     def nodes(self) -> list[Node]:
         # Jinja takes milliseconds a model, and every Dagster process loads the definitions.
@@ -127,17 +127,17 @@ class _Manifest:
         return replace(node, uses=tuple(uses))
 
     def _model(self, node: Node, entry: Entry, parents: Mapping[str, Entry]) -> Node:
-        from sentinel_dagster.lineage.templates import Table, UnrenderableError
+        from sentinel_dagster.lineage.templates import DbtRelation, UnrenderableError
 
         config = entry["config"]
 
-        def only(found: list[Entry], function: str, words: tuple[str, ...]) -> Table:
+        def only(found: list[Entry], function: str, words: tuple[str, ...]) -> DbtRelation:
             if len(found) != 1:
                 call = f"{function}({', '.join(map(repr, words))})"
                 raise UnrenderableError(f"calls {call}, which the manifest doesn't list for it")
-            return Table(_relation(found[0]))
+            return DbtRelation(_relation(found[0]))
 
-        def ref(*words: str, v: object = None, version: object = None) -> Table:
+        def ref(*words: str, v: object = None, version: object = None) -> DbtRelation:
             wanted = v or version
             found = [p for p in parents.values() if p["resource_type"] != "source" and p["name"] == words[-1]]
             if len(found) > 1:
@@ -145,10 +145,10 @@ class _Manifest:
                 found = [p for p in found if str(p.get("version")) == str(wanted or p.get("latest_version"))]
             return only(found, "ref", words)
 
-        def source(*words: str) -> Table:
+        def source(*words: str) -> DbtRelation:
             return only([p for p in parents.values() if (p.get("source_name"), p["name"]) == words], "source", words)
 
-        tables = {"ref": ref, "source": source, "this": Table(node.relation)}
+        tables = {"ref": ref, "source": source, "this": DbtRelation(node.relation)}
         code = re.sub(r"\{%-?\s*(end)?snapshot\b.*?%\}", "", entry.get("raw_code") or "")
         try:
             sql = self.project.render(code, entry, tables)

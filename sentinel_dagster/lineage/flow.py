@@ -15,19 +15,19 @@ from sentinel_dagster.lineage.relation import (
     OTHER,
     REST,
     ROWS,
-    Column,
+    Projection,
     Read,
     Reads,
     Relation,
+    all_reads,
     by_name,
-    doubted,
-    every,
     find,
-    gathered,
+    in_clause,
     is_column,
-    passed,
-    stored,
-    within,
+    merge_rest,
+    star_reads,
+    table_relation,
+    uncertain,
 )
 
 UNKNOWN_COLUMNS = (REST,)
@@ -96,7 +96,7 @@ class Flow:
 
     @cached_property
     def reads(self) -> Reads:
-        return every(self.output.columns) | self.output.rows | self.needs
+        return all_reads(self.output.columns) | self.output.rows | self.needs
 
 
 def flow_of(node: Node, parents: Mapping[str, Parent], folder: Path | None) -> Flow:
@@ -112,8 +112,8 @@ def flow_of(node: Node, parents: Mapping[str, Parent], folder: Path | None) -> F
     return _unknown(node, "it doesn't declare the columns it reads", "Declare them as dagster/column_lineage metadata.")
 
 
-def _own_columns(node: Node) -> tuple[Column, ...]:
-    return tuple(Column(name if name == REST else name.lower()) for name in node.columns or UNKNOWN_COLUMNS)
+def _own_columns(node: Node) -> tuple[Projection, ...]:
+    return tuple(Projection(name if name == REST else name.lower()) for name in node.columns or UNKNOWN_COLUMNS)
 
 
 def _unknown(node: Node, unknown: str, fix: str) -> Flow:
@@ -123,7 +123,7 @@ def _unknown(node: Node, unknown: str, fix: str) -> Flow:
 def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
     lineage = node.column_lineage or {}
     where = "the exposure's meta.columns" if node.uses else "its dagster/column_lineage metadata"
-    tables = {name: stored(name, parent.columns) for name, parent in parents.items() if name != node.name}
+    tables = {name: table_relation(name, parent.columns) for name, parent in parents.items() if name != node.name}
     reads: dict[tuple[str, str], Reads] = {}
     known: set[str] = set()
     for parent, column in (*node.uses, *(pair for pairs in lineage.values() for pair in pairs)):
@@ -134,16 +134,16 @@ def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
             hint = suggest(column, (each.name for each in candidates))
             lacks = f"{parent} doesn't have" if parent else "none of its parents has"
             return _unknown(node, f'it lists the column "{column}", which {lacks}', f"Correct {where}. {hint}")
-        reads[parent, column] = every(found)
+        reads[parent, column] = all_reads(found)
         known.update(meant)
-    made = [Column(name.lower(), NOTHING.union(*(reads[p] for p in pairs))) for name, pairs in lineage.items()]
+    made = [Projection(name.lower(), NOTHING.union(*(reads[p] for p in pairs))) for name, pairs in lineage.items()]
     # A filter on a declared column would change every other column, and declarations leave filters out.
-    rows = doubted(UNDECLARED_FILTERS, every(made)).union(*(reads[pair] for pair in node.uses))
+    rows = uncertain(UNDECLARED_FILTERS, all_reads(made)).union(*(reads[pair] for pair in node.uses))
     rows |= {Read(name, ROWS) for name in known}
     if node.partial:
-        rows |= doubted(UNDECLARED_FILTERS, every(column for name in known for column in tables[name].columns))
+        rows |= uncertain(UNDECLARED_FILTERS, all_reads(column for name in known for column in tables[name].columns))
     own = _own_columns(node)
-    columns = [*(c._replace(reads=every(m for m in made if m.name == c.name)) for c in own)]
+    columns = [*(c._replace(reads=all_reads(m for m in made if m.name == c.name)) for c in own)]
     columns += [column for column in made if column.name not in {c.name for c in own}]
     gap = Gap(node.name, "it doesn't say which columns of {parent} it reads", f"Add them to {where}.")
     return Flow(Relation(tuple(columns), rows), NOTHING.union(*reads.values()), frozenset(known), gap)
@@ -172,7 +172,7 @@ def _from_sql(node: Node, parents: Mapping[str, Parent], folder: Path | None) ->
 
 
 def _analyse(node: Node, parents: Mapping[str, Parent]) -> Flow:
-    from sentinel_dagster.lineage.sql import Reader, UnreadableError, cte_names, parse
+    from sentinel_dagster.lineage.sql import QueryTracer, UnreadableError, cte_names, parse
 
     dialect = node.dialect or "duckdb"
     relations = [(name, relation) for name, parent in parents.items() for relation in parent.relations]
@@ -187,30 +187,30 @@ def _analyse(node: Node, parents: Mapping[str, Parent]) -> Flow:
         if not names and len(parts) == 1 and parts[0].lower() in ctes:
             raise UnreadableError(f'reads the CTE "{parts[0]}" where Sentinel finds no such name')
         seen.update(names)
-        return stored(names[0], parents[names[0]].columns) if names else Relation((Column(REST),))
+        return table_relation(names[0], parents[names[0]].columns) if names else Relation((Projection(REST),))
 
-    reader = Reader(dialect, table)
+    tracer = QueryTracer(dialect, table)
     results = []
     for sql in node.sql:
         tree = parse(sql, dialect)
         ctes = cte_names(tree)
-        results.append(reader.read(tree))
+        results.append(tracer.read(tree))
     result = reduce(_either, results)
-    columns = tuple(column._replace(name=column.name.lower()) for column in gathered(result.columns))
-    return Flow(result._replace(columns=columns), frozenset(reader.needs), frozenset(seen))
+    columns = tuple(column._replace(name=column.name.lower()) for column in merge_rest(result.columns))
+    return Flow(result._replace(columns=columns), frozenset(tracer.needs), frozenset(seen))
 
 
 def _either(one: Relation, other: Relation) -> Relation:
     if [column.name for column in one.columns] == [column.name for column in other.columns]:
         pairs = zip(one.columns, other.columns, strict=True)
-        columns = tuple(Column(a.name, a.reads | b.reads, a.passes | b.passes) for a, b in pairs)
+        columns = tuple(Projection(a.name, a.reads | b.reads, a.passes | b.passes) for a, b in pairs)
     else:
         both = (*one.columns, *other.columns)
         merged = by_name(one.columns, other.columns)
         # Either query may be the one that runs. The leading REST says that no column's position is known.
         columns = (
-            Column(REST),
-            *(c._replace(passes=c.passes | passed(b for b in both if b.name == c.name)) for c in merged),
+            Projection(REST),
+            *(c._replace(passes=c.passes | star_reads(b for b in both if b.name == c.name)) for c in merged),
         )
     return Relation(columns, one.rows | other.rows, one.order | other.order)
 
@@ -219,11 +219,11 @@ def _materialized(node: Node, flow: Flow) -> Flow:
     """Adds what dbt does around the query: merges, snapshots, batches and contracts."""
     columns, rows, order = flow.output
     for key in node.keys:
-        rows |= within("its merge key", every(columns if key == "*" else find(columns, key)[0]))
+        rows |= in_clause("its merge key", all_reads(columns if key == "*" else find(columns, key)[0]))
     uses = frozenset(Read(parent, column.lower(), clause="its batch filter") for parent, column in node.uses)
-    needs = flow.needs | uses | (passed(columns) if node.fixed else NOTHING)
+    needs = flow.needs | uses | (star_reads(columns) if node.fixed else NOTHING)
     if node.kind == "snapshot":
-        columns += (Column(REST),)  # dbt_valid_from and its kin, which a project may rename
+        columns += (Projection(REST),)  # dbt_valid_from and the like, which a project may rename
     fix = "Read it in the SQL, or drop the dependency."
     gap = Gap(node.name, "it depends on {parent}, which its SQL doesn't name", fix)
     return Flow(Relation(columns, rows | uses, order), needs, flow.tables, gap)
@@ -249,5 +249,5 @@ def _decode(document: Any) -> Flow:
         return frozenset([reads[number] for number in numbers]) if numbers else NOTHING
 
     rows, order, needs = map(picked, sets)
-    made = tuple(Column(name, picked(read), picked(passes)) for name, read, passes in columns)
+    made = tuple(Projection(name, picked(read), picked(passes)) for name, read, passes in columns)
     return Flow(Relation(made, rows, order), needs, frozenset(tables))

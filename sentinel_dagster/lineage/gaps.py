@@ -14,7 +14,7 @@ _ANY_COLUMN = "(any column)"
 
 
 @dataclass(frozen=True)
-class Missing:
+class ProjectGap:
     asset: str
     kind: str
     """lineage, key or owner."""
@@ -26,7 +26,7 @@ class Missing:
     fix: str
 
 
-def gaps(graph: Graph, copies: Mapping[str, bool], progress: Progress = quietly) -> list[Missing]:
+def gaps(graph: Graph, copies: Mapping[str, bool], progress: Progress = quietly) -> list[ProjectGap]:
     """Worst first. `copies` says of each copy's asset whether it has a key."""
     reviews: Counter[Gap] = Counter()
     stopped: Counter[str] = Counter()
@@ -37,7 +37,7 @@ def gaps(graph: Graph, copies: Mapping[str, bool], progress: Progress = quietly)
         downstream = graph.ordered(graph.downstream(root))
         if not downstream:
             fix = "If something does, set the copy's `asset`, and `dbt` or `dagster`, in sentinel.yaml."
-            found.append(Missing(root, "lineage", 0, 0, "Nothing is known to depend on it.", fix))
+            found.append(ProjectGap(root, "lineage", 0, 0, "Nothing is known to depend on it.", fix))
             continue
         watched.update((root, *downstream))
         spared = 0
@@ -51,15 +51,15 @@ def gaps(graph: Graph, copies: Mapping[str, bool], progress: Progress = quietly)
                 reviews.update({step.gap for step in cause.steps() if step.gap})
         if not has_key:
             problem = "It has no key, so a changed value counts as wrong rows, which hold everything downstream."
-            found.append(Missing(root, "key", 0, spared, problem, "Set the copy's `key` in sentinel.yaml."))
+            found.append(ProjectGap(root, "key", 0, spared, problem, "Set the copy's `key` in sentinel.yaml."))
 
     for gap, count in reviews.items():
-        found.append(Missing(gap.asset, "lineage", count, 0, f"{gap.unknown[0].upper()}{gap.unknown[1:]}.", gap.fix))
+        found.append(ProjectGap(gap.asset, "lineage", count, 0, f"{gap.unknown[0].upper()}{gap.unknown[1:]}.", gap.fix))
     for node in (graph.nodes[name] for name in watched):
         if node.incomplete:
             problem = f"More may depend on it than is listed: {node.incomplete}"
-            found.append(Missing(node.name, "lineage", 0, 0, problem, "Scan again once its lineage can be read."))
+            found.append(ProjectGap(node.name, "lineage", 0, 0, problem, "Scan again once its lineage can be read."))
         if not node.owners and node.kind != "ephemeral":
             where = "meta.owner in dbt" if node.unique_id else "`owners` on the Dagster asset"
-            found.append(Missing(node.name, "owner", 0, stopped[node.name], "It has no owner.", f"Set {where}."))
+            found.append(ProjectGap(node.name, "owner", 0, stopped[node.name], "It has no owner.", f"Set {where}."))
     return sorted(found, key=lambda each: (-each.reviews, each.kind == "owner", -each.holds, each.asset, each.problem))

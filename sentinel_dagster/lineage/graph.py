@@ -13,7 +13,7 @@ from pathlib import Path
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.lineage.flow import UNKNOWN_COLUMNS, Flow, Parent, flow_of
 from sentinel_dagster.lineage.impact import Impact, assess
-from sentinel_dagster.lineage.links import Tables, linked
+from sentinel_dagster.lineage.links import TableIndex, linked
 from sentinel_dagster.lineage.nodes import Node, reachable, table_names
 from sentinel_dagster.lineage.relation import REST
 from sentinel_dagster.model import Fault
@@ -81,7 +81,7 @@ class Graph:
         notes = [f"These assets form a cycle, which was followed all the way round: {' -> '.join(c)}." for c in cycles]
         traced = self.tracing(asset, faults)
         # Not while SQL is still to be parsed: its trees do hold cycles.
-        with _uncollected() if downstream <= traced._flows.keys() else nullcontext():
+        with _gc_paused() if downstream <= traced._flows.keys() else nullcontext():
             return assess(traced, asset, faults, self.ordered(downstream), notes)
 
     def tracing(self, asset: str, faults: Sequence[Fault]) -> "Graph":
@@ -126,8 +126,8 @@ class Graph:
         return self.nodes[name].parents if name in self.nodes else ()
 
     @cached_property
-    def _tables(self) -> Tables:
-        return Tables(self.nodes.values())
+    def _tables(self) -> TableIndex:
+        return TableIndex(self.nodes.values())
 
     @cached_property
     def _strays(self) -> set[str]:
@@ -153,7 +153,7 @@ class Graph:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Proofs hold no cycles, and each collection that making them sets off would walk the whole graph."""
     was_on = gc.isenabled()
     if was_on:

@@ -63,14 +63,14 @@ def assess(graph: Assets, root: str, faults: Sequence[Fault], downstream: Sequen
     live = spread(graph, root, faults, [name for name in downstream if graph.nodes[name].kind in _LIVE])
     causes = {name: cause for name, each in damage.items() if (cause := each.cause)}
     inside = {root, *downstream}
-    stalled: set[str] = set()
+    blocked: set[str] = set()
     paths: dict[int, tuple[str, ...]] = {}
     assets = []
     for name in downstream:
         node = graph.nodes[name]
-        below_held = not stalled.isdisjoint(node.parents)
+        below_held = not blocked.isdisjoint(node.parents)
         if below_held or (name in causes and node.kind not in _LIVE):
-            stalled.add(name)
+            blocked.add(name)
         if cause := causes.get(name):
             steps, own = cause.steps(), damage[name]
             reach = Reach(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sentinel_dagster.lineage.nodes import Node, best_matches, merge, quoted, table_names, unique
 
 
-class Tables:
+class TableIndex:
     """Finds assets by their names in the warehouse."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
@@ -28,13 +28,13 @@ def linked(described: Iterable[Node]) -> dict[str, Node]:
 
     # A dbt source that is really another asset's table, under a second name, hands on whatever that holds.
     sources = [node for node in nodes.values() if _is_bare_source(node)]
-    built = Tables(node for node in nodes.values() if len(node.relation) > 1 and not _is_bare_source(node))
+    built = TableIndex(node for node in nodes.values() if len(node.relation) > 1 and not _is_bare_source(node))
     for node in sources:
         if same := built.find(node.relation):
             sql = tuple(f"select * from {quoted(nodes[name].relation)}" for name in same)
             nodes[node.name] = replace(node, kind="ephemeral", parents=tuple(same), sql=sql)
 
-    tables = Tables(nodes.values())
+    tables = TableIndex(nodes.values())
     for node in list(nodes.values()):
         more = [name for parts in node.mentions for name in tables.find(parts)]
         more += [parent for pairs in (node.column_lineage or {}).values() for parent, _ in pairs]

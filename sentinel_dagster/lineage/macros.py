@@ -35,7 +35,7 @@ def _excluding(names: Sequence[str] | None) -> str:
     return f" exclude ({', '.join(f'if_present.{name}' for name in names)})" if names else ""
 
 
-STAND_INS: dict[tuple[str, str], Callable[..., str]] = {
+REPLACEMENTS: dict[tuple[str, str], Callable[..., str]] = {
     ("dbt_utils", "_is_relation"): lambda *_: "",
     ("dbt_utils", "_is_ephemeral"): lambda *_: "",
     ("dbt_utils", "star"): _star,

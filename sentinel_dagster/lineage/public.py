@@ -7,7 +7,7 @@ from typing import Self
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import Impact
-from sentinel_dagster.lineage.links import Tables
+from sentinel_dagster.lineage.links import TableIndex
 from sentinel_dagster.lineage.nodes import Node, unique
 from sentinel_dagster.lineage.questions import what_if
 
@@ -34,7 +34,7 @@ class Lineage:
         dialect = check_dialect(dialect)
         _check(tables, models)
         relations = {name: tuple(part.strip('"') for part in name.split(".")) for name in (*tables, *models)}
-        known = Tables(Node(name, relation=relation) for name, relation in relations.items())
+        known = TableIndex(Node(name, relation=relation) for name, relation in relations.items())
         nodes = [Node(name, "external", (), relations[name], tuple(tables[name] or ())) for name in tables]
         for name, sql in models.items():
             try:

@@ -19,21 +19,21 @@ def what_if(graph: Graph, asset: str, columns: Sequence[str], change: str | None
     if not all(columns):
         raise SentinelError(f"Name a column of {asset}, or else the table alone.")
     known = known_columns(graph, asset) if columns else []
-    strangers = [column for column in columns if column.lower() not in known]
-    hint = f'"{strangers[0]}". {suggest(strangers[0], known) if known else ""}'.strip() if strangers else ""
-    if strangers and REST not in graph.flow(asset).columns:
+    unlisted = [column for column in columns if column.lower() not in known]
+    hint = f'"{unlisted[0]}". {suggest(unlisted[0], known) if known else ""}'.strip() if unlisted else ""
+    if unlisted and REST not in graph.flow(asset).columns:
         raise SentinelError(f"{asset} has no column {hint}")
     impact = graph.impact(asset, [Fault(Change(word), () if word == Change.ROWS else tuple(columns))])
-    if not strangers:
+    if not unlisted:
         return impact
     doubt = f"The columns of {asset} aren't all known, and nothing downstream names {hint}"
-    # A star can hold an asset for a column that nothing names. Short of that, this is more likely a slip.
-    if not any(reach.decision == Decision.HOLD for reach in impact.assets) and _is_slip(impact, strangers[0], known):
+    # A star can hold an asset for a column that nothing names. Short of that, this is more likely a typo.
+    if not any(reach.decision == Decision.HOLD for reach in impact.assets) and _is_typo(impact, unlisted[0], known):
         raise SentinelError(doubt)
     return replace(impact, notes=(*impact.notes, doubt))
 
 
-def _is_slip(impact: Impact, column: str, known: Sequence[str]) -> bool:
+def _is_typo(impact: Impact, column: str, known: Sequence[str]) -> bool:
     unaffected = all(reach.decision == Decision.CONTINUE for reach in impact.assets)
     return unaffected or bool(get_close_matches(column.lower(), known, cutoff=0.8))
 

@@ -31,20 +31,20 @@ Reads = frozenset[Read]
 NOTHING: Reads = frozenset()
 
 
-class Column(NamedTuple):
+class Projection(NamedTuple):
     name: str
     reads: Reads = NOTHING
     passes: Reads = NOTHING
     """What a star hands on as this column. When that is dropped, this column goes too, and no SQL fails."""
 
-    def without(self, names: Iterable[str]) -> "Column":
+    def without(self, names: Iterable[str]) -> "Projection":
         """A `REST` column, less the named ones."""
         gone = {name.lower() for name in names}
         return self._replace(passes=frozenset(read._replace(but=read.but | gone) for read in self.passes))
 
 
 class Relation(NamedTuple):
-    columns: tuple[Column, ...]
+    columns: tuple[Projection, ...]
     rows: Reads = NOTHING
     order: Reads = NOTHING
 
@@ -53,50 +53,51 @@ def is_column(part: str) -> bool:
     return part[:1] != "\0"
 
 
-def stored(table: str, names: Sequence[str]) -> Relation:
+def table_relation(table: str, names: Sequence[str]) -> Relation:
     """A parent as a query sees it. `names` holds `REST` wherever it has columns that aren't known."""
     columns = []
     for name in names:
         if name == REST:
             rest = Read(table, REST, frozenset(names) - {REST})
-            columns.append(Column(REST, frozenset({Read(table, OTHER)}), frozenset({rest})))
+            columns.append(Projection(REST, frozenset({Read(table, OTHER)}), frozenset({rest})))
         else:
             read = frozenset({Read(table, name)})
-            columns.append(Column(name, read, read))
+            columns.append(Projection(name, read, read))
     return Relation(tuple(columns), frozenset({Read(table, ROWS)}), frozenset({Read(table, ORDER)}))
 
 
-def every(columns: Iterable[Column]) -> Reads:
+def all_reads(columns: Iterable[Projection]) -> Reads:
     return NOTHING.union(*(reads for column in columns for reads in (column.reads, column.passes)))
 
 
-def passed(columns: Iterable[Column]) -> Reads:
+def star_reads(columns: Iterable[Projection]) -> Reads:
     return NOTHING.union(*(column.passes for column in columns))
 
 
-def is_open(columns: Iterable[Column]) -> bool:
+def is_open(columns: Iterable[Projection]) -> bool:
     return any(column.name == REST for column in columns)
 
 
-def gathered(columns: Sequence[Column]) -> list[Column]:
+def merge_rest(columns: Sequence[Projection]) -> list[Projection]:
     """With one `REST` for all, or else stars over joins of stars would double them at each step."""
     rests = [column for column in columns if column.name == REST]
     if len(rests) < 2:
         return list(columns)
     kept = [column for column in columns if column.name != REST]
-    kept.insert(columns.index(rests[0]), Column(REST, NOTHING.union(*(rest.reads for rest in rests)), passed(rests)))
+    merged = Projection(REST, NOTHING.union(*(rest.reads for rest in rests)), star_reads(rests))
+    kept.insert(columns.index(rests[0]), merged)
     return kept
 
 
-def within(clause: str, reads: Iterable[Read]) -> Reads:
+def in_clause(clause: str, reads: Iterable[Read]) -> Reads:
     return frozenset(read if read.clause else Read(*read[:3], clause, read.doubt) for read in reads)
 
 
-def doubted(doubt: str, reads: Iterable[Read]) -> Reads:
+def uncertain(doubt: str, reads: Iterable[Read]) -> Reads:
     return frozenset(read._replace(doubt=read.doubt or doubt) for read in reads)
 
 
-def find(columns: Sequence[Column], name: str) -> tuple[list[Column], bool]:
+def find(columns: Sequence[Projection], name: str) -> tuple[list[Projection], bool]:
     """The columns that a name can mean, and whether it surely means one of them."""
     folded = name.lower()
     exact = [column for column in columns if column.name == name]
@@ -105,28 +106,28 @@ def find(columns: Sequence[Column], name: str) -> tuple[list[Column], bool]:
     for column in columns:
         if column.name == REST:
             same = frozenset(r._replace(column=folded, but=frozenset()) for r in column.passes if folded not in r.but)
-            found.append(Column(name, same if named else same | column.reads, same))
+            found.append(Projection(name, same if named else same | column.reads, same))
         elif not named and column.name.startswith(UNNAMED):
             found.append(column)
     return found, named and any(column.name == name for column in columns)
 
 
-def without(columns: Sequence[Column], names: Iterable[str]) -> list[Column]:
+def without(columns: Sequence[Projection], names: Iterable[str]) -> list[Projection]:
     present = {column.name for column in columns}
     gone = {name if name in present else name.lower() for name in names}
     return [c.without(gone) if c.name == REST else c for c in columns if c.name not in gone]
 
 
-def by_name(one: Sequence[Column], other: Sequence[Column]) -> tuple[Column, ...]:
+def by_name(one: Sequence[Projection], other: Sequence[Projection]) -> tuple[Projection, ...]:
     """The columns of two queries whose rows end up in one table, matched by name."""
     columns = []
     for name in dict.fromkeys(column.name for column in (*one, *other)):
         if name == REST:
-            columns += gathered([column for column in (*one, *other) if column.name == REST])
+            columns += merge_rest([column for column in (*one, *other) if column.name == REST])
             continue
         sides = [found for side in (one, other) if (found := find(side, name)[0])]
         # The column stays for as long as either side has it.
-        stays = not is_open((*one, *other)) and len({passed(found) for found in sides}) > 1
+        stays = not is_open((*one, *other)) and len({star_reads(found) for found in sides}) > 1
         matched = [column for found in sides for column in found]
-        columns.append(Column(name, every(matched), NOTHING if stays else passed(matched)))
+        columns.append(Projection(name, all_reads(matched), NOTHING if stays else star_reads(matched)))
     return tuple(columns)

@@ -10,7 +10,7 @@ from sentinel_dagster.lineage.nodes import Node, rank
 from sentinel_dagster.model import Decision, Severity
 
 
-class Part(NamedTuple):
+class Factor(NamedTuple):
     name: str
     points: int
     most: int
@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Risk:
-    parts: tuple[Part, ...]
+    parts: tuple[Factor, ...]
 
     @property
     def score(self) -> int:
@@ -54,14 +54,14 @@ def risk(graph: Graph, asset: str, severity: Severity, impact: Impact) -> Risk:
         for name in node.protected
         if not wrong[node.name] or name.lower() in map(str.lower, wrong[node.name])
     ]
-
+    protected = ", ".join(personal[:3]) or "no protected column reached"
     unowned = len([node for node in nodes if not node.owners])
     return Risk(
         (
-            Part("severity", 30 if severity == Severity.ERROR else 10, 30, Severity(severity).value),
-            Part("reach", reach, 25, extent + ("" if impact.complete else ", and maybe more")),
-            Part("criticality", 5 * rank(top.criticality), 20, critical),
-            Part("personal data", 15 if personal else 0, 15, ", ".join(personal[:3]) or "no protected column reached"),
-            Part("owners", math.ceil(10 * unowned / len(nodes)), 10, f"{unowned} of {len(nodes)} without an owner"),
+            Factor("severity", 30 if severity == Severity.ERROR else 10, 30, Severity(severity).value),
+            Factor("reach", reach, 25, extent + ("" if impact.complete else ", and maybe more")),
+            Factor("criticality", 5 * rank(top.criticality), 20, critical),
+            Factor("personal data", 15 if personal else 0, 15, protected),
+            Factor("owners", math.ceil(10 * unowned / len(nodes)), 10, f"{unowned} of {len(nodes)} without an owner"),
         )
     )

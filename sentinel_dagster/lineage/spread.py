@@ -72,10 +72,10 @@ class Assets(Protocol):
 
 
 @dataclass(frozen=True)
-class Suppose:
+class Assumption:
     """A departure from the facts, to see what a decision would be without one of them."""
 
-    sound: str | None = None
+    healthy: str | None = None
     """That this part of the root had no fault."""
     unread: tuple[str, str, str] | None = None
     """That this asset didn't read this part of this parent."""
@@ -84,11 +84,11 @@ class Suppose:
 
 
 def spread(
-    graph: Assets, root: str, faults: Sequence[Fault], among: Sequence[str], suppose: Suppose | None = None
+    graph: Assets, root: str, faults: Sequence[Fault], among: Sequence[str], assumption: Assumption | None = None
 ) -> dict[str, Damage]:
     """The damage to the root, and to each asset `among` those downstream (parents first) that takes any."""
-    suppose = suppose or Suppose()
-    damage = {root: _at_root(root, faults, suppose.sound)}
+    assumption = assumption or Assumption()
+    damage = {root: _at_root(root, faults, assumption.healthy)}
     names = [root, *among]
     position = {name: index for index, name in enumerate(names)}
     queue = list(range(len(names)))
@@ -101,7 +101,7 @@ def spread(
         parents = [parent for parent in possible if parent in damage and parent != name]
         if not parents and name not in damage:
             continue
-        if _Step(graph, name, damage, suppose).take(parents):
+        if _Propagation(graph, name, damage, assumption).run(parents):
             # Again for a cycle, and for a model that reads its own last build.
             children = graph.children(name)
             for child in (*children, name) if name in graph.flow(name).tables else children:
@@ -111,44 +111,44 @@ def spread(
     return damage
 
 
-def _at_root(root: str, faults: Sequence[Fault], sound: str | None) -> Damage:
+def _at_root(root: str, faults: Sequence[Fault], healthy: str | None) -> Damage:
     damage = Damage()
     for fault in faults:
         # A fault that names no column may be in any.
         whole = fault.change == Change.ROWS or not fault.columns
-        if whole and sound in WHOLE:
+        if whole and healthy in WHOLE:
             continue
-        for part in (EVERYTHING, ROWS) if whole else {column.lower() for column in fault.columns} - {sound or ""}:
+        for part in (EVERYTHING, ROWS) if whole else {column.lower() for column in fault.columns} - {healthy or ""}:
             damage.wrong[part] = Cause(False, 0, root, part)
             if fault.change == Change.DROPPED and not whole:
                 damage.gone[part] = damage.wrong[part]
     return damage
 
 
-class _Step:
+class _Propagation:
     """Works out one asset's damage from its parents'."""
 
-    def __init__(self, graph: Assets, name: str, damage: dict[str, Damage], suppose: Suppose) -> None:
+    def __init__(self, graph: Assets, name: str, damage: dict[str, Damage], assumption: Assumption) -> None:
         self.graph, self.name, self.damage = graph, name, damage
         self.own = damage.get(name) or Damage()
-        self.unread = suppose.unread[1:] if suppose.unread and suppose.unread[0] == name else None
+        self.unread = assumption.unread[1:] if assumption.unread and assumption.unread[0] == name else None
         self.flow = graph.flow(name)
-        if suppose.unknown == name:
+        if assumption.unknown == name:
             self.flow = Flow(Relation(()), gap=Gap(name, "", ""))
         self.changed = False
 
-    def take(self, parents: Sequence[str]) -> bool:
+    def run(self, parents: Sequence[str]) -> bool:
         """Whether it found anything new."""
         flow, own = self.flow, self.own
         reached = {table: self.damage[table] for table in flow.tables if table in self.damage}
         if wrong := {table: damage.wrong for table, damage in reached.items()}:
-            self._meet(ROWS, flow.output.rows, wrong)
+            self._check_reads(ROWS, flow.output.rows, wrong)
             # Whatever reads a column also depends on the rows, so wrong rows leave nothing more to find.
             if ROWS not in own.wrong or own.wrong[ROWS].unsure:
                 self._follow(flow.readers, wrong, own.wrong)
         if gone := {table: damage.gone for table, damage in reached.items() if damage.gone}:
             self._follow(flow.passers, gone, own.gone)
-            self._meet(FAILS, flow.needs, gone)
+            self._check_reads(FAILS, flow.needs, gone)
         for parent in parents:
             self._inherit(parent)
         if self.changed:
@@ -161,28 +161,28 @@ class _Step:
         guessed = self.flow.gap if parent not in node.parents else None
         for part in (EVERYTHING, FAILS):
             if cause := theirs.wrong.get(part):
-                self._note(self.own.wrong, part, cause, gap=guessed)
+                self._record(self.own.wrong, part, cause, gap=guessed)
         if parent in self.flow.tables or not self.flow.gap or not (cause := theirs.cause):
             return
         if parent in self.graph.inlined(self.name):
             return
         gap = self.flow.gap._replace(unknown=self.flow.gap.unknown.replace("{parent}", parent))
         if node.kind == "dashboard" and (rows := theirs.wrong.get(ROWS)):
-            self._note(self.own.wrong, ROWS, rows)
-        self._note(self.own.wrong, ROWS, cause, gap=gap)
+            self._record(self.own.wrong, ROWS, rows)
+        self._record(self.own.wrong, ROWS, cause, gap=gap)
         for cause in theirs.gone.values():
-            self._note(self.own.wrong, FAILS, cause, gap=gap)
+            self._record(self.own.wrong, FAILS, cause, gap=gap)
 
-    def _follow(self, readers: Readers, met: Mapping[str, Parts], into: Parts) -> None:
+    def _follow(self, readers: Readers, upstream: Mapping[str, Parts], into: Parts) -> None:
         """Notes the damage that each part meets in what it reads."""
-        for table, theirs in met.items():
+        for table, theirs in upstream.items():
             for column in (*theirs, REST):
                 for part, read in readers.get((table, column), ()):
                     self._read(part, read, theirs, into)
 
-    def _meet(self, part: str, reads: Reads, met: Mapping[str, Parts]) -> None:
+    def _check_reads(self, part: str, reads: Reads, upstream: Mapping[str, Parts]) -> None:
         for read in reads:
-            if (theirs := met.get(read.table)) and (read.column in theirs or read.column == REST):
+            if (theirs := upstream.get(read.table)) and (read.column in theirs or read.column == REST):
                 self._read(part, read, theirs, self.own.wrong)
 
     def _read(self, part: str, read: Read, theirs: Parts, into: Parts) -> None:
@@ -191,9 +191,9 @@ class _Step:
         gap = Gap(self.name, doubt, _fix(doubt)) if doubt else None
         names = [column] if column in theirs else [name for name in theirs if is_column(name) and name not in but]
         for cause in [theirs[name] for name in names]:
-            self._note(into, cause.part if part == REST else part, cause, clause, gap)
+            self._record(into, cause.part if part == REST else part, cause, clause, gap)
 
-    def _note(self, into: Parts, part: str, before: Cause, clause: str = "", gap: Gap | None = None) -> None:
+    def _record(self, into: Parts, part: str, before: Cause, clause: str = "", gap: Gap | None = None) -> None:
         # These two pass along the dependency itself, so to cut them is to cut all of it.
         if self.unread and self.unread[0] == before.asset and self.unread[1] in (before.part, EVERYTHING, FAILS):
             return

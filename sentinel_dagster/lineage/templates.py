@@ -16,10 +16,12 @@ from typing import Any, NoReturn
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, UndefinedError
 from jinja2.sandbox import SandboxedEnvironment
 
-from sentinel_dagster.lineage.macros import STAND_INS
+from sentinel_dagster.lineage.macros import REPLACEMENTS
 from sentinel_dagster.lineage.nodes import quoted, reachable
 
-MOST_BRANCHES = 32
+Entry = Mapping[str, Any]
+
+MAX_BRANCHES = 32
 _MARK = re.compile(r"sentinel_unknown_(\d+)_", re.IGNORECASE)
 _TEXT = re.compile(
     r"""--[^\n]*|/\*.*?\*/|"[^"]*"|(?P<named>(?:identifier|columns|table|query)\s*\(\s*)?'[^']*'""", re.S | re.I
@@ -30,7 +32,8 @@ _PLAIN = re.compile(
     r"""|(ref|source)\(\s*["']([\w.-]+)["']\s*(?:,\s*["']([\w.-]+)["']\s*)?\))\s*\}\}""",
     re.DOTALL,
 )
-_ADAPTER_KIN = {"redshift": ["postgres"], "databricks": ["spark"]}
+_PARENT_ADAPTERS = {"redshift": ["postgres"], "databricks": ["spark"]}
+_WAREHOUSE_CALLS = ("run_query", "statement", "load_result", "load_relation")
 _SANDBOX_FLAGS = ("unsafe_callable", "alters_data")
 _ABSENT = object()
 
@@ -43,7 +46,7 @@ class _Return(Exception):
     """How dbt's `return()` leaves a macro."""
 
 
-class _Refused(Exception):
+class _CompilerError(Exception):
     """dbt's `exceptions.raise_compiler_error`."""
 
 
@@ -65,7 +68,7 @@ class _Undefined(Undefined):
         return (Undefined if lenient else StrictUndefined)(hint, **details)
 
 
-class Table:
+class DbtRelation:
     """What `ref`, `source` and `this` give."""
 
     def __init__(self, parts: tuple[str, ...]) -> None:
@@ -76,16 +79,16 @@ class Table:
     def render(self) -> str:
         return quoted(self._parts)
 
-    def include(self, **_parts: bool) -> "Table":
+    def include(self, **_parts: bool) -> "DbtRelation":
         return self
 
     __str__ = render
 
 
-class _Unknown:
+class _RuntimeValue:
     """A value that only the run will have. A test of it goes both ways."""
 
-    def __init__(self, run: "_Run", name: str) -> None:
+    def __init__(self, run: "_Rendering", name: str) -> None:
         self._run, self._name = run, name
 
     def __str__(self) -> str:
@@ -101,13 +104,13 @@ class _Unknown:
     def __contains__(self, other: object) -> bool:
         return self._run.choose(f"{other!r} in {self._name}")
 
-    def __getattr__(self, name: str) -> "_Unknown":
+    def __getattr__(self, name: str) -> "_RuntimeValue":
         if name.startswith(("_", "jinja_")) or name in _SANDBOX_FLAGS:
             raise AttributeError(name)
-        return _Unknown(self._run, f"{self._name}.{name}")
+        return _RuntimeValue(self._run, f"{self._name}.{name}")
 
-    def __call__(self, *args: object, **_kwargs: object) -> "_Unknown":
-        return _Unknown(self._run, f"{self._name}({', '.join(map(repr, args))})")
+    def __call__(self, *args: object, **_kwargs: object) -> "_RuntimeValue":
+        return _RuntimeValue(self._run, f"{self._name}({', '.join(map(repr, args))})")
 
     def __repr__(self) -> str:
         return str(self)
@@ -118,7 +121,7 @@ class _Unknown:
     __iter__ = __len__ = __int__ = __float__ = __hash__ = __getitem__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
 
 
-class _Names:
+class _Namespace:
     """An object whose attributes a function finds."""
 
     def __init__(self, find: Callable[[str], Any], call: Callable[..., str] | None = None) -> None:
@@ -133,10 +136,10 @@ class _Names:
         return self._call(*args, **kwargs) if self._call else ""
 
 
-class Project:
+class JinjaProject:
     """The macros and variables that a project's models share."""
 
-    def __init__(self, manifest: Mapping[str, Any], variables: Mapping[str, Any] | None) -> None:
+    def __init__(self, manifest: Entry, variables: Entry | None) -> None:
         metadata = manifest.get("metadata") or {}
         self.name: str = metadata.get("project_name") or ""
         self.adapter: str = metadata.get("adapter_type") or ""
@@ -144,7 +147,7 @@ class Project:
         self.macros: dict[str, dict[str, str]] = {}
         for macro in (manifest.get("macros") or {}).values():
             self.macros.setdefault(macro["package_name"], {})[macro["name"]] = macro["macro_sql"]
-        self.adapters = [self.adapter, *_ADAPTER_KIN.get(self.adapter, ())]
+        self.adapters = [self.adapter, *_PARENT_ADAPTERS.get(self.adapter, ())]
         self.builtin = [*(f"dbt_{adapter}" for adapter in self.adapters), "dbt"]
         self._by_name: dict[str, list[str]] = {}
         for package in self.macros.keys() - set(self.builtin):
@@ -169,7 +172,7 @@ class Project:
 
         return "\n".join(reachable([source], called))
 
-    def render(self, source: str, model: Mapping[str, Any], tables: Mapping[str, Any]) -> tuple[str, ...]:
+    def render(self, source: str, model: Entry, tables: Entry) -> tuple[str, ...]:
         """Each text that the source can come out as. `tables` holds the model's `ref`, `source` and `this`."""
         try:
             if self.plain and "{%" not in source:
@@ -179,15 +182,15 @@ class Project:
                     return (text.strip(),)
             texts: list[str] = []
             branches: list[dict[str, bool]] = [{}]
-            for _ in range(MOST_BRANCHES):
+            for _ in range(MAX_BRANCHES):
                 # A branch that dbt refuses to compile builds nothing.
-                with suppress(_Refused):
-                    texts.append(_Run(self, model, tables, branches).text(source))
+                with suppress(_CompilerError):
+                    texts.append(_Rendering(self, model, tables, branches).text(source))
                 if not branches and not texts:
                     raise UnrenderableError("raises a compiler error")
                 if not branches:
                     return tuple(dict.fromkeys(texts))
-            raise UnrenderableError(f"can come out in more than {MOST_BRANCHES} ways")
+            raise UnrenderableError(f"can come out in more than {MAX_BRANCHES} ways")
         except UnrenderableError:
             raise
         except TemplateSyntaxError as error:
@@ -199,34 +202,32 @@ class Project:
             raise UnrenderableError(f"can't be rendered outside dbt ({type(error).__name__})") from error
 
 
-class _Run:
+class _Rendering:
     """One rendering. It takes the last of `branches`, and adds those that it doesn't take."""
 
-    def __init__(
-        self, project: Project, model: Mapping[str, Any], tables: Mapping[str, Any], branches: list[dict[str, bool]]
-    ) -> None:
+    def __init__(self, project: JinjaProject, model: Entry, tables: Entry, branches: list[dict[str, bool]]) -> None:
         self.project, self.model, self.branches = project, model, branches
         self.choices = branches.pop()
         self.printed: list[str] = []
         self.configured: list[str] = []
         adapter = {"dispatch": self.dispatch, "type": lambda: project.adapter, "quote": '"{}"'.format}
-        target = _Unknown(self, "target")
+        target = _RuntimeValue(self, "target")
         self.names: dict[str, Any] = {
             **tables,
             "builtins": SimpleNamespace(**tables),
             "var": self.var,
-            "env_var": lambda name, default=None: _Unknown(self, f"env_var('{name}')"),
+            "env_var": lambda name, default=None: _RuntimeValue(self, f"env_var('{name}')"),
             "is_incremental": self.is_incremental,
-            "config": _Names(lambda name: self.setting if name in ("get", "require") else _ABSENT, self.config),
-            "adapter": _Names(lambda name: adapter.get(name) or partial(_asks, f"adapter.{name}")),
-            "target": _Names(lambda name: project.adapter if name == "type" else getattr(target, name)),
+            "config": _Namespace(lambda name: self.setting if name in ("get", "require") else _ABSENT, self.config),
+            "adapter": _Namespace(lambda name: adapter.get(name) or partial(_needs_warehouse, f"adapter.{name}")),
+            "target": _Namespace(lambda name: project.adapter if name == "type" else getattr(target, name)),
             "model": SimpleNamespace(**{key: model.get(key) for key in ("name", "alias", "unique_id", "schema")}),
             "modules": SimpleNamespace(
                 re=_only(re, "sub match search findall split"),
                 itertools=_only(itertools, "product chain combinations"),
-                datetime=_Unknown(self, "modules.datetime"),
+                datetime=_RuntimeValue(self, "modules.datetime"),
             ),
-            "exceptions": SimpleNamespace(warn=self.config, raise_compiler_error=_refuse),
+            "exceptions": SimpleNamespace(warn=self.config, raise_compiler_error=_raise_compiler_error),
             "api": SimpleNamespace(Column=SimpleNamespace(translate_type=str, numeric_type="{}({}, {})".format)),
             "execute": True,
             "project_name": project.name,
@@ -236,8 +237,8 @@ class _Run:
             "tojson": json.dumps,
             "fromjson": json.loads,
             **dict.fromkeys(["log", "print"], self.config),
-            **{name: partial(_asks, name) for name in ("run_query", "statement", "load_result", "load_relation")},
-            **{name: _Unknown(self, name) for name in ("run_started_at", "invocation_id", "flags", "dbt_version")},
+            **{name: partial(_needs_warehouse, name) for name in _WAREHOUSE_CALLS},
+            **{name: _RuntimeValue(self, name) for name in ("run_started_at", "invocation_id", "flags", "dbt_version")},
         }
 
     def text(self, source: str) -> str:
@@ -265,13 +266,13 @@ class _Run:
             return self.names[name]
         if name in project.macros:
             packages = project.builtin if name == "dbt" else [name]
-            return _Names(lambda macro: self.macro(macro, packages))
+            return _Namespace(lambda macro: self.macro(macro, packages))
         return self.macro(name, [package, *project.builtin])
 
     def macro(self, name: str, packages: list[str]) -> Any:
         for package in packages:
             if name in self.project.macros.get(package, ()):
-                return _Macro(STAND_INS.get((package, name)) or partial(self.call, package, name))
+                return _Macro(REPLACEMENTS.get((package, name)) or partial(self.call, package, name))
         return _ABSENT
 
     def call(self, package: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -304,7 +305,7 @@ class _Run:
         return not whole and self.choose("is_incremental")
 
     def var(self, name: str, default: Any = _ABSENT) -> Any:
-        variables, unknown = self.project.variables, _Unknown(self, f"var('{name}')")
+        variables, unknown = self.project.variables, _RuntimeValue(self, f"var('{name}')")
         if variables is None:
             return unknown
         scopes = [variables.get(self.model["package_name"]), variables.get(self.project.name), variables]
@@ -324,7 +325,7 @@ class _Run:
     def setting(self, name: str, default: Any = None) -> Any:
         # The manifest has settings with their environment variables filled in.
         if "env_var" in f"{self.model.get('raw_code')}{self.model.get('unrendered_config')}":
-            return _Unknown(self, f"config.get('{name}')")
+            return _RuntimeValue(self, f"config.get('{name}')")
         return self.model["config"].get(name, default)
 
 
@@ -336,9 +337,9 @@ def _return(value: Any) -> NoReturn:
     raise _Return(value)
 
 
-def _refuse(*_args: Any) -> NoReturn:
-    raise _Refused
+def _raise_compiler_error(*_args: Any) -> NoReturn:
+    raise _CompilerError
 
 
-def _asks(name: str, *_args: Any, **_kwargs: Any) -> NoReturn:
+def _needs_warehouse(name: str, *_args: Any, **_kwargs: Any) -> NoReturn:
     raise UnrenderableError(f"asks the warehouse, with {name}")

@@ -9,27 +9,27 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import Impact, Reach, columns_read, label, listing, phrase
 from sentinel_dagster.lineage.relation import ROWS
-from sentinel_dagster.lineage.spread import EVERYTHING, FAILS, Cause, Damage, Suppose, spread
+from sentinel_dagster.lineage.spread import EVERYTHING, FAILS, Assumption, Cause, Damage, spread
 from sentinel_dagster.model import Decision
 
 
-class Evidence(NamedTuple):
+class DecidingFact(NamedTuple):
     fact: str
     without: Decision
     """The decision if this one fact were not so. The same as before where another path forces it too."""
 
 
 @dataclass(frozen=True)
-class Why:
+class DecisionProof:
     reach: Reach
-    evidence: tuple[Evidence, ...]
+    evidence: tuple[DecidingFact, ...]
 
     def to_dict(self) -> dict[str, Any]:
         evidence = [{"fact": fact, "without": without.value} for fact, without in self.evidence]
         return self.reach.to_dict() | {"evidence": evidence}
 
 
-def why(graph: Graph, impact: Impact, asset: str) -> Why:
+def why(graph: Graph, impact: Impact, asset: str) -> DecisionProof:
     root = impact.asset
     reach = next((reach for reach in impact.assets if reach.name == asset), None)
     if asset == root:
@@ -41,29 +41,30 @@ def why(graph: Graph, impact: Impact, asset: str) -> Why:
     among = [each.name for each in impact.assets if each.name in above]
     damage = spread(graph, root, impact.faults, among)
 
-    def decide(suppose: Suppose) -> Decision:
-        return spread(graph, root, impact.faults, among, suppose).get(asset, Damage()).decision
+    def decide(assumption: Assumption) -> Decision:
+        return spread(graph, root, impact.faults, among, assumption).get(asset, Damage()).decision
 
-    def forced(steps: list[Cause]) -> Iterator[Evidence]:
+    def forced(steps: list[Cause]) -> Iterator[DecidingFact]:
         origin = steps[0]
-        yield Evidence(
+        yield DecidingFact(
             f"{label(origin)} is gone." if origin.part in damage[root].gone else f"The fault is in {phrase(origin)}.",
-            decide(Suppose(sound=origin.part)),
+            decide(Assumption(healthy=origin.part)),
         )
         for before, step in pairwise(steps):
-            yield Evidence(_link(before, step), decide(Suppose(unread=(step.asset, before.asset, before.part))))
+            yield DecidingFact(_link(before, step), decide(Assumption(unread=(step.asset, before.asset, before.part))))
 
-    def spared() -> Iterator[Evidence]:
+    def unaffected() -> Iterator[DecidingFact]:
         for name in among:
             reached = [p for p in graph.nodes[name].parents if p in damage and damage[p].cause]
-            if reached and (without := decide(Suppose(unknown=name))) != Decision.CONTINUE:
+            if reached and (without := decide(Assumption(unknown=name))) != Decision.CONTINUE:
                 reads = columns_read(graph.flow(name), reached)
                 proof = "The SQL" if graph.nodes[name].sql else "The declared lineage"
                 read = listing(reads) if reads else f"any column of {listing(reached)}"
-                yield Evidence(f"{proof} of {name} shows {'how it uses' if reads else 'no use of'} {read}.", without)
+                use = "how it uses" if reads else "no use of"
+                yield DecidingFact(f"{proof} of {name} shows {use} {read}.", without)
 
     cause = damage.get(asset, Damage()).cause
-    return Why(reach, tuple(forced(cause.steps()) if cause else spared()))
+    return DecisionProof(reach, tuple(forced(cause.steps()) if cause else unaffected()))
 
 
 def _link(before: Cause, step: Cause) -> str:

@@ -19,7 +19,7 @@ Manifest = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Review:
+class ChangeReview:
     changes: dict[str, list[Fault]]
     reached: list[Reach]
     broken: list[Reach]
@@ -30,7 +30,7 @@ class Review:
         if not (self.changes or self.reopened):
             return "## Sentinel\n\nNo model's result changes, and no remembered incident would reopen.\n"
         reopened = [(lesson.id, lesson.summary, why) for lesson, why in self.reopened]
-        changes = [(name, "; ".join(map(_worded, f)) or "adds a model or columns") for name, f in self.changes.items()]
+        changes = [(name, _describe(*faults) or "adds a model or columns") for name, faults in self.changes.items()]
         certain = {Decision.HOLD: "yes", Decision.REVIEW: "no"}
         reached = [(r.name, certain[r.decision], ", ".join(r.owners), r.reason) for r in self.reached]
         return (
@@ -48,7 +48,7 @@ def _section(title: str, headings: list[str], rows: Sequence[Sequence[object]]) 
     return f"\n### {title}\n\n{markdown.table(headings, rows[:100])}{more}\n" if rows else ""
 
 
-def review(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest], lessons: Sequence[Lesson]) -> Review:
+def review(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest], lessons: Sequence[Lesson]) -> ChangeReview:
     changes = dict(_changes(base, head, manifests))
     reached: dict[str, Reach] = {}
     broken: dict[str, Reach] = {}
@@ -62,12 +62,12 @@ def review(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest], lesso
     tests = [{entry["name"] for entry in m["nodes"].values() if entry["resource_type"] == "test"} for m in manifests]
     reopened = []
     for lesson in (lesson for lesson in lessons if lesson.state == "current"):
-        whys = list(_reopens(lesson, base, head, changes))
+        reasons = list(_reopens(lesson, base, head, changes))
         if test_name(lesson.id) in tests[0] - tests[1]:
-            whys.append("It removes the test that prevents it.")
-        if whys:
-            reopened.append((lesson, " ".join(whys)))
-    return Review(changes, [reached[name] for name in head.ordered(reached)], list(broken.values()), reopened)
+            reasons.append("It removes the test that prevents it.")
+        if reasons:
+            reopened.append((lesson, " ".join(reasons)))
+    return ChangeReview(changes, [reached[name] for name in head.ordered(reached)], list(broken.values()), reopened)
 
 
 def _reopens(lesson: Lesson, base: Graph, head: Graph, changes: Mapping[str, list[Fault]]) -> Iterator[str]:
@@ -82,7 +82,7 @@ def _reopens(lesson: Lesson, base: Graph, head: Graph, changes: Mapping[str, lis
                 yield f"{min(after - before)} would need {', '.join(fault.columns)} of {lesson.asset}, which is gone."
         for own in changes.get(lesson.asset, ()):
             if own.change is fault.change and (own.change is Change.ROWS or columns & set(own.columns)):
-                yield f"It {_worded(own)} of {lesson.asset}, as that fault did."
+                yield f"It {_describe(own)} of {lesson.asset}, as that fault did."
 
 
 def _reach(graph: Graph, asset: str, fault: Fault) -> list[Reach]:
@@ -164,6 +164,6 @@ def _normal(sql: str, node: Node) -> exp.Expr:
     return tree
 
 
-def _worded(fault: Fault) -> str:
+def _describe(*faults: Fault) -> str:
     words = {Change.ROWS: "may change the rows", Change.VALUES: "changes the values in", Change.DROPPED: "drops"}
-    return f"{words[fault.change]} {', '.join(fault.columns)}".strip()
+    return "; ".join(f"{words[fault.change]} {', '.join(fault.columns)}".strip() for fault in faults)

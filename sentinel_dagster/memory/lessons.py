@@ -25,9 +25,9 @@ def fingerprint(asset: str, findings: Iterable[Finding]) -> str:
     return digest(asset.lower(), sorted(ways))[:16]
 
 
-def best(lessons: Sequence[Lesson], mark: str) -> Lesson | None:
+def best(lessons: Sequence[Lesson], wanted: str) -> Lesson | None:
     """The newest with a proven fix, or else the newest."""
-    alike = [lesson for lesson in lessons if lesson.fingerprint == mark and lesson.state == "current"]
+    alike = [lesson for lesson in lessons if lesson.fingerprint == wanted and lesson.state == "current"]
     return max(alike, key=lambda lesson: (bool(lesson.fix), lesson.at), default=None)
 
 

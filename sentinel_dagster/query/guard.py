@@ -11,7 +11,7 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from sentinel_dagster.errors import SentinelError
 
-_LONGEST = 20_000
+_MAX_CHARACTERS = 20_000
 _ALLOWED = frozenset(
     """
     select union intersect except subquery with cte from join where group having qualify order ordered limit offset
@@ -50,7 +50,7 @@ class Readable:
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedQuery:
     tree: exp.Query
     tables: tuple[tuple[exp.Table, Readable], ...]
     columns: tuple[str, ...]
@@ -64,8 +64,8 @@ def refusal(why: str) -> SentinelError:
 
 def parse(sql: str, dialect: str) -> exp.Query:
     """One statement that only reads, made of known parts."""
-    if len(sql) > _LONGEST:
-        raise refusal(f"it is longer than {_LONGEST:,} characters.")
+    if len(sql) > _MAX_CHARACTERS:
+        raise refusal(f"it is longer than {_MAX_CHARACTERS:,} characters.")
     try:
         words = sqlglot.tokenize(sql, dialect)
         # Checked first, since sqlglot logs a statement that it doesn't know.
@@ -136,7 +136,7 @@ def name_of(table: exp.Table) -> str:
     return ".".join(part.name for part in table.parts)
 
 
-def check(tree: exp.Query, dialect: str, lookup: Callable[[str], Readable]) -> Checked:
+def check(tree: exp.Query, dialect: str, lookup: Callable[[str], Readable]) -> CheckedQuery:
     """Ties each column to its table, and refuses any use of a protected one that could tell its value."""
     known: dict[str, Readable] = {}
     for number, table in enumerate(table_nodes(tree)):
@@ -162,7 +162,7 @@ def check(tree: exp.Query, dialect: str, lookup: Callable[[str], Readable]) -> C
         outputs[id(scope.expression)] = _outputs(scope, known, outputs, dialect)
     names, masked = zip(*outputs[id(scopes[-1].expression)], strict=True)
     stored = tuple((table, known[table.name]) for table in table_nodes(tree))
-    return Checked(tree, stored, names, masked)
+    return CheckedQuery(tree, stored, names, masked)
 
 
 def _quoted(name: str) -> str:

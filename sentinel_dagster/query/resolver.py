@@ -41,8 +41,8 @@ class TableResolver:
         if name not in self._links:
             copy, asset = self.settings.copies[name], self._asset_of(name)
             source = None
-            if feeder := self._by_target.get(str(copy.source).lower()):
-                source = self._asset_of(feeder)
+            if upstream_copy := self._by_target.get(str(copy.source).lower()):
+                source = self._asset_of(upstream_copy)
             with suppress(SentinelError):
                 source = source or self.graph.find_table(copy.source.parts)
             # Found by its name alone, it may be the copy, or a model made from it.

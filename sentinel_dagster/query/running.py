@@ -13,7 +13,7 @@ from sentinel_dagster.query.classification import Classification
 from sentinel_dagster.query.resolver import TableResolver
 
 if TYPE_CHECKING:
-    from sentinel_dagster.query.guard import Checked
+    from sentinel_dagster.query.guard import CheckedQuery
 
 _LONGEST_CELL = 500
 _DIGESTS = {
@@ -138,7 +138,7 @@ def _fields(table: Table) -> dict[str, Field]:
     return fields
 
 
-def _statement(checked: "Checked", tables: Mapping[str, Table], dialect: str, most: int) -> str:
+def _statement(checked: "CheckedQuery", tables: Mapping[str, Table], dialect: str, most: int) -> str:
     """Each table becomes a subquery that hashes its protected columns, so the rest never meets their values."""
     from sqlglot import exp
 

@@ -70,29 +70,30 @@ def _sums(rows: Selection, names: set[str | None]) -> dict[str, tuple[Decimal, b
     if not fields:
         return {}
     # A sum of the widest decimals can overflow.
-    rough = [f.type.kind in (Kind.FLOAT, Kind.DOUBLE) or (f.type.precision > 30 and f.type.scale > 0) for f in fields]
+    inexact = [f.type.kind in (Kind.FLOAT, Kind.DOUBLE) or (f.type.precision > 30 and f.type.scale > 0) for f in fields]
     terms = (
-        f"CAST({f.sql} AS DOUBLE PRECISION)" if is_rough else f.sql for f, is_rough in zip(fields, rough, strict=True)
+        f"CAST({f.sql} AS DOUBLE PRECISION)" if is_inexact else f.sql
+        for f, is_inexact in zip(fields, inexact, strict=True)
     )
     sums = ", ".join(f"CAST(SUM({term}) AS VARCHAR) AS s{number}" for number, term in enumerate(terms))
     [batch] = rows.table.run(f"SELECT {sums} FROM {rows.sql()}")
     totals = (Decimal(column[0].as_py() or 0) for column in batch.columns)
-    return {field.name: (total, is_rough) for field, total, is_rough in zip(fields, totals, rough, strict=True)}
+    return {field.name: (total, is_inexact) for field, total, is_inexact in zip(fields, totals, inexact, strict=True)}
 
 
 def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> Invariant:
     """Against the copy in production, with the columns that its options leave out, and each renamed one."""
     name, before = "unaffected columns are unchanged", stage.before
     left = {column.copy for column in after.columns if column.copy}
-    spared = [c for c in before.columns if c.copy in left and c.source not in before.changed_columns]
-    kept = [c.copy for c in spared if c.copy and (c.compared or c.ignored)]
+    unaffected = [c for c in before.columns if c.copy in left and c.source not in before.changed_columns]
+    kept = [c.copy for c in unaffected if c.copy and (c.compared or c.ignored)]
     had = {c.copy.lower(): c.copy for c in before.columns if c.copy}
     moved = {had[old.lower()]: new for old, new in renames.items() if old.lower() in had}
     key = [c.copy for c in before.columns if c.copy and f'"{c.copy}"' in stage.key]
     own = stage.options.copy_where
     if not key or before.duplicate_keys:
         # Rows can't be matched up, so these may lose no more values than there are rows to take out.
-        if not (apart := [*(c.copy for c in spared if c.copy and c.ignored), *moved]):
+        if not (apart := [*(c.copy for c in unaffected if c.copy and c.ignored), *moved]):
             return Invariant(name, True, "all that it keeps are compared")
         found = _against_production(stage, columns=tuple(apart), rename=moved, where=own, copy_where=own)
         is_kept = found.missing <= before.extra + before.changed

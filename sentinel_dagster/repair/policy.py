@@ -8,7 +8,7 @@ from typing import get_args
 from sentinel_dagster.config.policy import PolicySettings
 from sentinel_dagster.ledger import Action
 from sentinel_dagster.lineage import Graph, Risk
-from sentinel_dagster.lineage.risk import Part
+from sentinel_dagster.lineage.risk import Factor
 from sentinel_dagster.model import Answer
 
 OF_HOLDS = ("release", "snooze", "close")
@@ -23,10 +23,10 @@ def risk_of(
     protection = "it has protected columns" if personal else "none is marked"
     return Risk(
         (
-            Part("ownership", 0 if is_owner else 10 if owners else 25, 25, who),
-            Part("personal data", 25 if personal else 0, 25, protection),
-            Part("open incidents", min(20, 10 * incidents), 20, f"{incidents} other nearby"),
-            Part("reach", min(30, round(5 * math.log2(1 + len(below)))), 30, f"{len(below)} downstream"),
+            Factor("ownership", 0 if is_owner else 10 if owners else 25, 25, who),
+            Factor("personal data", 25 if personal else 0, 25, protection),
+            Factor("open incidents", min(20, 10 * incidents), 20, f"{incidents} other nearby"),
+            Factor("reach", min(30, round(5 * math.log2(1 + len(below)))), 30, f"{len(below)} downstream"),
         )
     )
 

@@ -18,7 +18,7 @@ def edited(text: str, dialect: str, is_table: Callable[[str], bool], columns: Ma
 
     A renamed column keeps its old name in the model's result, so nothing below has to change.
     """
-    plain = _JINJA.sub(lambda found: _stand_in(found[0], is_table), text)
+    plain = _JINJA.sub(lambda found: _placeholder(found[0], is_table), text)
     try:
         scopes = traverse_scope(sqlglot.parse_one(plain, dialect=dialect))
     except (SqlglotError, RecursionError):
@@ -31,7 +31,7 @@ def edited(text: str, dialect: str, is_table: Callable[[str], bool], columns: Ma
     return text
 
 
-def _stand_in(jinja: str, is_table: Callable[[str], bool]) -> str:
+def _placeholder(jinja: str, is_table: Callable[[str], bool]) -> str:
     """As long as the Jinja, so that positions carry over."""
     if not jinja.startswith("{{") or re.match(r"\{\{-?\s*config\b", jinja):
         return " " * len(jinja)

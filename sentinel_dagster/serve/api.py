@@ -20,7 +20,7 @@ from sentinel_dagster.serve.metrics import exposition
 router = APIRouter(generate_unique_id_function=lambda route: route.name)
 webhooks = APIRouter(generate_unique_id_function=lambda route: route.name)
 
-_TIMESTAMP = f"Unix seconds, within {signatures.MOST_SKEW_SECONDS} of the receiver's clock."
+_TIMESTAMP = f"Unix seconds, within {signatures.MAX_SKEW_SECONDS} of the receiver's clock."
 _SIGNATURE = "v1=, then the hex HMAC-SHA256 of the timestamp, a dot and the body."
 _UNAUTHORIZED = {401: "No valid token.", 403: "Not asked on loopback."}
 _TOKEN_IS_OPTIONAL: dict[str, Any] = {"security": [{}]}
@@ -59,7 +59,7 @@ async def _signature_headers(
 
 
 async def _event_body(request: Request) -> bytes:
-    return await read_body(request, quality.MOST_BYTES)
+    return await read_body(request, quality.MAX_BYTES)
 
 
 def _signing_key(request: Request, body: Annotated[bytes, Depends(_event_body)], loop: ReadLoop) -> str:
@@ -81,7 +81,7 @@ def _signing_key(request: Request, body: Annotated[bytes, Depends(_event_body)],
         {
             401: "A bad signature or an old timestamp.",
             409: "Another event has that id.",
-            413: f"Over {quality.MOST_BYTES} bytes.",
+            413: f"Over {quality.MAX_BYTES} bytes.",
             422: "An unknown version, or not an event.",
             429: "Over `events.per_minute`. See Retry-After.",
         }

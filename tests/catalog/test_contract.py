@@ -8,8 +8,8 @@ from uuid import uuid4
 
 import pytest
 
-from sentinel_dagster.catalog.reports import CheckResult, Flag, IncidentReport
-from sentinel_dagster.catalog.store import ABSENT, RefusedError
+from sentinel_dagster.catalog.reports import AssertionResult, Flag, IncidentReport
+from sentinel_dagster.catalog.store import ABSENT, CatalogError
 from sentinel_dagster.loop.failures import failed_run
 from tests.catalog.metadata import STAMP, dataset, lineage, schema, shown, tags
 
@@ -59,7 +59,7 @@ def test_a_write_names_the_version_that_it_replaces(bench):
     first = bench.get(urn, "globalTags").version
     store.write(urn, "globalTags", tags("b"), first)
     for stale in (first, ABSENT):
-        with pytest.raises(RefusedError) as refusal:
+        with pytest.raises(CatalogError) as refusal:
             store.write(urn, "globalTags", tags("c"), stale)
         assert refusal.value.status in (412, 422)
     assert bench.get(urn, "globalTags").value == tags("b")
@@ -156,7 +156,7 @@ def test_a_flag_comes_off_and_leaves_what_was_there(bench):
 def test_an_assertion_is_defined_once_for_all_its_results(bench):
     urn = bench.put("orders", schemaMetadata=schema("id"))
     assertion = bench.put(bench.writer.assertion_urn("orders", "rows", urn))
-    bench.writer.assertion(CheckResult("orders", "rows", NOW, "FAILURE", "1 changed"), urn)
+    bench.writer.assertion(AssertionResult("orders", "rows", NOW, "FAILURE", "1 changed"), urn)
     defined = bench.get(assertion, "assertionInfo")
-    bench.writer.assertion(CheckResult("orders", "rows", NOW, "SUCCESS", "Equal"), urn)
+    bench.writer.assertion(AssertionResult("orders", "rows", NOW, "SUCCESS", "Equal"), urn)
     assert bench.get(assertion, "assertionInfo") == defined and defined.value["customAssertion"]["entity"] == urn

@@ -19,7 +19,7 @@ def test_reads_go_through_the_real_mcp_server_and_its_silent_truncation_is_caugh
         assert {reach["decision"] for reach in incident.reach if reach["name"].startswith("hive:")} == {"hold"}
         assert "GetEntityLineage" in hub.requests and "SentinelLineage" not in hub.requests
 
-        monkeypatch.setattr("sentinel_dagster.catalog.mcp._MOST_RESULTS", 3)
+        monkeypatch.setattr("sentinel_dagster.catalog.mcp._MAX_RESULTS", 3)
         assert "gave 3 of 43" in loop.catalog.reader.lineage([ORDERS], "downstream").problem
         hub.token = "another"
         assert loop.catalog.reader.lineage([ORDERS], "downstream").problem

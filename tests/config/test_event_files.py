@@ -5,7 +5,7 @@ import os
 import pytest
 
 from sentinel_dagster import SentinelError
-from sentinel_dagster.catalog.events import Event, lines_of, parse_event
+from sentinel_dagster.catalog.events import ChangeEvent, lines_of, parse_event
 from sentinel_dagster.integrations.webhooks import quality
 
 EVENT = """{"version": 1, "id": "run-81", "source": "soda", "at": "2026-03-01T06:00:00Z",
@@ -17,7 +17,7 @@ CHANGE = (
     '{"entityUrn": "größe", "category": "RUN", "operation": "COMPLETED", "auditStamp": {"actor": "me", "time": 7},'
     ' "parameters": {"assertionResult": "FAILURE", "asserteeUrn": "orders"}}'
 )
-FAILURE = Event("assertion", "orders", "größe", True, 7, "me")
+FAILURE = ChangeEvent("assertion", "orders", "größe", True, 7, "me")
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]
 
 
@@ -66,7 +66,7 @@ def test_a_quoted_version_and_spaces_around_a_name_change_nothing():
         (EVENT.replace('"fail"', '"fail",'), "line 2 column"),
         ("[" * 101 + "]" * 101, "limit of 100 levels"),
         ("[" * 100_000, "limit of 100 levels"),
-        (EVENT + " " * quality.MOST_BYTES, "limit of 262,144 bytes"),
+        (EVENT + " " * quality.MAX_BYTES, "limit of 262,144 bytes"),
         ("", "it is empty"),
     ],
     ids=lambda text: text[:20],
@@ -98,7 +98,7 @@ def test_a_bad_dbt_file_is_refused_with_the_cause(from_dbt, given, message):
 def test_a_missing_or_huge_dbt_file_is_named(from_dbt, tmp_path, monkeypatch):
     with pytest.raises(SentinelError, match=r"run_results\.json can't be read"):
         list(quality.from_dbt(tmp_path / "run_results.json", "dbt"))
-    monkeypatch.setattr(quality, "MOST_DBT_BYTES", 10)
+    monkeypatch.setattr(quality, "MAX_DBT_BYTES", 10)
     with pytest.raises(SentinelError, match="larger than the limit"):
         from_dbt()
 

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.eval.__main__ import attempt
 from benchmarks.eval.faults import FAULTS
-from sentinel_dagster.diagnosis.dbt_history import DbtProject
+from sentinel_dagster.diagnosis.dbt_history import DbtHistory
 from sentinel_dagster.lineage import Node
 from sentinel_dagster.loop import failures
 from sentinel_dagster.loop.incidents import file_findings
@@ -119,7 +119,7 @@ def test_an_edit_within_a_long_comment_or_string_shows_no_value(project, commit)
     sql = "select id, {1}\n/* Asked to leave:\n{0}\n*/\nfrom orders where email <> '\n{0}\n'"
     commit("Add models", sql.format("alice", "amount"), email={"tags": ["pii"]})
     commit("Leave out another", sql.format("bob", "total"), email={"tags": ["pii"]})
-    edits = DbtProject(queries(project.loop(None))).edits(["staged"])
+    edits = DbtHistory(queries(project.loop(None))).edits(["staged"])
     assert edits[0].diff.split() == ["-select", "id,", "amount", "+select", "id,", "total", "-", "+", "-", "+"]
     assert "alice" not in edits[1].diff
 

@@ -55,7 +55,7 @@ def test_one_event_sent_fifty_times_at_once_opens_one_incident_and_a_pass_resolv
 
 def test_what_is_wrong_with_an_event_is_said_and_nothing_is_stored(project, url):
     project.configure(events={"keys": {"new": KEY}, "per_minute": 6})
-    large = b" " * (quality.MOST_BYTES + 1)
+    large = b" " * (quality.MAX_BYTES + 1)
     refusals = [
         (send(url, event(), OLD_KEY), 401, "signature"),
         (send(url, event(), at=datetime.now(UTC) - timedelta(minutes=6)), 401, "timestamp"),

@@ -2,7 +2,7 @@
 
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.rules import copy_moved, failures, schema, source_moved
-from sentinel_dagster.diagnosis.rules.reading import Reading, unexplained
+from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, unexplained
 
 _RULES = (
     failures.inherited,
@@ -26,6 +26,6 @@ _RULES = (
 )
 
 
-def read(facts: Facts) -> Reading:
+def conclude(facts: Facts) -> Conclusion:
     """What the first rule that applies makes of the facts."""
     return next(filter(None, (rule(facts) for rule in _RULES)), None) or unexplained(facts)

@@ -2,8 +2,8 @@
 
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.iceberg_history import Commit
+from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, Confidence, high_if
 from sentinel_dagster.diagnosis.rules.difference import Difference, counted, named, on_rows
-from sentinel_dagster.diagnosis.rules.reading import Confidence, Reading, sure
 from sentinel_dagster.diagnosis.snowflake_history import Write
 
 
@@ -25,7 +25,7 @@ def _by_hand(facts: Facts, rows: Difference) -> Write | None:
 
 
 @on_rows
-def doubled(facts: Facts, rows: Difference) -> Reading | None:
+def doubled(facts: Facts, rows: Difference) -> Conclusion | None:
     repeats = max(facts.new_duplicates, facts.repeats.get("copy", 0) - facts.repeats.get("source", 0))
     if not (rows.extra and repeats > 0) or facts.moved("copy") is False:
         return None
@@ -33,16 +33,16 @@ def doubled(facts: Facts, rows: Difference) -> Reading | None:
     summary = f"{rows.copy} holds {counted(rows.extra)} a second time{f', after {named(load)}' if load else ''}."
     advice = f"Refresh {rows.copy} in full, and make its load idempotent, such as with a merge on its key."
     is_proven = rows.only == "extra" and (facts.moved("source") is False or load)
-    return Reading("double_load", rows.copy, sure(is_proven), summary, advice, load.at if load else None)
+    return Conclusion("double_load", rows.copy, high_if(is_proven), summary, advice, load.at if load else None)
 
 
 @on_rows
-def partial_load(facts: Facts, rows: Difference) -> Reading | None:
+def partial_load(facts: Facts, rows: Difference) -> Conclusion | None:
     commits, load = _source_commits(facts, rows), next(iter(facts.runs_since(rows.passed_at)), None)
     if rows.only == "extra" and load and any(commit.rewrites for commit in commits or ()):
         summary = f"{rows.source} deleted {counted(rows.extra)}, and {named(load)} left them in {rows.copy}."
         advice = f"Refresh {rows.copy} in full, and make its load apply deletes."
-        return Reading("partial_load", rows.copy, "medium", summary, advice, load.at)
+        return Conclusion("partial_load", rows.copy, "medium", summary, advice, load.at)
     if rows.only != "missing" or (commits is None and not facts.moved("copy")):
         return None
     # Its loads are on record, none ran, and old rows are gone: someone deleted them.
@@ -56,12 +56,12 @@ def partial_load(facts: Facts, rows: Difference) -> Reading | None:
         how += "" if is_proven else ", or they were deleted since"
     summary = f"{rows.copy} lacks {counted(rows.missing)}, and those it has are right: {how}."
     advice = f"Refresh {rows.copy} in full, and make its load all or nothing."
-    confidence: Confidence = "low" if commits is None else sure(is_proven)
-    return Reading("partial_load", rows.copy, confidence, summary, advice, load.at if load else None)
+    confidence: Confidence = "low" if commits is None else high_if(is_proven)
+    return Conclusion("partial_load", rows.copy, confidence, summary, advice, load.at if load else None)
 
 
 @on_rows
-def edited(facts: Facts, rows: Difference) -> Reading | None:
+def edited(facts: Facts, rows: Difference) -> Conclusion | None:
     commits = _source_commits(facts, rows)
     if commits is None or any(commit.rewrites for commit in commits):
         return None
@@ -73,9 +73,10 @@ def edited(facts: Facts, rows: Difference) -> Reading | None:
     if loads and is_wholesale:
         summary = f"{rows.copy} has had {what} since {named(loads[0])}, so the load itself alters them."
         advice = f"Fix the load of {rows.copy}. If it is meant to alter them, set `tolerance` or `ignore`."
-        return Reading("load_altered_values", rows.copy, "medium", summary, advice, loads[0].at)
+        return Conclusion("load_altered_values", rows.copy, "medium", summary, advice, loads[0].at)
     who = f", by {statement.by}'s {statement.type}" if statement else "" if loads else ", outside any known load"
     summary = f"{rows.copy} had {what}{who}. Its source made no such change."
     advice = f"Refresh {rows.copy} in full, and find out who else writes to it."
     is_proven = rows.passed_at and not loads and not is_wholesale and (rows.changed or statement)
-    return Reading("copy_edited", rows.copy, sure(is_proven), summary, advice, statement.at if statement else None)
+    since = statement.at if statement else None
+    return Conclusion("copy_edited", rows.copy, high_if(is_proven), summary, advice, since)

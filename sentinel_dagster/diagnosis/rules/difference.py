@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sentinel_dagster.diagnosis.case import Run
 from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.rules.reading import Reading
+from sentinel_dagster.diagnosis.rules.conclusion import Conclusion
 from sentinel_dagster.query import Link
 
 _TOPICS = ("baseline", "source history", "copy history", "runs", "probe")
@@ -33,10 +33,10 @@ class Difference:
         return f" (in {', '.join(self.columns)})" if self.columns else ""
 
 
-def on_rows(rule: Callable[[Facts, Difference], Reading | None]) -> Callable[[Facts], Reading | None]:
+def on_rows(rule: Callable[[Facts, Difference], Conclusion | None]) -> Callable[[Facts], Conclusion | None]:
     """Applies a rule only to a copy whose rows differ, and adds what all such rules have in common."""
 
-    def apply(facts: Facts) -> Reading | None:
+    def apply(facts: Facts) -> Conclusion | None:
         if not facts.link or facts.finding.kind not in ("rows", "stale"):
             return None
         found = rule(facts, rows := Difference(facts, facts.link))

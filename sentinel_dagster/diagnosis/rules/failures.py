@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 
 from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.rules.reading import Reading, sure
+from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, high_if
 from sentinel_dagster.model import Finding, Verdict
 
 _RECENT = timedelta(days=3)
@@ -14,17 +14,17 @@ def _columns(finding: Finding) -> tuple[str, ...]:
     return tuple(column for fault in finding.faults for column in fault.columns)
 
 
-def inherited(facts: Facts) -> Reading | None:
+def inherited(facts: Facts) -> Conclusion | None:
     if not (cause := facts.inherited):
         return None
     asset = facts.finding.asset
     summary = f"{asset} inherits a fault from {cause.asset}: {cause.summary}"
     advice = f"Repair {cause.asset} first{f' ({cause.incident})' if cause.incident else ''}, then check {asset} again."
-    confidence, topics = sure(facts.moved("copy") is False), ("upstream", "baseline")
-    return Reading("upstream_fault", cause.asset, confidence, summary, advice, None, _columns(cause), topics)
+    confidence, topics = high_if(facts.moved("copy") is False), ("upstream", "baseline")
+    return Conclusion("upstream_fault", cause.asset, confidence, summary, advice, None, _columns(cause), topics)
 
 
-def model_changed(facts: Facts) -> Reading | None:
+def model_changed(facts: Facts) -> Conclusion | None:
     """Only where one model alone changed lately, and in the column at fault if that is known."""
     finding, case = facts.finding, facts.case
     if finding.kind not in ("failed_run", "failed_check"):
@@ -41,25 +41,26 @@ def model_changed(facts: Facts) -> Reading | None:
     summary = f"{finding.summary} The one recent change at or above it is to {edit.asset}: {change}."
     advice = f"Review or revert that change, then build {edit.asset} again."
     columns = (column,) if column else _columns(finding)
-    return Reading("model_changed", edit.asset, "medium", summary, advice, edit.at, columns, ("git", "dbt", "upstream"))
+    topics = ("git", "dbt", "upstream")
+    return Conclusion("model_changed", edit.asset, "medium", summary, advice, edit.at, columns, topics)
 
 
-def failed_build(facts: Facts) -> Reading | None:
+def failed_build(facts: Facts) -> Conclusion | None:
     finding, root = facts.finding, facts.case.asset
     if finding.kind != "failed_run":
         return None
     if (column := finding.evidence.get("missing_column")) and finding.asset != root:
         summary = f"{root} no longer has the column {column}, which {finding.asset} reads."
         advice = f"Restore {column} in {root}, or update the models that name it."
-        return Reading("column_dropped", root, "medium", summary, advice, None, (column,), ("runs", "dbt", "git"))
+        return Conclusion("column_dropped", root, "medium", summary, advice, None, (column,), ("runs", "dbt", "git"))
     if failed := next((run for run in facts.runs_since(None)[:1] if run.status == "failed" and run.error), None):
         summary = f"{finding.asset} failed to build in run {failed.id[:8]} ({failed.error})."
         advice = f"Fix what that run's log shows, and build {finding.asset} again."
-        return Reading("build_failed", finding.asset, "low", summary, advice, failed.at, topics=("runs", "dbt"))
+        return Conclusion("build_failed", finding.asset, "low", summary, advice, failed.at, topics=("runs", "dbt"))
     return None
 
 
-def faithful_copy(facts: Facts) -> Reading | None:
+def faithful_copy(facts: Facts) -> Conclusion | None:
     """A check fails on a copy that equals its source."""
     finding, case = facts.finding, facts.case
     for link in case.resolver.links(finding.asset) if finding.kind == "failed_check" else ():
@@ -69,12 +70,12 @@ def faithful_copy(facts: Facts) -> Reading | None:
             summary = f"{finding.summary} {link.asset} equals {link.source}, so the bad rows come from there."
             advice = f"Fix the rows in {link.source}, then refresh {link.asset}."
             columns = _columns(finding)
-            return Reading("upstream_fault", link.source, "medium", summary, advice, None, columns, ("upstream",))
+            return Conclusion("upstream_fault", link.source, "medium", summary, advice, None, columns, ("upstream",))
     return None
 
 
-def undeclared(facts: Facts) -> Reading | None:
+def undeclared(facts: Facts) -> Conclusion | None:
     finding = facts.finding
     if finding.kind != "phantom":
         return None
-    return Reading("undeclared_copy", finding.asset, "medium", finding.summary, finding.clears_when)
+    return Conclusion("undeclared_copy", finding.asset, "medium", finding.summary, finding.clears_when)

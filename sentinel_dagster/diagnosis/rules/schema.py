@@ -2,7 +2,7 @@
 
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.iceberg_history import History
-from sentinel_dagster.diagnosis.rules.reading import Reading, sure
+from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, high_if
 
 _TOPICS = ("baseline", "source history", "copy history", "probe")
 
@@ -23,15 +23,15 @@ def _only_the_copy_moved(facts: Facts) -> bool:
     return facts.moved("source") is False and bool(facts.moved("copy"))
 
 
-def _reading(
+def _conclusion(
     facts: Facts, cause: str, root: str, is_proven: object, summary: str, advice: str, columns: tuple[str, ...]
-) -> Reading:
+) -> Conclusion:
     history = facts.source_history if facts.link and root == facts.link.source else facts.copy_history
     since = history.schema_changed_at if history else None
-    return Reading(cause, root, sure(is_proven), summary, advice, since, columns, _TOPICS)
+    return Conclusion(cause, root, high_if(is_proven), summary, advice, since, columns, _TOPICS)
 
 
-def renamed(facts: Facts) -> Reading | None:
+def renamed(facts: Facts) -> Conclusion | None:
     gone = _columns(facts, "dropped_in_source", "dropped_in_both")
     logged = _logged(facts.source_history, gone, "renamed")
     # Iceberg knows a column by its id, so a drop in its history outweighs look-alike values.
@@ -42,14 +42,14 @@ def renamed(facts: Facts) -> Reading | None:
     if not logged and _only_the_copy_moved(facts):
         summary = f"{copy} renamed {', '.join(f'{new} to {old}' for old, new in pairs.items())}. Its source did not."
         advice = f"Rename it back, or declare it under `rename`, then scan {copy}."
-        return _reading(facts, "column_renamed", copy, True, summary, advice, tuple(pairs.values()))
+        return _conclusion(facts, "column_renamed", copy, True, summary, advice, tuple(pairs.values()))
     renames = ", ".join(f"{old} to {new}" for old, new in pairs.items())
     summary = f"{source} renamed {renames}, and what reads {copy} still uses the old name."
     advice = f"Rename it back in {source}, or use the new name in the held assets and refresh {copy}."
-    return _reading(facts, "column_renamed", source, logged, summary, advice, tuple(pairs))
+    return _conclusion(facts, "column_renamed", source, logged, summary, advice, tuple(pairs))
 
 
-def dropped(facts: Facts) -> Reading | None:
+def dropped(facts: Facts) -> Conclusion | None:
     if not facts.link:
         return None
     source, copy = facts.link.source, facts.link.asset
@@ -59,20 +59,20 @@ def dropped(facts: Facts) -> Reading | None:
         if not logged and (_only_the_copy_moved(facts) or never_had):
             summary = f"{copy} has {names}, which its source did not have."
             advice = f"Drop {names} from {copy}, or list it under `ignore`."
-            return _reading(facts, "copy_edited", copy, not never_had, summary, advice, gone)
+            return _conclusion(facts, "copy_edited", copy, not never_had, summary, advice, gone)
         # A new column beside it may be the same one, renamed and altered.
         is_proven = logged or (facts.moved("copy") is False and not _columns(facts, "added_in_source"))
         summary = f"{source} dropped {names}, so nothing keeps those values current in {copy}."
         advice = f"Restore {names} in {source}, or take it out of the held assets. Then refresh {copy}."
-        return _reading(facts, "column_dropped", source, is_proven, summary, advice, gone)
+        return _conclusion(facts, "column_dropped", source, is_proven, summary, advice, gone)
     if lost := _columns(facts, "dropped_in_copy"):
         names = ", ".join(lost)
         summary = f"{copy} has lost {names}, which its source still has."
-        return _reading(facts, "column_dropped", copy, True, summary, f"Rebuild {copy} with {names}.", lost)
+        return _conclusion(facts, "column_dropped", copy, True, summary, f"Rebuild {copy} with {names}.", lost)
     return None
 
 
-def retyped(facts: Facts) -> Reading | None:
+def retyped(facts: Facts) -> Conclusion | None:
     if not (columns := _columns(facts, "type_changed")) or not facts.link:
         return None
     # Across type families, Iceberg can only drop a column and add it again.
@@ -87,4 +87,4 @@ def retyped(facts: Facts) -> Reading | None:
     summary = f"{root} changed the type of {details}."
     advice = f"Check that the held assets can take the source's type, then rebuild {facts.link.asset} with it."
     is_proven = False in (facts.moved("source"), facts.moved("copy"))
-    return _reading(facts, "column_retyped", root, is_proven, summary, advice, columns)
+    return _conclusion(facts, "column_retyped", root, is_proven, summary, advice, columns)

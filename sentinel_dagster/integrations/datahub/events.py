@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.catalog.entities import column_of, plain_path
-from sentinel_dagster.catalog.events import Event, parse_event
+from sentinel_dagster.catalog.events import ChangeEvent, parse_event
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.writing import own_urn
 from sentinel_dagster.checks.copy import is_needed
@@ -61,13 +61,13 @@ def take(loop: "Loop", text: str) -> str:
     return f"Scanned {', '.join(copies)}." if copies else f"Recorded for {', '.join(assets)}."
 
 
-def _is_seen(tx: Transaction, key: str, event: Event) -> bool:
+def _is_seen(tx: Transaction, key: str, event: ChangeEvent) -> bool:
     """Events have no id. One change can also come as a removal and an addition of the same moment."""
     last, at = tx.memos.get(kind=_SEEN, subject=key), datetime.fromtimestamp(event.time / 1000, UTC)
     return bool(last and (at < last.at or (at == last.at and last.facts["kind"] in (event.kind, "added"))))
 
 
-def _assets(loop: "Loop", names: Names, event: Event) -> list[str]:
+def _assets(loop: "Loop", names: Names, event: ChangeEvent) -> list[str]:
     urns = [event.urn]
     if event.kind == "run":
         # Dagster's own runs are seen in Dagster, and one op's failure there says nothing of its other outputs.
@@ -76,7 +76,7 @@ def _assets(loop: "Loop", names: Names, event: Event) -> list[str]:
     return list(dict.fromkeys(filter(None, map(names.asset, urns))))
 
 
-def _file(tx: Transaction, graph: Graph, asset: str, event: Event) -> None:
+def _file(tx: Transaction, graph: Graph, asset: str, event: ChangeEvent) -> None:
     if event.kind in ("assertion", "run"):
         kind, what = ("failed_check", "assertion") if event.kind == "assertion" else ("failed_run", "job")
         summary, cure = f"DataHub reports that the {what} {event.subject} failed.", "Fix it, and run it again."

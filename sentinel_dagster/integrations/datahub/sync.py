@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
-from sentinel_dagster.catalog.reports import CheckResult, Flag, Status
+from sentinel_dagster.catalog.reports import AssertionResult, Flag, Status
 from sentinel_dagster.catalog.writing import lessons_urn
 from sentinel_dagster.ledger import Memo, Transaction
 from sentinel_dagster.memory import service as remembering
@@ -89,11 +89,11 @@ def tell_checks(loop: "Loop", names: Names, copy: str) -> None:
         for check, kind in _CHECKS.items():
             finding = found.get(kind)
             summary = finding.summary if finding else f"The verdict is {scan.verdict}."
-            result = CheckResult(
+            result = AssertionResult(
                 copy, check, scan.started_at, "FAILURE" if finding and finding.incident else "SUCCESS", summary
             )
             if scan.verdict is Verdict.ERROR:
-                result = CheckResult(copy, check, scan.started_at, "ERROR", "The tables could not be compared.")
+                result = AssertionResult(copy, check, scan.started_at, "ERROR", "The tables could not be compared.")
             loop.catalog.writer.assertion(result, entity.urn)
 
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Event = Literal["opened", "worsened", "reminder", "resolved", "digest", "unhealthy", "healthy"]
+MessageKind = Literal["opened", "worsened", "reminder", "resolved", "digest", "unhealthy", "healthy"]
 
 
 @dataclass(frozen=True)
 class Message:
-    event: Event
+    event: MessageKind
     title: str
     lines: dict[str, str]
     links: dict[str, str] = field(default_factory=dict)

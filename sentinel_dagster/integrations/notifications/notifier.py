@@ -13,7 +13,7 @@ from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import HealthProblem, troubles
 from sentinel_dagster.integrations.notifications import Message, destinations, send
-from sentinel_dagster.integrations.notifications.message import Event
+from sentinel_dagster.integrations.notifications.message import MessageKind
 from sentinel_dagster.integrations.webhooks.hold_notices import announce
 from sentinel_dagster.ledger import Incident, Notice, Transaction
 from sentinel_dagster.reports.summary import five_lines, reached
@@ -153,7 +153,7 @@ def _extent(incident: Incident) -> dict[str, Any]:
     return {"revision": incident.revision, "reached": reached(incident), "rows": rows}
 
 
-def _event(tx: Transaction, incident: Incident, notice: Notice, remind_every: timedelta) -> Event | None:
+def _event(tx: Transaction, incident: Incident, notice: Notice, remind_every: timedelta) -> MessageKind | None:
     if incident.state == "resolved":
         return "resolved"
     if notice.told is None:
@@ -171,7 +171,7 @@ def _event(tx: Transaction, incident: Incident, notice: Notice, remind_every: ti
     return "reminder" if remind_every and tx.now - notice.at >= remind_every else None
 
 
-def _message(incident: Incident, event: Event, settings: Settings) -> Message:
+def _message(incident: Incident, event: MessageKind, settings: Settings) -> Message:
     lines, diagnosis, options = five_lines(incident), incident.diagnosis, settings.notifications
     word = "Still open" if event == "reminder" else event.capitalize()
     if incident.joined:

@@ -9,9 +9,9 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 from sentinel_dagster.config.document import read_json
 from sentinel_dagster.errors import SentinelError
 
-MOST_BYTES = 262_144
-MOST_RESULTS = 500
-MOST_DBT_BYTES = 500_000_000
+MAX_BYTES = 262_144
+MAX_RESULTS = 500
+MAX_DBT_BYTES = 500_000_000
 _Name = Annotated[str, Field(min_length=1, max_length=400, pattern=r"^[^\x00-\x1f]*$")]
 _SAME = {"passed": "pass", "success": "pass", "warning": "warn", "warned": "warn", "failed": "fail", "failure": "fail"}
 _DBT = {"pass": "pass", "warn": "warn", "skipped": None, "no-op": None, "reused": None}
@@ -39,13 +39,13 @@ class QualityEvent(BaseModel):
     id: _Name = Field(description="The same for each try at sending it.")
     source: _Name = Field(description="The tool that ran the checks. Only its own pass clears its failure.")
     at: AwareDatetime = Field(description="When they ran. An older result never overrules a newer one.")
-    results: list[Result] = Field(min_length=1, max_length=MOST_RESULTS)
+    results: list[Result] = Field(min_length=1, max_length=MAX_RESULTS)
 
 
 def parse(body: bytes) -> QualityEvent:
     try:
-        if len(body) > MOST_BYTES:
-            raise ValueError(f"it is larger than the limit of {MOST_BYTES:,} bytes")
+        if len(body) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
         event = QualityEvent.model_validate(read_json(body))
         # 20260301 would be taken for seconds since 1970, and the event would lose to every other.
         if event.at.year > 1970:
@@ -63,8 +63,8 @@ def parse(body: bytes) -> QualityEvent:
 
 def _dbt_file(path: Path) -> Any:
     try:
-        if path.stat().st_size > MOST_DBT_BYTES:
-            raise SentinelError(f"{path} is larger than the limit of {MOST_DBT_BYTES // 1_000_000} MB.")
+        if path.stat().st_size > MAX_DBT_BYTES:
+            raise SentinelError(f"{path} is larger than the limit of {MAX_DBT_BYTES // 1_000_000} MB.")
         return read_json(path.read_bytes())
     except OSError as error:
         raise SentinelError(
@@ -90,8 +90,8 @@ def from_dbt(path: Path, source: str) -> Iterator[dict[str, Any]]:
         raise SentinelError(message) from None
     if not ran:
         raise SentinelError(f"{path} is from a dbt command that reads no or few rows, so its passes mean nothing.")
-    for start in range(0, len(results), MOST_RESULTS // 2):
-        batch = results[start : start + MOST_RESULTS // 2]
+    for start in range(0, len(results), MAX_RESULTS // 2):
+        batch = results[start : start + MAX_RESULTS // 2]
         yield {"version": 1, "id": f"{invocation}-{start}", "source": source, "at": at, "results": batch}
 
 

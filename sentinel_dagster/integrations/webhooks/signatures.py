@@ -9,7 +9,7 @@ from pydantic import SecretStr
 from sentinel_dagster.errors import SentinelError
 
 TIMESTAMP, SIGNATURE = "Sentinel-Timestamp", "Sentinel-Signature"
-MOST_SKEW_SECONDS = 300
+MAX_SKEW_SECONDS = 300
 
 
 def headers(key: SecretStr, body: bytes, now: datetime) -> dict[str, str]:
@@ -22,9 +22,9 @@ def signer(keys: Mapping[str, SecretStr], given: Mapping[str, str], body: bytes,
     stamp, signature = given.get(TIMESTAMP, ""), given.get(SIGNATURE, "").encode()
     if not (stamp.isascii() and stamp.isdigit() and len(stamp) < 12 and signature):
         raise SentinelError(f"An event needs the headers {TIMESTAMP}, in Unix seconds, and {SIGNATURE}.")
-    if abs(now.timestamp() - int(stamp)) > MOST_SKEW_SECONDS:
+    if abs(now.timestamp() - int(stamp)) > MAX_SKEW_SECONDS:
         raise SentinelError(
-            f"The timestamp is over {MOST_SKEW_SECONDS} seconds off. Check the clock, and sign it afresh."
+            f"The timestamp is over {MAX_SKEW_SECONDS} seconds off. Check the clock, and sign it afresh."
         )
     for name, key in keys.items():
         if hmac.compare_digest(_signature(key, stamp, body).encode(), signature):

@@ -4,6 +4,6 @@ sqlglot parses. Its own lineage follows the select list only, and its optimizer 
 """
 
 from sentinel_dagster.lineage.sql.parsing import UnreadableError, check_dialect, cte_names, parse, tables_in
-from sentinel_dagster.lineage.sql.queries import Reader
+from sentinel_dagster.lineage.sql.queries import QueryTracer
 
-__all__ = ["Reader", "UnreadableError", "check_dialect", "cte_names", "parse", "tables_in"]
+__all__ = ["QueryTracer", "UnreadableError", "check_dialect", "cte_names", "parse", "tables_in"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
-from sentinel_dagster.lineage.relation import NOTHING, REST, Column, Reads, Relation, every, within, without
+from sentinel_dagster.lineage.relation import NOTHING, REST, Projection, Reads, Relation, all_reads, in_clause, without
 from sentinel_dagster.lineage.sql.scope import Scope
 
 
@@ -17,16 +17,16 @@ def _pivot(node: exp.Expr, scope: Scope) -> Relation:
     totals = (node.expressions if node.args.get("fields") else node.args.get("using")) or []
     spread = _reads(fields, scope)
     if group := node.args.get("group"):
-        kept = [Column(key.name.lower(), scope.reads(key)) for key in group.expressions]
+        kept = [Projection(key.name.lower(), scope.reads(key)) for key in group.expressions]
     else:
         # Values in an IN list may be bare words, which name no column.
         used = [field.this if isinstance(field, exp.In) else field for field in fields] + totals
         kept = without(scope.columns, _names(used, scope))
     values = [spread | scope.reads(total) for total in totals] or [spread]
     names = [scope.spell(name) for name in node.args.get("columns") or ()] or _statement_names(fields, totals)
-    named = [Column(name, values[index % len(values)]) for index, name in enumerate(names)]
-    columns = (*kept, *named, Column(REST, NOTHING.union(*values)))
-    return Relation(columns, scope.rows | within("PIVOT", every(kept)))
+    named = [Projection(name, values[index % len(values)]) for index, name in enumerate(names)]
+    columns = (*kept, *named, Projection(REST, NOTHING.union(*values)))
+    return Relation(columns, scope.rows | in_clause("PIVOT", all_reads(kept)))
 
 
 def _statement_names(fields: list[exp.Expr], totals: list[exp.Expr]) -> list[str]:
@@ -47,11 +47,11 @@ def _unpivot(node: exp.Expr, scope: Scope) -> Relation:
     reads = _reads(listed, scope)
     starred = [column.name for item in listed for column in scope.expand(item) or ()]
     kept = without(scope.columns, [*_names(listed, scope), *(name for name in starred if name != REST)])
-    made = [Column(name) for name in _identifiers(labels, scope) or ["name"]]
-    made += [Column(name, reads) for name in _identifiers(values, scope) or ["value"]]
+    made = [Projection(name) for name in _identifiers(labels, scope) or ["name"]]
+    made += [Projection(name, reads) for name in _identifiers(values, scope) or ["value"]]
     # A NULL makes no row, and nor does a column that a star no longer finds.
     decides = NOTHING if node.args.get("include_nulls") and not starred else reads
-    return Relation((*kept, *made), scope.rows | within("UNPIVOT", decides), scope.order)
+    return Relation((*kept, *made), scope.rows | in_clause("UNPIVOT", decides), scope.order)
 
 
 def _reads(nodes: Iterable[exp.Expr], scope: Scope) -> Reads:

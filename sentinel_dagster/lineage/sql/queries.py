@@ -8,23 +8,23 @@ from sentinel_dagster.lineage.relation import (
     NOTHING,
     REST,
     UNNAMED,
-    Column,
+    Projection,
     Read,
     Reads,
     Relation,
+    all_reads,
     by_name,
-    doubted,
-    every,
     find,
-    gathered,
+    in_clause,
     is_open,
-    passed,
-    within,
+    merge_rest,
+    star_reads,
+    uncertain,
 )
 from sentinel_dagster.lineage.sql.parsing import UnreadableError, returns_rows
 from sentinel_dagster.lineage.sql.pivots import pivot
 from sentinel_dagster.lineage.sql.scope import POSITION, TOTALS, Prefer, Scope
-from sentinel_dagster.lineage.sql.sources import Tables, read_from, renamed
+from sentinel_dagster.lineage.sql.sources import TableLookup, read_from, renamed
 
 _FILTERS: dict[str, tuple[str, Prefer]] = {
     "where": ("WHERE", "column"),
@@ -41,10 +41,10 @@ _FOLLOWED = {
 }
 
 
-class Reader:
+class QueryTracer:
     """Follows queries in one dialect. `needs` gathers the columns without which they would not run."""
 
-    def __init__(self, dialect: str, tables: Tables) -> None:
+    def __init__(self, dialect: str, tables: TableLookup) -> None:
         self.dialect = dialect
         self.tables = tables
         self.needs: set[Read] = set()
@@ -64,7 +64,7 @@ class Reader:
         elif isinstance(node, exp.Values):
             rows = [row.expressions if isinstance(row, exp.Tuple) else [row] for row in node.expressions]
             cells = (NOTHING.union(*map(outer.reads, column)) for column in zip(*rows, strict=True))
-            result = Relation(tuple(Column(f"{UNNAMED}{n}", reads) for n, reads in enumerate(cells, 1)))
+            result = Relation(tuple(Projection(f"{UNNAMED}{n}", reads) for n, reads in enumerate(cells, 1)))
         elif isinstance(node, exp.Pivot):
             read_from(node.this, (), scope, self.tables)
             result = pivot(node, scope)
@@ -112,7 +112,7 @@ class Reader:
             scope.ctes[name] = (result, NOTHING)
             previous, result = result, self._cte(body, cte, scope)
             if cte.args.get("key_expressions") or (cte.parent and cte.parent.args.get("cycle")):
-                result = result._replace(rows=result.rows | within("a recursive CTE", every(result.columns)))
+                result = result._replace(rows=result.rows | in_clause("a recursive CTE", all_reads(result.columns)))
             if result == previous:
                 return result
         raise UnreadableError(f'has a recursive CTE, "{name}", that is too intricate to follow')
@@ -124,11 +124,11 @@ class Reader:
             joins = [*(node.args.get("joins") or ()), *(node.args.get("laterals") or ())]
             read_from(source.this, joins, scope, self.tables)
         if node.args.get("match"):
-            scope.rows |= within("MATCH_RECOGNIZE", every(scope.columns))
-            scope.columns.append(Column(REST))
+            scope.rows |= in_clause("MATCH_RECOGNIZE", all_reads(scope.columns))
+            scope.columns.append(Projection(REST))
         scope.windows = {window.name.lower(): window for window in node.args.get("windows") or ()}
 
-        columns: list[Column] = []
+        columns: list[Projection] = []
         rows = scope.rows
         for item in node.expressions:
             made = self._project(item, len(columns) + 1, scope)
@@ -137,24 +137,24 @@ class Reader:
                 scope.aliases += made
             for call in item.walk(prune=lambda part: isinstance(part, exp.Query)):
                 if returns_rows(call):
-                    rows |= within("a function that returns rows", scope.reads(call))
+                    rows |= in_clause("a function that returns rows", scope.reads(call))
 
         for key, (clause, prefer) in _FILTERS.items():
             if condition := node.args.get(key):
                 parts = condition.iter_expressions()
-                rows |= within(clause, NOTHING.union(*(scope.reads(part, prefer) for part in parts)))
+                rows |= in_clause(clause, NOTHING.union(*(scope.reads(part, prefer) for part in parts)))
         if group := node.args.get("group"):
-            rows |= within("GROUP BY", self._group(group, node, columns, scope))
+            rows |= in_clause("GROUP BY", self._group(group, node, columns, scope))
         elif not node.args.get("having") and not node.args.get("qualify") and _is_total(node):
             # Always one row, so a filter changes its values and nothing else.
             return Relation(tuple(column._replace(reads=column.reads | rows) for column in columns))
         if distinct := node.args.get("distinct"):
             on = distinct.args.get("on")
-            keys = self._keys(on.expressions or [on], columns, scope) if on else every(columns)
-            rows |= NOTHING if _only_exists(node) else within("DISTINCT", keys)
-        return Relation(self._numbered(gathered(columns)), rows, scope.order)
+            keys = self._keys(on.expressions or [on], columns, scope) if on else all_reads(columns)
+            rows |= NOTHING if _only_exists(node) else in_clause("DISTINCT", keys)
+        return Relation(self._numbered(merge_rest(columns)), rows, scope.order)
 
-    def _project(self, item: exp.Expr, position: int, scope: Scope) -> list[Column]:
+    def _project(self, item: exp.Expr, position: int, scope: Scope) -> list[Projection]:
         """The columns that one item of a select list makes."""
         if (columns := scope.expand(item)) is not None:
             return columns
@@ -166,24 +166,24 @@ class Reader:
             if not item.alias:
                 return columns
             return [
-                Column(REST, every([c])) if c.name == REST else c._replace(name=f"{UNNAMED}{n}")
+                Projection(REST, all_reads([c])) if c.name == REST else c._replace(name=f"{UNNAMED}{n}")
                 for n, c in enumerate(columns, position)
             ]
         reads = scope.reads(value)
         if isinstance(item, exp.Alias):
-            return [Column(scope.spell(item.args["alias"]), reads)]
+            return [Projection(scope.spell(item.args["alias"]), reads)]
         while isinstance(value, exp.Paren) or (isinstance(value, exp.Cast) and self.dialect == "postgres"):
             value = value.this
         if isinstance(value, exp.Column) and isinstance(value.this, exp.Identifier):
-            return [Column(scope.spell(value.this), reads)]
+            return [Projection(scope.spell(value.this), reads)]
         several = any(returns_rows(part) or (part.is_star and not isinstance(part.parent, exp.Func)) for part in parts)
-        return [Column(REST if several else f"{UNNAMED}{position}", reads)]
+        return [Projection(REST if several else f"{UNNAMED}{position}", reads)]
 
-    def _numbered(self, columns: Sequence[Column]) -> tuple[Column, ...]:
+    def _numbered(self, columns: Sequence[Projection]) -> tuple[Projection, ...]:
         """DuckDB tells columns of one name apart with a number. Other engines refuse to read either."""
         if self.dialect != "duckdb":
             return tuple(columns)
-        result: dict[object, Column] = {}
+        result: dict[object, Projection] = {}
         for index, column in enumerate(columns):
             name, number, passes = column.name, 0, column.passes
             if name in result and not passes:
@@ -193,10 +193,10 @@ class Reader:
                 # The number goes, and the name with it, when the first of them is dropped.
                 number, passes = number + 1, passes | result[name].passes
                 name = f"{column.name}_{number}"
-            result[index if name == REST else name] = Column(name, column.reads, passes)
+            result[index if name == REST else name] = Projection(name, column.reads, passes)
         return tuple(result.values())
 
-    def _group(self, group: exp.Expr, node: exp.Select, columns: Sequence[Column], scope: Scope) -> Reads:
+    def _group(self, group: exp.Expr, node: exp.Select, columns: Sequence[Projection], scope: Scope) -> Reads:
         reads = NOTHING
         if group.args.get("all"):
             return reads.union(*(scope.reads(item, skip=_is_aggregate) for item in node.expressions))
@@ -209,7 +209,7 @@ class Reader:
                 reads |= scope.at(columns, int(key.name)) if key.is_int else scope.reads(key)
         return reads
 
-    def _keys(self, keys: Sequence[exp.Expr], columns: Sequence[Column], scope: Scope) -> Reads:
+    def _keys(self, keys: Sequence[exp.Expr], columns: Sequence[Projection], scope: Scope) -> Reads:
         """What ORDER BY or DISTINCT ON reads. There, a bare name means the select list's column first."""
         reads = NOTHING
         for key in keys:
@@ -221,22 +221,22 @@ class Reader:
             elif key.is_int or isinstance(key, exp.PositionalColumn):
                 reads |= scope.at(columns, int(key.name))
             elif (bare or isinstance(key, exp.Var)) and key.sql().upper() == "ALL":
-                reads |= every(columns)
+                reads |= all_reads(columns)
             else:
                 # Postgres names an unaliased column after its function.
                 unnamed = [c for c in found if c.name.startswith(UNNAMED) and self.dialect == "postgres"]
-                reads |= every(unnamed)
+                reads |= all_reads(unnamed)
                 reads |= scope.named([scope.spell(key.this)], optional=True) if unnamed else scope.reads(key, "both")
         return reads
 
     def _sort_and_limit(self, node: exp.Expr, result: Relation, scope: Scope) -> Relation:
         rows, order = result.rows, result.order
         if clause := node.args.get("order"):
-            order = within("ORDER BY", self._keys(clause.expressions, result.columns, scope))
+            order = in_clause("ORDER BY", self._keys(clause.expressions, result.columns, scope))
         distinct = node.args.get("distinct")
         cuts = [cut for key in ("limit", "offset", "sample") if (cut := node.args.get(key))]
         if cuts or (isinstance(distinct, exp.Distinct) and distinct.args.get("on")):
-            rows |= within("LIMIT", (NOTHING if _only_exists(node) else order).union(*map(scope.reads, cuts)))
+            rows |= in_clause("LIMIT", (NOTHING if _only_exists(node) else order).union(*map(scope.reads, cuts)))
         return Relation(result.columns, rows, order)
 
     def _set_operations(self, node: exp.SetOperation, scope: Scope) -> Relation:
@@ -255,11 +255,11 @@ class Reader:
                 columns = self._by_position(result.columns, right.columns)
             rows = result.rows | right.rows
             if not isinstance(step, exp.Union) or step.args.get("distinct"):
-                rows |= within(step.key.upper(), every((*result.columns, *right.columns)))
+                rows |= in_clause(step.key.upper(), all_reads((*result.columns, *right.columns)))
             result = Relation(columns, rows, result.order | right.order)
         return result
 
-    def _by_position(self, left: Sequence[Column], right: Sequence[Column]) -> tuple[Column, ...]:
+    def _by_position(self, left: Sequence[Projection], right: Sequence[Projection]) -> tuple[Projection, ...]:
         pairs = list(zip(left, right, strict=False))
         # Stars over one table line up, and lose a dropped column together.
         if len(left) == len(right) and all(
@@ -267,12 +267,12 @@ class Reader:
         ):
             return tuple(a._replace(reads=a.reads | b.reads) for a, b in pairs)
         if len(left) == len(right) and not is_open((*left, *right)):
-            self.needs |= passed(column for a, b in pairs if a.passes != b.passes for column in (a, b))
-            return tuple(Column(a.name, a.reads | b.reads, a.passes & b.passes) for a, b in pairs)
-        self.needs |= passed((*left, *right))
+            self.needs |= star_reads(column for a, b in pairs if a.passes != b.passes for column in (a, b))
+            return tuple(Projection(a.name, a.reads | b.reads, a.passes & b.passes) for a, b in pairs)
+        self.needs |= star_reads((*left, *right))
         known = next((n for n, (a, b) in enumerate(pairs) if REST in (a.name, b.name)), len(pairs))
-        anywhere = doubted(POSITION, every(right[known:]))
-        first = [Column(a.name, a.reads | b.reads) for a, b in pairs[:known]]
+        anywhere = uncertain(POSITION, all_reads(right[known:]))
+        first = [Projection(a.name, a.reads | b.reads) for a, b in pairs[:known]]
         return (*first, *(column._replace(reads=column.reads | anywhere) for column in left[known:]))
 
 

@@ -11,15 +11,15 @@ from sentinel_dagster.lineage.relation import (
     NOTHING,
     REST,
     UNNAMED,
-    Column,
+    Projection,
     Read,
     Reads,
     Relation,
-    doubted,
-    every,
+    all_reads,
     find,
     is_open,
-    passed,
+    star_reads,
+    uncertain,
     without,
 )
 from sentinel_dagster.lineage.sql.parsing import MAYBE, UnreadableError, spell
@@ -41,7 +41,7 @@ _KEYWORD = re.compile(
 )
 
 
-class Queries(Protocol):
+class Tracer(Protocol):
     dialect: str
     needs: set[Read]
 
@@ -50,19 +50,19 @@ class Queries(Protocol):
 
 @dataclass
 class Scope:
-    reader: Queries
+    tracer: Tracer
     outer: "Scope | None" = None
     ctes: dict[str, tuple[Relation, Reads]] = field(default_factory=dict)
-    sources: list[tuple[str, Sequence[Column]]] = field(default_factory=list)
-    columns: list[Column] = field(default_factory=list)
+    sources: list[tuple[str, Sequence[Projection]]] = field(default_factory=list)
+    columns: list[Projection] = field(default_factory=list)
     """What `*` stands for."""
-    aliases: list[Column] = field(default_factory=list)
+    aliases: list[Projection] = field(default_factory=list)
     windows: dict[str, exp.Expr] = field(default_factory=dict)
     rows: Reads = NOTHING
     order: Reads = NOTHING
 
     def inner(self) -> "Scope":
-        return Scope(self.reader, self, self.ctes)
+        return Scope(self.tracer, self, self.ctes)
 
     def _outwards(self) -> Iterator["Scope"]:
         yield self
@@ -70,19 +70,19 @@ class Scope:
             yield from self.outer._outwards()
 
     def spell(self, name: exp.Expr) -> str:
-        return spell(name, self.reader.dialect)
+        return spell(name, self.tracer.dialect)
 
-    def need(self, columns: Iterable[Column]) -> Reads:
+    def need(self, columns: Iterable[Projection]) -> Reads:
         """What these columns read. The SQL names them, so it fails without them."""
         columns = list(columns)
-        self.reader.needs |= passed(columns)
-        return every(columns)
+        self.tracer.needs |= star_reads(columns)
+        return all_reads(columns)
 
-    def at(self, columns: Sequence[Column], position: int) -> Reads:
+    def at(self, columns: Sequence[Projection], position: int) -> Reads:
         """What the column at a position, counted from 1, reads."""
         if is_open(columns[:position]) or not 0 < position <= len(columns):
-            self.reader.needs |= doubted(POSITION, passed(columns))
-            return doubted(POSITION, every(columns))
+            self.tracer.needs |= uncertain(POSITION, star_reads(columns))
+            return uncertain(POSITION, all_reads(columns))
         self.need(columns[:position])
         return columns[position - 1].reads
 
@@ -91,45 +91,45 @@ class Scope:
         reads, doubt, matched = NOTHING, "", False
         for scope in self._outwards():
             found, sure = scope._local(parts, prefer)
-            self.reader.needs |= doubted(doubt, passed(found)) if doubt else passed(found)
-            reads |= doubted(doubt, every(found)) if doubt else every(found)
+            self.tracer.needs |= uncertain(doubt, star_reads(found)) if doubt else star_reads(found)
+            reads |= uncertain(doubt, all_reads(found)) if doubt else all_reads(found)
             if sure:
                 return reads
             matched = matched or bool(found)
-            if passed(found):
+            if star_reads(found):
                 doubt = f'it is not known which table "{parts[-1]}" belongs to'
         if matched or optional or _KEYWORD.fullmatch(parts[0]):
             return reads
-        reads |= every(column for scope in self._outwards() for column in scope.columns)
-        return doubted(f'it reads "{".".join(parts)}", which none of its tables is known to have', reads)
+        reads |= all_reads(column for scope in self._outwards() for column in scope.columns)
+        return uncertain(f'it reads "{".".join(parts)}", which none of its tables is known to have', reads)
 
-    def _local(self, parts: Sequence[str], prefer: Prefer) -> tuple[list[Column], bool]:
+    def _local(self, parts: Sequence[str], prefer: Prefer) -> tuple[list[Projection], bool]:
         for index in range(min(len(parts) - 1, 3)):
             # After a schema's name, a table's; or else this is the field of a struct.
             if (columns := self._source(parts[index])) and not (index and find(self.columns, parts[0])[1]):
                 found, sure = find(columns, parts[index + 1])
                 if not sure and parts[index + 1] in _ROW_FUNCTIONS:
-                    return [Column(parts[index + 1], every(columns))], True
+                    return [Projection(parts[index + 1], all_reads(columns))], True
                 if found:
                     return found + [column for column in self.columns if column.name == parts[0] and not sure], True
         aliases = [alias for alias in self.aliases if alias.name == parts[0]]
         if aliases and prefer == "alias":
             return aliases, True
         found, sure = find(self.columns, parts[0])
-        if not sure and self.reader.dialect == "duckdb" and (twin := re.fullmatch(r"(.+)[_:]\d+", parts[0])):
+        if not sure and self.tracer.dialect == "duckdb" and (twin := re.fullmatch(r"(.+)[_:]\d+", parts[0])):
             # DuckDB numbers the second of two columns that a star brings in under one name.
             twins = find(self.columns, twin[1])[0]
-            found += twins if len(twins) > 1 or len(passed(twins)) > 1 else []
+            found += twins if len(twins) > 1 or len(star_reads(twins)) > 1 else []
         if not sure or prefer == "both":
             found += aliases
         if not sure and len(parts) == 1 and (row := self._source(parts[0])):
-            found.append(Column(parts[0], every(row)))
+            found.append(Projection(parts[0], all_reads(row)))
         return found, sure
 
-    def _source(self, name: str) -> list[Column]:
+    def _source(self, name: str) -> list[Projection]:
         return [column for alias, columns in self.sources if alias.lower() == name.lower() for column in columns]
 
-    def expand(self, node: exp.Expr) -> list[Column] | None:
+    def expand(self, node: exp.Expr) -> list[Projection] | None:
         """The columns of a star or COLUMNS(...), in any of their forms. None for any other expression."""
         if isinstance(node, exp.Star):
             return self._star(node, self.columns)
@@ -137,9 +137,9 @@ class Scope:
             for scope in self._outwards():
                 if source := scope._source(node.table):
                     return self._star(node.this, source)
-            return [Column(REST, self.named([self.spell(part) for part in node.parts[:-1]]))]
+            return [Projection(REST, self.named([self.spell(part) for part in node.parts[:-1]]))]
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Star):
-            return self._source(self._row(node.this) or REST) or [Column(REST, self.reads(node.this))]
+            return self._source(self._row(node.this) or REST) or [Projection(REST, self.reads(node.this))]
         if isinstance(node, exp.Like | exp.ILike) and node.this.is_star and node.expression.is_string:
             like, negate = _like(node.expression.name), bool(node.args.get("negate"))
             return self._matching(self.expand(node.this) or [], lambda name: like(name) != negate)
@@ -153,19 +153,19 @@ class Scope:
             names = [item.name.lower() for item in node.this.expressions]
             self.need(column for name in names for column in find(self.columns, name)[0])
             return self._matching(self.columns, names.__contains__)
-        return [Column(REST, doubted("it chooses columns with a function", every(self.columns)))]
+        return [Projection(REST, uncertain("it chooses columns with a function", all_reads(self.columns)))]
 
-    def _matching(self, columns: Sequence[Column], matches: Callable[[str], object]) -> list[Column]:
+    def _matching(self, columns: Sequence[Projection], matches: Callable[[str], object]) -> list[Projection]:
         unknown = [column for column in columns if column.name.startswith((REST, UNNAMED))]
         kept = [column for column in columns if column not in unknown and matches(column.name)]
         if len(kept) == 1:
             self.need(kept)
         doubt = "it chooses by pattern among columns that aren't known"
         if not kept:
-            self.reader.needs |= doubted(doubt, passed(unknown))
-        return kept + [Column(c.name, doubted(doubt, c.reads), doubted(doubt, c.passes)) for c in unknown]
+            self.tracer.needs |= uncertain(doubt, star_reads(unknown))
+        return kept + [Projection(c.name, uncertain(doubt, c.reads), uncertain(doubt, c.passes)) for c in unknown]
 
-    def _star(self, star: exp.Star, source: Sequence[Column]) -> list[Column]:
+    def _star(self, star: exp.Star, source: Sequence[Projection]) -> list[Projection]:
         columns = list(source)
         if pattern := star.args.get("ilike"):
             columns = self._matching(columns, _like(pattern.name))
@@ -180,15 +180,15 @@ class Scope:
         for item in star.args.get("replace") or ():
             name = self.spell(item.args["alias"])
             self.need(find(source, name)[0])
-            columns = _swap(columns, name, Column(name, self.reads(item.this)))
+            columns = _swap(columns, name, Projection(name, self.reads(item.this)))
         # Looked up before any is renamed, since two columns may swap names.
         renames = {self.spell(item.this.this): self.spell(item.args["alias"]) for item in star.args.get("rename") or ()}
         renamed = {old: find(columns, old)[0] for old in renames}
         for old, found in renamed.items():
             # DuckDB lets RENAME name a column that isn't there.
-            if self.reader.dialect != "duckdb":
+            if self.tracer.dialect != "duckdb":
                 self.need(found)
-            columns = _swap(columns, old, Column(f"{REST}{old}", every(found), passed(found)))
+            columns = _swap(columns, old, Projection(f"{REST}{old}", all_reads(found), star_reads(found)))
         names = {f"{REST}{old}": new for old, new in renames.items()}
         return [column._replace(name=names.get(column.name, column.name)) for column in columns]
 
@@ -232,17 +232,17 @@ class Scope:
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier) and (row := self._row(node.this)):
             return NOTHING if row in bound else self.named([row, self.spell(node.expression)], prefer)
         if isinstance(node, exp.Query | exp.Pivot):
-            result = self.reader.query(node, self)
+            result = self.tracer.query(node, self)
             if isinstance(node.parent, exp.Exists):
                 return result.rows
             order = result.order if isinstance(node.parent, exp.Array) else NOTHING
-            return result.rows | every(result.columns) | order
+            return result.rows | all_reads(result.columns) | order
         if isinstance(node, exp.Star) and isinstance(node.parent, exp.Count) and not any(node.args.values()):
             return NOTHING
         if (columns := self.expand(node)) is not None:
             # Only Snowflake's count(t.*) looks at values.
             counts = isinstance(node, exp.Column) and isinstance(node.parent, exp.Count)
-            return NOTHING if counts and self.reader.dialect in ("duckdb", "postgres") else every(columns)
+            return NOTHING if counts and self.tracer.dialect in ("duckdb", "postgres") else all_reads(columns)
         if isinstance(node, exp.Column) and isinstance(node.this, exp.Parameter) and node.this.name.isdigit():
             return self.at(self._source(node.table) or self.columns, int(node.this.name))
         if isinstance(node, exp.PositionalColumn | exp.Parameter) and node.name.isdigit():
@@ -250,7 +250,7 @@ class Scope:
         if isinstance(node, exp.DynamicIdentifier):
             if not node.this.is_string:
                 raise UnreadableError("chooses a column as it runs")
-            return self.reads(exp.to_column(node.name, dialect=self.reader.dialect), prefer)
+            return self.reads(exp.to_column(node.name, dialect=self.tracer.dialect), prefer)
         return None
 
     def _row(self, node: exp.Expr) -> str:
@@ -276,7 +276,7 @@ def _like(pattern: str) -> Callable[[str], bool]:
     return lambda name: bool(regex.fullmatch(name))
 
 
-def _swap(columns: Sequence[Column], name: str, new: Column) -> list[Column]:
+def _swap(columns: Sequence[Projection], name: str, new: Projection) -> list[Projection]:
     """The columns with `new` in the named one's place, which may be somewhere among the unknown ones."""
     for spelling in (name, name.lower()):
         if any(column.name == spelling for column in columns):

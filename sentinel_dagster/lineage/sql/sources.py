@@ -8,24 +8,24 @@ from sentinel_dagster.lineage.relation import (
     NOTHING,
     REST,
     UNNAMED,
-    Column,
+    Projection,
     Reads,
     Relation,
-    doubted,
-    every,
+    all_reads,
     find,
+    in_clause,
     is_open,
-    within,
+    uncertain,
     without,
 )
 from sentinel_dagster.lineage.sql.parsing import table_parts
 from sentinel_dagster.lineage.sql.pivots import pivot
 from sentinel_dagster.lineage.sql.scope import Scope
 
-Tables = Callable[[tuple[str, ...]], Relation]
+TableLookup = Callable[[tuple[str, ...]], Relation]
 
 
-def read_from(node: exp.Expr, joins: Sequence[exp.Expr], scope: Scope, tables: Tables) -> None:
+def read_from(node: exp.Expr, joins: Sequence[exp.Expr], scope: Scope, tables: TableLookup) -> None:
     """Fills an empty scope from the first item of FROM and those joined to it."""
     _join(scope, _item(node, scope, tables), None)
     for join in joins:
@@ -36,16 +36,16 @@ def read_from(node: exp.Expr, joins: Sequence[exp.Expr], scope: Scope, tables: T
             _join(scope, _item(join, scope, tables), None)
 
 
-def renamed(columns: Sequence[Column], alias: exp.Expr | None, scope: Scope) -> tuple[Column, ...]:
+def renamed(columns: Sequence[Projection], alias: exp.Expr | None, scope: Scope) -> tuple[Projection, ...]:
     """Columns under the names that an alias such as `t(a, b)` gives them."""
     given = alias.args.get("columns") or () if alias else ()
     names = [scope.spell(name.this if isinstance(name, exp.ColumnDef) else name) for name in given]
-    first = [Column(name, scope.at(columns, position)) for position, name in enumerate(names, 1)]
+    first = [Projection(name, scope.at(columns, position)) for position, name in enumerate(names, 1)]
     known = next((index for index, column in enumerate(columns) if column.name == REST), len(columns))
     return (*first, *columns[min(len(names), known) :])
 
 
-def _item(node: exp.Expr, left: Scope, tables: Tables) -> Scope:
+def _item(node: exp.Expr, left: Scope, tables: TableLookup) -> Scope:
     """One item of FROM, as a scope that holds it alone."""
     item = left.inner()
     parts: tuple[str, ...] = ()
@@ -54,28 +54,28 @@ def _item(node: exp.Expr, left: Scope, tables: Tables) -> Scope:
         relation = Relation(tuple(item.columns), item.rows, item.order)
     elif isinstance(node, exp.Subquery | exp.Values) or isinstance(node.this, exp.Query):
         # DuckDB lets any subquery see the tables to its left.
-        lateral = isinstance(node, exp.Lateral) or left.reader.dialect == "duckdb"
-        sees = left if lateral else Scope(left.reader, left.outer, left.ctes)
-        relation = left.reader.query(node if isinstance(node, exp.Values) else node.this, sees)
-    elif parts := table_parts(node, left.reader.dialect):
+        lateral = isinstance(node, exp.Lateral) or left.tracer.dialect == "duckdb"
+        sees = left if lateral else Scope(left.tracer, left.outer, left.ctes)
+        relation = left.tracer.query(node if isinstance(node, exp.Values) else node.this, sees)
+    elif parts := table_parts(node, left.tracer.dialect):
         if len(parts) == 1 and parts[0] in left.ctes:
             relation, needs = left.ctes[parts[0]]
-            left.reader.needs |= needs
+            left.tracer.needs |= needs
         else:
             relation = tables(parts)
     else:
         calls = [call for call in node.iter_expressions() if call.arg_key not in ("alias", "joins", "pivots")]
         reads = NOTHING.union(*(left.reads(c.this if isinstance(c, exp.Table) else c) for c in calls))
-        relation = Relation((Column(REST, reads),), within("a table function", reads))
+        relation = Relation((Projection(REST, reads),), in_clause("a table function", reads))
 
     alias = node.args.get("alias")
     if not alias and isinstance(node, exp.Lateral):
         alias = node.this.args.get("alias")
     if alias or not item.sources:
         name = alias.name if alias else parts[-1] if parts else ""
-        _become(item, name, relation._replace(columns=renamed(relation.columns, alias, left)))
+        _replace_sources(item, name, relation._replace(columns=renamed(relation.columns, alias, left)))
     if node.args.get("sample"):
-        item.rows |= within("a sample", item.order)
+        item.rows |= in_clause("a sample", item.order)
     _pivots(node, item)
     for join in node.args.get("joins") or ():
         _join(item, _item(join.this, item, tables), join)
@@ -89,7 +89,7 @@ def _is_join(node: exp.Expr) -> bool:
     return isinstance(node, exp.Table | exp.Subquery)
 
 
-def _become(scope: Scope, name: str, relation: Relation) -> None:
+def _replace_sources(scope: Scope, name: str, relation: Relation) -> None:
     scope.sources, scope.columns = [(name, relation.columns)], list(relation.columns)
     scope.rows, scope.order = relation.rows, relation.order
 
@@ -98,7 +98,7 @@ def _pivots(node: exp.Expr, scope: Scope) -> None:
     for each in node.args.get("pivots") or ():
         relation = pivot(each, scope)
         columns = renamed(relation.columns, each.args.get("alias"), scope)
-        _become(scope, each.alias or scope.sources[0][0], relation._replace(columns=columns))
+        _replace_sources(scope, each.alias or scope.sources[0][0], relation._replace(columns=columns))
 
 
 def _join(scope: Scope, right: Scope, join: exp.Join | None) -> None:
@@ -117,24 +117,24 @@ def _join(scope: Scope, right: Scope, join: exp.Join | None) -> None:
     elif join.method == "POSITIONAL":
         reads = scope.order
     if shared:
-        keys = {name: Column(name, every(find(left, name)[0] + find(right.columns, name)[0])) for name in shared}
-        reads |= every(keys.values())
-        if scope.reader.dialect == "duckdb":
+        keys = [Projection(name, all_reads(find(left, name)[0] + find(right.columns, name)[0])) for name in shared]
+        reads |= all_reads(keys)
+        if scope.tracer.dialect == "duckdb":
             scope.columns = left + without(right.columns, shared)
         else:
-            scope.columns = [*keys.values(), *without(left, shared), *without(right.columns, shared)]
-    scope.rows |= within("JOIN", reads)
+            scope.columns = [*dict.fromkeys(keys), *without(left, shared), *without(right.columns, shared)]
+    scope.rows |= in_clause("JOIN", reads)
     if join.kind in ("SEMI", "ANTI"):
         scope.sources, scope.columns = sources, left
 
 
-def _natural(left: Sequence[Column], right: Sequence[Column]) -> tuple[list[str], Reads]:
+def _natural(left: Sequence[Projection], right: Sequence[Projection]) -> tuple[list[str], Reads]:
     """The names that both sides surely have, and whatever else they may turn out to share."""
     theirs = {column.name.lower() for column in right}
     shared = [c.name for c in left if c.name.lower() in theirs and not c.name.startswith((REST, UNNAMED))]
     reads = NOTHING
     for one, other in ((left, right), (right, left)):
         if is_open(other):
-            reads |= doubted("it makes a NATURAL join with a table whose columns aren't known", every(one))
-            reads = reads.union(*(every(find(other, column.name)[0]) for column in one if column.name != REST))
+            reads |= uncertain("it makes a NATURAL join with a table whose columns aren't known", all_reads(one))
+            reads = reads.union(*(all_reads(find(other, column.name)[0]) for column in one if column.name != REST))
     return shared, reads

@@ -11,7 +11,7 @@ UNKNOWN = "insufficient_evidence"
 
 
 @dataclass(frozen=True)
-class Reading:
+class Conclusion:
     cause: str
     root: str
     confidence: Confidence
@@ -24,11 +24,11 @@ class Reading:
     missing: tuple[str, ...] = ()
 
 
-def sure(is_proven: object) -> Confidence:
+def high_if(is_proven: object) -> Confidence:
     return "high" if is_proven else "medium"
 
 
-def unexplained(facts: Facts) -> Reading:
+def unexplained(facts: Facts) -> Conclusion:
     link, finding, missing = facts.link, facts.finding, []
     if link and None in (facts.moved("source"), facts.moved("copy")):
         missing.append("a scan that passed, with both tables' versions, to tell which of them changed")
@@ -40,4 +40,4 @@ def unexplained(facts: Facts) -> Reading:
         missing.append("a finding upstream, or one recent change to the models involved")
     summary, topics = f"{finding.summary} The evidence does not show why.", ("baseline", "upstream", "runs")
     lacks = tuple(missing or ["a record of what wrote the differing rows"])
-    return Reading(UNKNOWN, facts.case.asset, "low", summary, finding.clears_when, topics=topics, missing=lacks)
+    return Conclusion(UNKNOWN, facts.case.asset, "low", summary, finding.clears_when, topics=topics, missing=lacks)
