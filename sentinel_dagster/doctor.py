@@ -94,5 +94,7 @@ def _table(connectors: Connectors, name: TableName) -> Probe | str:
 def _history(connectors: Connectors, name: TableName, title: str) -> Probe | str:
     with connectors.open(name) as table:
         if isinstance(table, QueryHistory) and (grant := table.missing_grant()):
-            return Probe(title, "absent", "It can't be read, so phantom copies are found without it.", grant)
+            return Probe(
+                title, "absent", "It can't be read, so phantom copies are found without it.", f"Optional: {grant}"
+            )
     return "It is searched for phantom copies."

@@ -12,14 +12,14 @@ from typing import Any
 from sentinel_dagster.catalog.server import DataHubStore
 from sentinel_dagster.catalog.store import Aspect, Direction, Json
 from sentinel_dagster.config.datahub import DataHubSettings
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, needs_extra
 from sentinel_dagster.masking import scrub
 
 # Above 10,000, DataHub silently takes 5,000.
-_MOST_RESULTS = 10_000
+_MAX_RESULTS = 10_000
 _SECONDS_TO_START = 60
 _OFFERED = ("schemaMetadata", "editableSchemaMetadata", "upstreamLineage", "globalTags", "glossaryTerms", "ownership")
-_URNS_A_CALL = 6
+_URNS_PER_CALL = 6
 
 
 class McpStore:
@@ -34,7 +34,7 @@ class McpStore:
 
     def lineage(self, urn: str, direction: Direction) -> Iterator[str]:
         upstream = direction == "upstream"
-        answer = self._call("get_lineage", urn=urn, upstream=upstream, max_hops=3, max_results=_MOST_RESULTS)
+        answer = self._call("get_lineage", urn=urn, upstream=upstream, max_hops=3, max_results=_MAX_RESULTS)
         found = answer.get(f"{direction}s") or {}
         urns = {hit["entity"]["urn"] for hit in found.get("searchResults", ())}
         yield from sorted(urn for urn in urns if not urn.startswith("urn:li:restricted:"))
@@ -51,8 +51,8 @@ class McpStore:
             return self._api.read(urns, aspects)
         found = self._api.read(urns, [name for name in aspects if name not in offered] or offered)
         listed, unanswered = list(urns), {(urn, name) for urn in urns for name in offered}
-        for start in range(0, len(listed), _URNS_A_CALL):
-            batch = listed[start : start + _URNS_A_CALL]
+        for start in range(0, len(listed), _URNS_PER_CALL):
+            batch = listed[start : start + _URNS_PER_CALL]
             for result in self._call("get_aspect_history", urns=batch, aspect_names=offered, limit=1)["results"]:
                 current = result.get("current") or {}
                 if not result.get("error") and not current.get("valueTruncated"):
@@ -85,11 +85,9 @@ class McpStore:
     def _connect(self) -> tuple[Any, Any]:
         """Starts the server on first use, and keeps it until this store or the process goes."""
         if "_running" not in vars(self):
-            try:
+            with needs_extra("`datahub.via: mcp`", "mcp"):
                 from anyio.from_thread import start_blocking_portal
                 from mcp import ClientSession, StdioServerParameters, stdio_client
-            except ImportError:
-                raise SentinelError("`datahub.via: mcp` needs the MCP client: pip install 'mcp>=2.4,<3'") from None
             program, *arguments = self._settings.mcp_command
             if not (path := shutil.which(self._root / program if os.sep in program else program)):
                 raise SentinelError(
@@ -102,8 +100,8 @@ class McpStore:
                 log = stack.enter_context(Path(os.devnull).open("w"))
                 portal = stack.enter_context(start_blocking_portal())
                 streams = stack.enter_context(portal.wrap_async_context_manager(stdio_client(server, log)))
-                patience = _SECONDS_TO_START + self._settings.timeout.total_seconds()
-                client = ClientSession(*streams, read_timeout_seconds=patience)
+                timeout = _SECONDS_TO_START + self._settings.timeout.total_seconds()
+                client = ClientSession(*streams, read_timeout_seconds=timeout)
                 session = stack.enter_context(portal.wrap_async_context_manager(client))
                 portal.call(session.initialize)
                 self._running = weakref.finalize(self, stack.pop_all().close), portal, session

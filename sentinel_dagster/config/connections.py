@@ -40,6 +40,8 @@ class ConnectionConfig(Section):
     """Whether DataHub's connector puts names in lower case. DataHub's platform is the connection's `type`."""
     has_late_versions: ClassVar[bool] = False
     """Whether `Version.hint` may move some time after a commit."""
+    early_imports: ClassVar[tuple[str, ...]] = ()
+    """Modules that its driver shares with Dagster. Half imported in a scan's thread, they fail Dagster's queries."""
     key_term: ClassVar[str] = "primary key"
     flow_rank: ClassVar[int] = 2
     """Data usually moves from an application (0) through a lake (1) and a warehouse (2) onto a machine (3)."""

@@ -1,18 +1,17 @@
 """Requests to Claude: streamed, cached, retried, and within a budget."""
 
 import random
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anthropic
 import httpx2
 from anthropic.types import Message
 from pydantic import BaseModel, ValidationError
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.config.claude import ClaudeSettings
 from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.budget import Budget
 from sentinel_dagster.errors import SentinelError
@@ -20,8 +19,9 @@ from sentinel_dagster.model import Progress
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
-_PAUSES = (0.5, 2.0, 6.0)
-_LONGEST_REPLY = 8_000
+_MAX_TRIES = 4
+_BACKOFF = wait_exponential(0.5, exp_base=4, max=6)
+_MAX_REPLY_TOKENS = 8_000
 _CACHED = {"type": "ephemeral"}
 _STOPS = {
     "refusal": "it declined to answer.",
@@ -53,8 +53,8 @@ class _TransientError(SentinelError):
 class Conversation:
     """It does its own retrying: the SDK obeys any `retry-after`, and does not retry a broken stream."""
 
-    def __init__(self, settings: ClaudeSettings, key: str, budget: Budget, progress: Progress) -> None:
-        self._settings, self.budget, self.progress = settings, budget, progress
+    def __init__(self, key: str, budget: Budget, progress: Progress) -> None:
+        self._settings, self.budget, self.progress = budget.settings, budget, progress
         # The SDK's own spans can be set to hold prompts.
         self._client = anthropic.Anthropic(api_key=key, max_retries=0, open_telemetry=False)
 
@@ -67,26 +67,20 @@ class Conversation:
             options["output_config"] = options.get("output_config", {}) | {"effort": self._settings.effort}
         system_blocks = [{"type": "text", "text": system, "cache_control": _CACHED}]
         request = {"model": self._settings.model, "system": system_blocks, "messages": messages, **options}
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                reply = self._try(request)
-                break
-            except _TransientError as error:
-                pause = next(pauses, None)
-                if (
-                    pause is None
-                    or (pause := max(error.wait, pause * random.uniform(0.75, 1))) >= self.budget.seconds_left
-                ):
-                    raise
-                self.progress(f"Claude: {error} Trying again in {pause:.1f}s")
-                time.sleep(pause)
+        retrying = Retrying(
+            retry=retry_if_exception_type(_TransientError),
+            wait=lambda state: max(_failure(state).wait, _BACKOFF(state) * random.uniform(0.75, 1)),
+            stop=lambda state: state.attempt_number == _MAX_TRIES or state.upcoming_sleep >= self.budget.seconds_left,
+            before_sleep=lambda s: self.progress(f"Claude: {_failure(s)} Trying again in {s.upcoming_sleep:.1f}s"),
+            reraise=True,
+        )
+        reply = retrying(self._try, request)
         if reply.stop_reason in ("end_turn", "stop_sequence", "tool_use", "pause_turn"):
             return reply
         why = _STOPS.get(str(reply.stop_reason), f"it stopped with {reply.stop_reason}.")
         raise (SentinelError if reply.stop_reason == "refusal" else CutOffError)(why)
 
-    def fill_in(self, shape: type[Shape], system: str, brief: str) -> Shape:
+    def ask_for(self, shape: type[Shape], system: str, brief: str) -> Shape:
         """One reply, with no tools."""
         output = {"format": {"type": "json_schema", "schema": anthropic.transform_schema(shape)}}
         reply = self.ask(system, [{"role": "user", "content": brief}], output_config=output)
@@ -98,8 +92,8 @@ class Conversation:
             raise SentinelError("its answer did not fit the schema.") from None
 
     def _try(self, request: Mapping[str, Any]) -> Message:
-        room = self.budget.room(for_input=len(str(request)) // 4)
-        request = {**request, "max_tokens": min(room, _LONGEST_REPLY), "timeout": httpx2.Timeout(60, connect=5)}
+        max_tokens = min(self.budget.reply_tokens(for_input=len(str(request)) // 4), _MAX_REPLY_TOKENS)
+        request = {**request, "max_tokens": max_tokens, "timeout": httpx2.Timeout(60, connect=5)}
         usage: list[Any] = []
         with telemetry.span(f"chat {self._settings.model}") as span:
             span.set_attributes({"gen_ai.operation.name": "chat", "gen_ai.request.model": self._settings.model})
@@ -107,7 +101,7 @@ class Conversation:
                 # The SDK swallows pings, so no timeout of its own ends a stream that only sends those.
                 reply = within(self.budget.seconds_left, lambda: self._stream(request, usage))
             except TimeoutError:
-                raise self.budget.spent("seconds") from None
+                raise self.budget.exhausted("seconds") from None
             finally:
                 names = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
                 counts = {name: getattr(usage[-1], name, 0) or 0 for name in names} if usage else {}
@@ -139,6 +133,10 @@ class Conversation:
         if reply is None or reply.stop_reason is None:
             raise _TransientError("the API broke off its answer.")
         return reply
+
+
+def _failure(state: RetryCallState) -> _TransientError:
+    return cast(_TransientError, state.outcome and state.outcome.exception())
 
 
 def text_of(reply: Message) -> str:

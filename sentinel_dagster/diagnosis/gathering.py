@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.diagnosis import probes
-from sentinel_dagster.diagnosis.case import Case, LastScan, Run, moved
-from sentinel_dagster.diagnosis.dbt_history import DbtProject, Edit
+from sentinel_dagster.diagnosis.case import Case, Run, moved
+from sentinel_dagster.diagnosis.dbt_history import DbtHistory, Edit
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.suspects import inherited_from, suspects
 from sentinel_dagster.diagnosis.table_history import has_writes, history, writes
 from sentinel_dagster.engines.abilities import TableHistory, Write
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.model import Finding
+from sentinel_dagster.model import Finding, Scan
 from sentinel_dagster.query import Link
 
 _MOST_FINDINGS = 8
@@ -32,7 +32,7 @@ class Facts:
     case: Case
     finding: Finding
     link: Link | None = None
-    scan: LastScan | None = None
+    scan: Scan | None = None
     inherited: Finding | None = None
     source_history: TableHistory | None = None
     copy_history: TableHistory | None = None
@@ -74,7 +74,7 @@ def gather(case: Case, evidence: EvidenceSet) -> Facts:
         _tables(facts, facts.link, evidence)
     names = _names(facts, near)
     _runs(facts, evidence, names)
-    dbt, models = DbtProject(case.queries), [*near[:_MOST_MODELS], *case.reached[:_MOST_MODELS]]
+    dbt, models = DbtHistory(case.queries), [*near[:_MOST_MODELS], *case.reached[:_MOST_MODELS]]
     evidence.read("dbt", "runtime", "dbt's latest results", lambda: dbt.results(models, names))
     facts.edits = evidence.read(
         "git", "runtime", "Recent changes to the models involved", lambda: dbt.edits(near[:_MOST_MODELS])

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.diagnosis import Accounts, Case, Earlier, Runs, Use
+from sentinel_dagster.diagnosis import Accounts, Case, PastIncident, Runs, Usage
 from sentinel_dagster.diagnosis import diagnose as explain
 from sentinel_dagster.ledger import Job
 from sentinel_dagster.ledger.records import Spending
@@ -85,7 +85,7 @@ class Diagnoser:
                 tuple(finding for finding in tx.findings.all() if finding.incident != incident.id),
                 {scan.check: scan for scan in tx.scans.all()},
                 {build.asset: build.at for build in sorted(tx.builds.all(), key=lambda b: b.finished) if build.at},
-                tuple(Earlier(e.id, e.opened_at, e.resolved_at, e.diagnosis) for e in reversed(earlier)),
+                tuple(PastIncident(e.id, e.opened_at, e.resolved_at, e.diagnosis) for e in reversed(earlier)),
                 queries,
                 runs,
                 lambda: self.recall(incident),
@@ -95,7 +95,7 @@ class Diagnoser:
         """A question has no incident, so its own total is not kept."""
         own = Spending(incident_id or "")
 
-        def add(use: Use) -> Sequence[Use]:
+        def add(use: Usage) -> Sequence[Usage]:
             nonlocal own
             with self.ledger.write() as tx:
                 day = tx.spending.get(account=f"{tx.now:%Y-%m-%d}") or Spending(f"{tx.now:%Y-%m-%d}")
@@ -105,6 +105,6 @@ class Diagnoser:
                 )
                 for spending in (own, day) if incident_id else (day,):
                     tx.spending.put(spending)
-            return [Use(spending.turns, spending.tokens, spending.seconds) for spending in (own, day)]
+            return [Usage(spending.turns, spending.tokens, spending.seconds) for spending in (own, day)]
 
         return add

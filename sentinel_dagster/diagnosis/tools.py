@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 from sentinel_dagster.diagnosis.case import Case
-from sentinel_dagster.diagnosis.dbt_history import DbtProject
+from sentinel_dagster.diagnosis.dbt_history import DbtHistory
 from sentinel_dagster.diagnosis.evidence import Kind
 from sentinel_dagster.diagnosis.gathering import first, runs_of
 from sentinel_dagster.diagnosis.suspects import suspects
@@ -30,7 +30,7 @@ class ToolContext:
     """Of each query that was tried."""
 
     def __post_init__(self) -> None:
-        self.resolver, self.dbt = self.queries.resolver, DbtProject(self.queries)
+        self.resolver, self.dbt = self.queries.resolver, DbtHistory(self.queries)
 
 
 class Tool(BaseModel):

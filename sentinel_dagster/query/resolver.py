@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.lineage import Graph, Node
+from sentinel_dagster.lineage.nodes import reachable
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class TableResolver:
         if name not in self._links:
             copy, asset = self.settings.copies[name], self._asset_of(name)
             source = None
-            if feeder := self._by_target.get(str(copy.source).lower()):
-                source = self._asset_of(feeder)
+            if upstream_copy := self._by_target.get(str(copy.source).lower()):
+                source = self._asset_of(upstream_copy)
             with suppress(SentinelError):
                 source = source or self.graph.find_table(copy.source.parts)
             # Found by its name alone, it may be the copy, or a model made from it.
@@ -64,12 +65,7 @@ class TableResolver:
 
     def upstream(self, asset: str) -> dict[str, int]:
         """Each asset above, with its distance, nearest first."""
-        distance, queue = {asset: 0}, [asset]
-        for name in queue:
-            for parent in self.parents(name):
-                if parent not in distance:
-                    distance[parent] = distance[name] + 1
-                    queue.append(parent)
+        distance = reachable([asset], self.parents)
         del distance[asset]
         return distance
 

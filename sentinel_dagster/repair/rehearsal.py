@@ -9,13 +9,13 @@ from sentinel_dagster.checks.runner import CheckRunner
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
 from sentinel_dagster.diagnosis import Accounts, propose
+from sentinel_dagster.engines.staging import staging_area
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action, Invariant
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Incident, Progress, quietly
 from sentinel_dagster.project import Project, resolver_of
 from sentinel_dagster.repair import branches, candidates, dbt, invariants
-from sentinel_dagster.engines.staging import staging_area
 from sentinel_dagster.repair.applying import Executor
 from sentinel_dagster.repair.approvals import Approvals, moved
 from sentinel_dagster.repair.candidates import Candidate

@@ -18,7 +18,7 @@ def edited(text: str, dialect: str, is_table: Callable[[str], bool], columns: Ma
 
     A renamed column keeps its old name in the model's result, so nothing below has to change.
     """
-    plain = _JINJA.sub(lambda found: _stand_in(found[0], is_table), text)
+    plain = _JINJA.sub(lambda found: _placeholder(found[0], is_table), text)
     try:
         scopes = traverse_scope(sqlglot.parse_one(plain, dialect=dialect))
     except (SqlglotError, RecursionError):
@@ -31,7 +31,7 @@ def edited(text: str, dialect: str, is_table: Callable[[str], bool], columns: Ma
     return text
 
 
-def _stand_in(jinja: str, is_table: Callable[[str], bool]) -> str:
+def _placeholder(jinja: str, is_table: Callable[[str], bool]) -> str:
     """As long as the Jinja, so that positions carry over."""
     if not jinja.startswith("{{") or re.match(r"\{\{-?\s*config\b", jinja):
         return " " * len(jinja)
@@ -64,11 +64,8 @@ def _edits(scope: Scope, plain: str, dialect: str, columns: Mapping[str, str | N
         for item in select.selects if spelled else ():
             star = item.this if isinstance(item, exp.Column) and item.table in ours else item
             if isinstance(star, exp.Star) and not any(star.args.values()):
-                yield (
-                    star.meta["end"] + 1,
-                    star.meta["end"] + 1,
-                    f", {spelled} as {exp.to_identifier(old).sql(dialect)}",
-                )
+                after = star.meta["end"] + 1
+                yield after, after, f", {spelled} as {exp.to_identifier(old).sql(dialect)}"
 
 
 def _is_table(source: exp.Table | Scope, *, through_stars: bool) -> bool:

@@ -52,7 +52,9 @@ def hanging(monkeypatch):
         over, original = Event(), DuckDBEngine.open
         monkeypatch.setattr(poller, "PATIENCE", 2)
         monkeypatch.setattr(
-            DuckDBEngine, "open", lambda self, name: (name.parts[-1] == "early" and over.wait(), original(self, name))[1]
+            DuckDBEngine,
+            "open",
+            lambda self, name: (name.parts[-1] == "early" and over.wait(), original(self, name))[1],
         )
         try:
             yield

@@ -30,6 +30,7 @@ class IcebergConnection(ConnectionConfig):
 
     driver_options = ("uri", "warehouse")
     has_databases = False
+    early_imports = ("sqlalchemy.orm",)
     key_term = "Iceberg identifier fields"
     flow_rank = 1
 

@@ -24,9 +24,9 @@ from sentinel_dagster.lineage import Graph
 
 
 def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
-    if any(connection.type == "iceberg" for connection in app.settings.connections.values()):
-        # A SQL catalog would import it in a scan's thread. Half imported, it fails Dagster's own queries in others.
-        import_module("sqlalchemy.orm")
+    for connection in app.settings.connections.values():
+        for module in connection.early_imports:
+            import_module(module)
     defs = internals.resolved(defs)
     assets, graph = describe(app, defs)
     keys = {name_of(key): key for key in assets.get_all_asset_keys()}

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import column_of, plain_path
-from sentinel_dagster.catalog.events import Event, parse_event
+from sentinel_dagster.catalog.events import ChangeEvent, parse_event
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.writing import own_urn
 from sentinel_dagster.checks.copy import Copies
@@ -73,7 +73,7 @@ class CatalogEvents:
                 _file(recording, asset, event)
         return f"Scanned {', '.join(copies)}." if copies else f"Recorded for {', '.join(assets)}."
 
-    def _assets(self, names: Names, event: Event) -> list[str]:
+    def _assets(self, names: Names, event: ChangeEvent) -> list[str]:
         urns = [event.urn]
         if event.kind == "run":
             # Dagster's own runs are seen in Dagster, and one op's failure there says nothing of its other outputs.
@@ -125,13 +125,13 @@ class CatalogEvents:
         return said
 
 
-def _is_seen(tx: Transaction, key: str, event: Event) -> bool:
+def _is_seen(tx: Transaction, key: str, event: ChangeEvent) -> bool:
     """Events have no id. One change can also come as a removal and an addition of the same moment."""
     last, at = tx.catalog_reports.get(subject=key), datetime.fromtimestamp(event.time / 1000, UTC)
     return bool(last and (at < last.at or (at == last.at and last.event in (event.kind, "added"))))
 
 
-def _file(recording: Recording, asset: str, event: Event) -> None:
+def _file(recording: Recording, asset: str, event: ChangeEvent) -> None:
     if event.kind in ("assertion", "run"):
         kind, what = ("failed_check", "assertion") if event.kind == "assertion" else ("failed_run", "job")
         summary, cure = f"DataHub reports that the {what} {event.subject} failed.", "Fix it, and run it again."

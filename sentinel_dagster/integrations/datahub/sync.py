@@ -7,7 +7,7 @@ from functools import cache
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
-from sentinel_dagster.catalog.reports import CheckResult, Flag, Status
+from sentinel_dagster.catalog.reports import AssertionResult, Flag, Status
 from sentinel_dagster.catalog.writing import lessons_urn
 from sentinel_dagster.integrations.datahub.lineage import CatalogLineage, names_of
 from sentinel_dagster.ledger import Transaction
@@ -99,11 +99,11 @@ class CatalogSync:
             for check, kind in _CHECKS.items():
                 finding = found.get(kind)
                 summary = finding.summary if finding else f"The verdict is {scan.verdict}."
-                result = CheckResult(
+                result = AssertionResult(
                     copy, check, scan.started_at, "FAILURE" if finding and finding.incident else "SUCCESS", summary
                 )
                 if scan.verdict is Verdict.ERROR:
-                    result = CheckResult(copy, check, scan.started_at, "ERROR", "The tables could not be compared.")
+                    result = AssertionResult(copy, check, scan.started_at, "ERROR", "The tables could not be compared.")
                 self.catalog.writer.assertion(result, entity.urn)
 
     def retract(self) -> None:
