@@ -61,9 +61,9 @@ class Project:
     def corrupt(self, column="amount", where="id = 3"):
         self.sql(f"update orders set {column} = {column} + 1 where {where}")
 
-    def app(self, models=MODELS):
+    def app(self, models=MODELS, config=None):
         """As a new process would make it. Without models, it knows only the graphs in the ledger."""
-        app = App(load_settings(self.config), lambda: datetime.now(UTC) + self.skew)
+        app = App(load_settings(config or self.config), lambda: datetime.now(UTC) + self.skew)
         if models:
             app.graphs.describe("dagster", nodes(models))
         return app

@@ -13,7 +13,7 @@ Access = Literal["read", "write", "record"]
 """`record` is the Recorder's, and alone may write the tables that holds are decided from."""
 
 
-class Session(Protocol):
+class TransactionState(Protocol):
     execute: Execute
     environment: str
     access: Access
@@ -31,8 +31,8 @@ class LedgerTable(Generic[T]):
     def __set_name__(self, _owner: type, name: str) -> None:
         self.name = f"sentinel_{name}"
 
-    def __get__(self, session: Session, _owner: type) -> "Repository[T]":
-        return Repository(self, session)
+    def __get__(self, tx: TransactionState, _owner: type) -> "Repository[T]":
+        return Repository(self, tx)
 
 
 @cache
@@ -47,8 +47,8 @@ def _listed(columns: Iterable[str], form: str = '"{}"') -> str:
 class Repository(Generic[T]):
     """Keyword arguments pick records by their key or an indexed field. Only those names ever enter a statement."""
 
-    def __init__(self, table: LedgerTable[T], session: Session) -> None:
-        self._table, self._session, self._execute = table, session, session.execute
+    def __init__(self, table: LedgerTable[T], tx: TransactionState) -> None:
+        self._table, self._tx, self._execute = table, tx, tx.execute
         self._key, self._fields = table.key, tuple(dict.fromkeys([*table.key, *table.indexed]))
 
     def all(self, **fields: str) -> list[T]:
@@ -68,7 +68,7 @@ class Repository(Generic[T]):
             # The keys first, so that no skipped record is read.
             key = _listed(self._key)
             inner = f"SELECT {key} {where} {by} LIMIT {size:d} OFFSET {skip:d}"
-            where, values = f"{self._where({})[0]} AND ({key}) IN ({inner})", [self._session.environment, *values]
+            where, values = f"{self._where({})[0]} AND ({key}) IN ({inner})", [self._tx.environment, *values]
         return [self.parse(record) for (record,) in self._execute(f"SELECT record {where} {by} LIMIT {size:d}", values)]
 
     def last(self, **fields: str) -> T | None:
@@ -100,7 +100,7 @@ class Repository(Generic[T]):
         self._change(
             f"INSERT INTO {self._table.name} (environment, {_listed(columns)}) VALUES (?, {_listed(columns, '?')}) "
             f"ON CONFLICT (environment, {_listed(self._key)}) DO UPDATE SET {changes}",
-            [self._session.environment, *(getattr(record, name) for name in self._fields), stored],
+            [self._tx.environment, *(getattr(record, name) for name in self._fields), stored],
         )
 
     def remove(self, record: T) -> None:
@@ -111,13 +111,13 @@ class Repository(Generic[T]):
         self._change(f"DELETE {where}", values)
 
     def _change(self, sql: str, values: Sequence[object]) -> None:
-        if self._session.access not in self._table.writers:
-            raise RuntimeError(f"A transaction with {self._session.access} access can't change {self._table.name}.")
+        if self._tx.access not in self._table.writers:
+            raise RuntimeError(f"A transaction with {self._tx.access} access can't change {self._table.name}.")
         self._execute(sql, values)
 
     def _where(self, fields: Mapping[str, str]) -> tuple[str, list[object]]:
         tests = "".join(f" AND {self._column(name)} = ?" for name in fields)
-        return f"FROM {self._table.name} WHERE environment = ?{tests}", [self._session.environment, *fields.values()]
+        return f"FROM {self._table.name} WHERE environment = ?{tests}", [self._tx.environment, *fields.values()]
 
     def _column(self, name: str) -> str:
         if name not in (*self._fields, "record"):

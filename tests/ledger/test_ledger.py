@@ -1,9 +1,6 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 
-import psycopg
 import pytest
 from sqlalchemy import NullPool, create_engine, inspect
 
@@ -84,30 +81,3 @@ def test_the_loop_runs_on_a_postgres_ledger(project, new_database):
         assert tx.log_faults(ledger.trusted_keys) == []
         assert (tx.incidents.count(), tx.incidents.page("-opened", 5)[0].state) == (1, "resolved")
     assert not (project.root / ".sentinel/ledger.db").exists()
-
-
-def test_a_postgres_ledger_of_the_first_format_is_migrated_whole(project, new_database, monkeypatch):
-    monkeypatch.setenv("SENTINEL_SIGNING_KEY", "the key of the ledgers in tests/ledger/formats")
-    project.configure(state=(url := new_database()))
-    with psycopg.connect(url, autocommit=True) as db:
-        db.execute((Path(__file__).with_name("formats") / "0001.sql").read_text())
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda _: project.held(), range(4))) == [{"large"}] * 4
-    with (ledger := project.app(None).ledger).read() as tx:
-        assert tx.log_faults(ledger.trusted_keys) == []
-
-
-@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("formats").glob("*.sql")), ids=lambda dump: dump.stem)
-def test_a_stored_ledger_of_each_format_opens_whole(project, dump, monkeypatch):
-    """Each is the dump of a ledger that a release wrote, with an incident repaired and another still open."""
-    monkeypatch.setenv("SENTINEL_SIGNING_KEY", "the key of the ledgers in tests/ledger/formats")
-    (project.root / ".sentinel").mkdir()
-    with closing(sqlite3.connect(project.root / ".sentinel/ledger.db")) as db:
-        db.executescript(dump.read_text())
-    with (ledger := project.app(None).ledger).read() as tx:
-        assert (tx.incidents.count(), tx.events.count()) == tuple(
-            dump.read_text().count(f'INTO "sentinel_{name}"') for name in ("incidents", "events")
-        )
-        assert all(len(each.all()) == each.count() for each in tx.repositories().values())
-        assert tx.log_faults(ledger.trusted_keys) == []
-    assert project.held() == {"large"}

@@ -50,6 +50,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, answer = 429, {"ok": False, "error": "ratelimited"}
         elif self.path != "/api/chat.postMessage":
             server.posts.append((self.path, body))
+            if self.path == "/acknowledges":
+                answer = {"ack": json.loads(body)["id"]}
         elif error := server.objection(message := json.loads(body), self.headers["authorization"]):
             answer = {"ok": False, "error": error}
         else:
