@@ -1,10 +1,10 @@
 BIN := ../.venv/bin
 PEERS := ../.venv-peers
 
-.PHONY: all compare scale lineage gate console tick start soak
+.PHONY: all compare scale lineage gate history console tick start soak
 .NOTPARALLEL:
 
-all: compare lineage gate console tick start
+all: compare lineage gate history console tick start
 
 # For a quick look: make -C benchmarks compare ARGS="--rows 1000000 peers"
 compare: $(PEERS)/.installed
@@ -14,7 +14,7 @@ compare: $(PEERS)/.installed
 scale:
 	$(BIN)/python compare.py scale $(ARGS)
 
-lineage gate console tick start soak:
+lineage gate history console tick start soak:
 	cd .. && .venv/bin/python -m benchmarks.$@ $(ARGS)
 
 # The peers get the same DuckDB as Sentinel.

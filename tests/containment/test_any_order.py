@@ -260,7 +260,7 @@ class Machine:
             target = build["target"]
             self.built_from[target.asset, target.partition] = build["faults"]
             # A build that is overtaken by another of the same partition, and then dies, is not on record.
-            with self.may_crash("end of a build", 0.3 if build["is_alone"] else 0):
+            with self.may_crash("end of a build", 0.6 if build["is_alone"] else 0):
                 build["app"].recorder.finish_build(build["started"], [target], {target.asset})
 
     def do_release(self):
@@ -269,7 +269,7 @@ class Machine:
         (asset, copy), hours = self.chance.choice(reached), self.chance.choice([None, 1, 3])
         incident, reason = self.read(lambda tx: tx.incidents.get(open_asset=copy).id), f"step {self.step}"
         app = self.app(next(code for code in sorted(self.model.running_code) if asset in CODE[code]))
-        with self.may_crash("release"):
+        with self.may_crash("release", 0.5):
             length = hours and timedelta(hours=hours, minutes=-30)
             app.requests.lift(asset, reason, "owner", incident=incident, length=length)
         if any(override.reason == reason for override in self.read(lambda tx: tx.overrides.all())):
@@ -278,7 +278,7 @@ class Machine:
 
     def do_close(self):
         copy = self.chance.choice(COPIES)
-        if self.model.found[copy] and self.chance.random() < 0.3:
+        if self.model.found[copy] and self.chance.random() < 0.5:
             incident = self.read(lambda tx: tx.incidents.get(open_asset=copy).id)
             self.app().requests.lift(incident, "by mistake", "owner", close=True)
             self.model.set_found(copy, Counter())
@@ -330,7 +330,7 @@ class Machine:
             self.covered |= {event.type for event in tx.events.all() if event.type == "lapsed"}
 
 
-@pytest.mark.parametrize(("store", "seeds"), [("sqlite", range(3)), ("postgres", range(3, 6))])
+@pytest.mark.parametrize(("store", "seeds"), [("sqlite", range(6)), ("postgres", range(6, 9))])
 def test_no_gate_passes_a_known_or_unchecked_fault_in_any_order(store, seeds, request, tmp_path):
     covered = set()
     for seed in seeds:
