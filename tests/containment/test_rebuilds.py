@@ -52,3 +52,10 @@ def test_what_was_built_while_the_copy_was_known_to_be_right_is_not_tainted(proj
     app.recorder.confirm_unchanged(scans, sequence, app.clock())
     break_and_repair(project, app)
     assert project.read("rebuilds") == []
+
+
+def test_a_build_that_never_reported_its_end_is_tainted(project):
+    (app := project.app()).scan("orders")
+    app.recorder.start_build([BuildTarget("totals")])
+    break_and_repair(project, app)
+    assert [(each.asset, each.why) for each in project.read("rebuilds")] == [("totals", "tainted")]
