@@ -88,7 +88,7 @@ def test_a_scan_that_never_ends_keeps_no_other_from_its_holds_its_checks_or_its_
     (request,) = tick(defs, SCANNER).run_requests
     with ThreadPoolExecutor() as pool, hanging():
         running = pool.submit(run, defs, instance, request)
-        until(lambda: project.held() == {"hurt"} and project.read("scans", copy="orders")[0].in_dagster)
+        until(lambda: project.held() == {"hurt"} and project.read("scans", check="orders")[0].in_dagster)
         assert not shown(instance, "orders").passed
         project.refresh()
         assert asked_for(*tick(defs, SCANNER).run_requests) == ["orders"]

@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from sentinel_dagster import SentinelError
-from tests.orchestration.assets import reads
+from tests.orchestration.assets import checks, held, reader, reads
 
 
 class Factor(dg.Config):
@@ -157,11 +157,18 @@ def test_guarding_opens_no_table_and_no_ledger(project):
     assert [path.name for path in project.root.iterdir()] == ["sentinel.yaml"]
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"asset": "flakey"}, 'Did you mean "flaky"'), ({"schedule": "hourly-ish"}, "not a cron line")],
-)
-def test_a_mistake_in_the_settings_stops_the_load(project, options, message):
-    project.configure(options)
-    with pytest.raises(SentinelError, match=message):
+def test_a_mistaken_schedule_stops_the_load(project):
+    project.configure({"schedule": "hourly-ish"})
+    with pytest.raises(SentinelError, match="not a cron line"):
         project.guard(definitions({}))
+
+
+def test_a_mistyped_asset_is_reported_at_the_load_and_by_its_checks_and_stops_its_readers(project, launch, caplog):
+    ran, hint = [], 'Did you mean "orders"'
+    project.configure({"asset": "ordres"})
+    loose = dg.asset(name="loose")(lambda: ran.append("loose"))
+    defs = project.guard(dg.Definitions([reader("hurt", "amount", ran), loose]))
+    assert hint in caplog.text
+    assert (hint in held(launch(defs))["hurt"], ran) == (True, ["loose"])
+    results = checks(defs.resolve_job_def("sentinel_scan").execute_in_process()).values()
+    assert [(result.passed, hint in result.metadata["error"].value) for result in results] == [(False, True)] * 3
