@@ -14,9 +14,9 @@ from sentinel_dagster import telemetry
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import HealthProblem, problems
-from sentinel_dagster.integrations.notifications import Message, destinations, send
-from sentinel_dagster.integrations.notifications.message import MessageKind
-from sentinel_dagster.integrations.webhooks.hold_notices import send_hold_notices
+from sentinel_dagster.integrations.notifications.message import Message, MessageKind
+from sentinel_dagster.integrations.notifications.sending import destinations, send
+from sentinel_dagster.integrations.webhooks.outgoing import send_hold_notices
 from sentinel_dagster.ledger import Job, Transaction
 from sentinel_dagster.ledger.records import Notice
 from sentinel_dagster.ledger.worker import Retries, Worker
@@ -79,17 +79,18 @@ class Notifier:
 
     def tell_outage(self, error: SentinelError, told: dict[str, datetime]) -> None:
         """Say that the ledger is down. Without it, the caller keeps when each destination was told, in `told`."""
-        message = _unhealthy(
-            self.project.settings, {"Ledger": str(error), "Meanwhile": "Nothing is scanned, and gates can't tell."}
-        )
+        lines = {"Ledger": str(error), "Meanwhile": "Nothing is scanned, and gates can't tell."}
         options = self.project.settings.notifications
         for place in destinations(options, ()):
-            if place not in told or (
-                options.remind_every and self.ledger.clock() - told[place] >= options.remind_every
-            ):
+            if place not in told or _has_passed(options.remind_every, self.ledger.clock() - told[place]):
                 with suppress(SentinelError):
-                    send(options, place, message, None)
+                    send(options, place, _unhealthy(self.project.settings, lines), None)
                     told[place] = self.ledger.clock()
+
+
+def _has_passed(interval: timedelta, waited: timedelta) -> bool:
+    """An interval of zero means never."""
+    return timedelta(0) < interval <= waited
 
 
 def _unhealthy(settings: Settings, lines: dict[str, str]) -> Message:
@@ -111,7 +112,7 @@ def _due_of_itself(tx: Transaction, settings: Settings, found: list[HealthProble
             notice.told is None
             # When the daemon dies, copies fall due one after another. That is not a message each.
             or ({*names} - {*notice.told["troubles"]} and waited >= settings.overdue_after)
-            or (options.remind_every and waited >= options.remind_every)
+            or _has_passed(options.remind_every, waited)
         ):
             lines = {}
             for kind, group in groupby(found, lambda problem: problem.kind):
@@ -150,12 +151,8 @@ def _due(tx: Transaction, settings: Settings, found: list[HealthProblem]) -> Ite
 
 
 def _extent(incident: Incident) -> dict[str, Any]:
-    rows = sum(
-        f.evidence.get(count, 0)
-        for f in incident.findings
-        if f.kind in ("rows", "stale")
-        for count in ("missing", "extra", "changed")
-    )
+    counted = [finding.evidence for finding in incident.findings if finding.kind in ("rows", "stale")]
+    rows = sum(evidence.get(count, 0) for evidence in counted for count in ("missing", "extra", "changed"))
     return {"revision": incident.revision, "reached": reached(incident), "rows": rows}
 
 
@@ -165,16 +162,13 @@ def _event(tx: Transaction, incident: Incident, notice: Notice, remind_every: ti
     if notice.told is None:
         return "opened"
     now, then = _extent(incident), notice.told
-    if (
-        now["revision"] > then["revision"]
-        or {*now["reached"]} - {*then["reached"]}
-        or now["rows"] >= 2 * then["rows"] > 0
-    ):
+    has_doubled = now["rows"] >= 2 * then["rows"] > 0
+    if now["revision"] > then["revision"] or {*now["reached"]} - {*then["reached"]} or has_doubled:
         if not incident.needs_diagnosis:
             return "worsened"
         found = (e.at for e in tx.events.all(incident=incident.id) if e.type == "found" and e.at > notice.at)
         return "worsened" if tx.now - min(found, default=notice.at) > _WAIT_FOR_DIAGNOSIS else None
-    return "reminder" if remind_every and tx.now - notice.at >= remind_every else None
+    return "reminder" if _has_passed(remind_every, tx.now - notice.at) else None
 
 
 def _message(incident: Incident, event: MessageKind, settings: Settings) -> Message:
@@ -191,13 +185,14 @@ def _message(incident: Incident, event: MessageKind, settings: Settings) -> Mess
         links["Dagster"] = f"{options.dagster_url}/assets/{quote(incident.asset)}?view=checks"
     if options.datahub_url:
         links["DataHub"] = f"{options.datahub_url}/search?query={quote(incident.asset, safe='')}"
-    facts: dict[str, Any] = {
+    facts = {
         "id": incident.id,
         "asset": incident.asset,
         "state": incident.state,
         "environment": settings.environment,
+        "reaches": reached(incident),
+        "diagnosis": diagnosis and asdict(diagnosis),
     }
-    facts |= {"reaches": reached(incident), "diagnosis": diagnosis and asdict(diagnosis)}
     return Message(event, f"{word}: {incident.id} on {incident.asset} ({settings.environment})", lines, links, facts)
 
 

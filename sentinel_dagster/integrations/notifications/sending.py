@@ -1,21 +1,16 @@
 """Delivers one message to one destination: `webhook`, or `slack:` and a channel."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict
-from datetime import datetime
 from html import escape
 from http.client import HTTPException
 from typing import Any
 
-from pydantic import SecretStr
-
-from sentinel_dagster.config.notifications import HookSettings, NotificationSettings, SlackSettings
+from sentinel_dagster.config.notifications import NotificationSettings, SlackSettings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.notifications.message import Message
-from sentinel_dagster.integrations.webhooks import signatures
+from sentinel_dagster.integrations.webhooks.outgoing import TIMEOUT_SECONDS, post
 
-_TIMEOUT_SECONDS = 10
 _ADVICE = {
     "channel_not_found": "Check the channel's name, and invite the app to it.",
     "not_in_channel": "Invite the app to the channel.",
@@ -42,7 +37,7 @@ def _plain(owner: str) -> str:
 def send(settings: NotificationSettings, destination: str, message: Message, thread: str | None) -> str | None:
     """Returns the thread for later messages. A destination that is no longer configured is sent nothing."""
     if destination == "webhook" and settings.webhook:
-        answer = _post("webhook", settings.webhook, json={"version": 1, **asdict(message)})
+        answer = post("webhook", settings.webhook, json={"version": 1, **asdict(message)})
         if answer.status_code >= 300:
             raise SentinelError(f"notifications.webhook answered {answer.status_code}.")
     elif destination != "webhook" and settings.slack:
@@ -50,32 +45,13 @@ def send(settings: NotificationSettings, destination: str, message: Message, thr
     return None
 
 
-def _post(option: str, url: SecretStr, **request: Any) -> Any:
-    import requests
-
-    # The address is a secret, and the library's errors quote it.
-    try:
-        return requests.post(url.get_secret_value(), timeout=_TIMEOUT_SECONDS, allow_redirects=False, **request)
-    except requests.RequestException:
-        raise SentinelError(f"notifications.{option} can't be reached.", transient=True) from None
-
-
-def post_notice(hook: HookSettings, body: bytes, notice: str, now: datetime) -> None:
-    """Returns only if the receiver acknowledged this very notice. A proxy's 200 is no acknowledgement."""
-    answer = _post("holds_webhook", hook.url, data=body, headers=signatures.headers(hook.key, body, now))
-    with suppress(ValueError, KeyError, TypeError):
-        if answer.status_code < 300 and answer.json()["ack"] == notice:
-            return
-    raise SentinelError(f'notifications.holds_webhook answered {answer.status_code}, without {{"ack": "{notice}"}}.')
-
-
 def _to_slack(settings: SlackSettings, channel: str, message: Message, thread: str | None) -> str:
     from slack_sdk import WebClient
     from slack_sdk.errors import SlackApiError, SlackClientError
 
-    # No retries here: the loop tries again, and knows what was delivered.
+    # No retries here: the worker tries again, and knows what was delivered.
     client = WebClient(
-        settings.token.get_secret_value(), f"{settings.api_url.rstrip('/')}/", _TIMEOUT_SECONDS, retry_handlers=[]
+        settings.token.get_secret_value(), f"{settings.api_url.rstrip('/')}/", TIMEOUT_SECONDS, retry_handlers=[]
     )
     try:
         answer = client.chat_postMessage(

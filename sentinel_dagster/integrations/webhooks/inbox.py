@@ -101,9 +101,9 @@ class Inbox:
 
     def _asset(self, tx: Transaction, graph: Graph, name: str) -> str:
         copies = self.project.with_declared(tx).copies
-        return (
-            asset_of(graph, name, copies[name]) if name in copies and name not in graph.nodes else graph.resolve(name)
-        )
+        if name in copies and name not in graph.nodes:
+            return asset_of(graph, name, copies[name])
+        return graph.resolve(name)
 
 
 def _worst(results: list[Result]) -> Result:

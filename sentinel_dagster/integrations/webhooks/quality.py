@@ -81,14 +81,12 @@ def from_dbt(path: Path, source: str) -> Iterator[dict[str, Any]]:
         results = [result for each in run["results"] for result in _results(each, manifest["nodes"])]
         at, invocation = run["metadata"]["generated_at"], run["metadata"]["invocation_id"]
         asked = run.get("args", {})
-        ran = asked.get("which") not in ("compile", "generate", "show") and not (
-            asked.get("empty") or asked.get("sample")
-        )
+        is_trial = asked.get("which") in ("compile", "generate", "show") or asked.get("empty") or asked.get("sample")
     except (KeyError, TypeError, AttributeError) as error:
         why = f'it lacks "{error.args[0]}"' if isinstance(error, KeyError) else "a value is of the wrong type"
         message = f"{path}, or manifest.json beside it, is not as dbt writes it ({why}). Run dbt again."
         raise SentinelError(message) from None
-    if not ran:
+    if is_trial:
         raise SentinelError(f"{path} is from a dbt command that reads no or few rows, so its passes mean nothing.")
     for start in range(0, len(results), MAX_RESULTS // 2):
         batch = results[start : start + MAX_RESULTS // 2]
@@ -104,9 +102,8 @@ def _results(result: dict[str, Any], nodes: dict[str, Any]) -> Iterator[dict[str
             f"{result['unique_id']} failed, and the manifest beside the results lacks it. Run dbt again."
         )
     if status and node and kind == "test":
-        columns = (
-            [node["column_name"]] if str(node.get("column_name")).isidentifier() and node.get("column_name") else []
-        )
+        column = node.get("column_name")
+        columns = [column] if column and str(column).isidentifier() else []
         for asset in [node["attached_node"]] if node.get("attached_node") else node["depends_on"]["nodes"]:
             yield {"asset": asset, "check": node["name"][:400], "status": status, "columns": columns}
     elif status and node and kind in ("model", "seed", "snapshot") and node["config"]["materialized"] != "ephemeral":

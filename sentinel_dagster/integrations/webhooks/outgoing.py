@@ -1,18 +1,34 @@
-"""Signed notices of holds and releases, sent in order, each until its receiver acknowledges it."""
+"""Posts to webhooks. Signed notices of holds and releases go in order, each until its receiver acknowledges it."""
 
 import json
 import secrets
 from collections import defaultdict
+from contextlib import suppress
 from datetime import timedelta
+from typing import Any
+
+from pydantic import SecretStr
 
 from sentinel_dagster.config import Settings
-from sentinel_dagster.integrations.notifications.sending import post_notice
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.webhooks import signatures
 from sentinel_dagster.ledger import Job, Transaction
 from sentinel_dagster.ledger.records import AnnouncedHold
 from sentinel_dagster.ledger.worker import Retries, Worker
 from sentinel_dagster.ledger.writer import WritableLedger
 
+TIMEOUT_SECONDS = 10
 _RETRIES = Retries(timedelta(seconds=2), timedelta(minutes=5), in_order=True)
+
+
+def post(option: str, url: SecretStr, **request: Any) -> Any:
+    import requests
+
+    # The address is a secret, and the library's errors quote it.
+    try:
+        return requests.post(url.get_secret_value(), timeout=TIMEOUT_SECONDS, allow_redirects=False, **request)
+    except requests.RequestException:
+        raise SentinelError(f"notifications.{option} can't be reached.", transient=True) from None
 
 
 def send_hold_notices(settings: Settings, ledger: WritableLedger) -> str | None:
@@ -20,12 +36,19 @@ def send_hold_notices(settings: Settings, ledger: WritableLedger) -> str | None:
     if not (hook := settings.notifications.holds_webhook):
         return None
 
-    def post(job: Job) -> None:
-        post_notice(hook, job.payload.encode(), json.loads(job.payload)["id"], ledger.clock())
+    def post_notice(job: Job) -> None:
+        """Returns only if the receiver acknowledged this very notice. A proxy's 200 is no acknowledgement."""
+        body, notice = job.payload.encode(), json.loads(job.payload)["id"]
+        answer = post("holds_webhook", hook.url, data=body, headers=signatures.headers(hook.key, body, ledger.clock()))
+        with suppress(ValueError, KeyError, TypeError):
+            if answer.status_code < 300 and answer.json()["ack"] == notice:
+                return
+        said = f'notifications.holds_webhook answered {answer.status_code}, without {{"ack": "{notice}"}}.'
+        raise SentinelError(said)
 
     with ledger.write() as tx:
         _queue(settings, tx)
-    error = Worker(ledger, "hold_notice", post, _RETRIES).drain().error
+    error = Worker(ledger, "hold_notice", post_notice, _RETRIES).drain().error
     return error and f"{error} The notice will be sent again."
 
 
