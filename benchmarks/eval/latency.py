@@ -29,8 +29,11 @@ def main():
                 app.scan("revenue")
                 shop.FAULTS[fault]()
                 started = time.perf_counter()
-                diagnosis = app.diagnoser.diagnose(app.scan("revenue").incident.id)
+                incident = app.scan("revenue").incident
+                app.diagnoser.diagnose(incident.id)
                 seconds.append(time.perf_counter() - started)
+                with app.ledger.read() as tx:
+                    diagnosis = tx.incident(incident.id).diagnosis
                 shop.fix()
             print(f"{fault:<18}median {median(seconds):.2f}s, most {max(seconds):.2f}s  {diagnosis.cause}")
 

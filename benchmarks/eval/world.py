@@ -133,4 +133,7 @@ class World:
             return sorted(tx.incidents.all(state="open"), key=lambda incident: incident.opened_at)
 
     def diagnose(self, incident):
-        return self.app.diagnoser.diagnose(incident.id, runs=runs_in(self.instance), again=True)
+        drained = self.app.diagnoser.diagnose(incident.id, runs=runs_in(self.instance), again=True)
+        assert not drained.waiting, drained.error
+        with self.app.ledger.read() as tx:
+            return tx.incident(incident.id).diagnosis

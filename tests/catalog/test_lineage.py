@@ -61,6 +61,7 @@ def test_a_project_asset_that_only_datahub_connects_to_the_fault_is_stopped(proj
         "totals": False,
         "discounts": True,
     }
+    app.catalog_sync.write_back(at_once=False)  # The sensor's next tick, since no gate waits for DataHub.
     assert not app.gate.decide(["mail"])["mail"].may_run
 
 

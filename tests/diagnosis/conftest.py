@@ -15,6 +15,14 @@ from tests.standins import datahub
 from tests.standins.claude import KEY, Claude, says
 
 
+def diagnose(app, incident_id, *arguments, **options):
+    """Runs the incident's job, which must succeed. Returns the diagnosis on record."""
+    drained = app.diagnoser.diagnose(incident_id, *arguments, **options)
+    assert (drained.error, drained.waiting) == (None, 0)
+    with app.ledger.read() as tx:
+        return tx.incident(incident_id).diagnosis
+
+
 @pytest.fixture
 def claude(monkeypatch):
     monkeypatch.setattr(conversation, "_BACKOFF", lambda _state: 0.01)
@@ -47,7 +55,7 @@ def diagnosed(project):
     def diagnosed(name="orders", progress=lambda _message: None, **options):
         app = project.app(**options)
         [incident] = project.read("incidents", state="open") or [app.scan(name).incident]
-        return app.diagnoser.diagnose(incident.id, progress)
+        return diagnose(app, incident.id, progress)
 
     return diagnosed
 

@@ -9,6 +9,7 @@ from sentinel_dagster.containment import failures
 from sentinel_dagster.diagnosis.dbt_history import DbtHistory
 from sentinel_dagster.lineage import Node
 from sentinel_dagster.model import Severity
+from tests.diagnosis.conftest import diagnose
 from tests.project import ORDERS
 from tests.standins.claude import KEY, says
 
@@ -73,7 +74,7 @@ def test_findings_with_one_root_share_an_incident_in_either_order(project, order
         ("second", incident.id),
         ("report", incident.id),
     }
-    assert "second" in app.diagnoser.diagnose(incident.id).summary
+    assert "second" in diagnose(app, incident.id).summary
 
 
 def test_a_fault_of_its_own_below_another_keeps_its_own_incident(project):
@@ -93,7 +94,7 @@ def test_suspects_are_ranked_and_the_evidence_stays_small_on_a_large_graph(proje
         for asset, severity in (("m2999", Severity.ERROR), ("m40", Severity.WARN), ("m3", Severity.WARN)):
             recording.report(asset, "check:c", [failures.failed_check(asset, "c", severity, ())])
     project.corrupt()
-    app.diagnoser.diagnose(app.scan("orders").incident.id)
+    diagnose(app, app.scan("orders").incident.id)
     ranked = evidence(project, "Checks upstream").content
     assert [each["asset"] for each in ranked["assets"][:5]] == ["m2999", "m3", "m40", "db.main.live_orders", "m0"]
     assert ranked["left_out"] == 2989
@@ -152,7 +153,7 @@ def test_snowflake_history_is_read_where_granted(project, monkeypatch):
         app.scan("orders")
         account.execute("update orders set amount = 0 where id = 3")
         incident = app.scan("orders").incident
-        assert app.diagnoser.diagnose(incident.id).cause == "copy_edited"
+        assert diagnose(app, incident.id).cause == "copy_edited"
         assert evidence(project, "query history").content == "Sentinel's role may not read Snowflake's query history."
 
         account.execute("create database snowflake"), account.execute("create schema snowflake.account_usage")
@@ -164,7 +165,7 @@ def test_snowflake_history_is_read_where_granted(project, monkeypatch):
             row = f"select {values}, current_timestamp(), '{text}', ''"
             rows = f"select * from ({row}) t({columns}, query_text, error_message)"
             account.execute(f"create table snowflake.account_usage.{view}_history as {rows}")
-        assert "by ANALYST's UPDATE" in app.diagnoser.diagnose(incident.id, again=True).summary
+        assert "by ANALYST's UPDATE" in diagnose(app, incident.id, again=True).summary
         assert evidence(project, "query history for orders").content[0]["statement"] == "update orders set email = ?"
         assert evidence(project, "task history for orders").content == []
         hashed = app.copies.masker("orders").show("email", "buyer3@shop.example")

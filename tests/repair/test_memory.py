@@ -12,6 +12,7 @@ import yaml
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.memory.changes import review
 from sentinel_dagster.model import Change, Fault
+from tests.diagnosis.conftest import diagnose
 from tests.project import MODELS, Project, nodes
 from tests.repair.conftest import carry_out, rehearse
 from tests.standins.datahub import TOKEN, DataHub
@@ -22,7 +23,7 @@ NEGATIVE = "update orders set amount = -amount where id % 5 = 2"
 def repaired(project, fault=NEGATIVE, *, by_sentinel=False):
     project.sql(fault)
     app, incident = project.app(), project.incident()
-    diagnosis = app.diagnoser.diagnose(incident.id)
+    diagnosis = diagnose(app, incident.id)
     if by_sentinel:
         carry_out(app, rehearse(app, incident)["refresh"])
     else:
