@@ -8,43 +8,34 @@ import click
 
 from sentinel_dagster.errors import unexpected
 
-# Each is a function of that name in the given module. Those import what is heavy inside the function.
+# By module, in the order of `--help`. Each is a function of that name, and imports what is heavy only when it runs.
 _COMMANDS = {
-    "discover": "discover",
-    "diff": "diff",
-    "scan": "scan",
-    "impact": "impact",
-    "gaps": "impact",
-    "incidents": "incidents",
-    "ask": "ask",
-    "holds": "holds",
-    "gate": "holds",
-    "release": "holds",
-    "snooze": "holds",
-    **dict.fromkeys(["repair", "approve", "reject", "apply", "undo", "add-term"], "actions"),
-    "lessons": "memory",
-    "check-change": "memory",
-    "verify": "audit",
-    "report": "audit",
-    "export": "audit",
-    **dict.fromkeys(["serve", "emit", "mcp"], "serving"),
-    "publish": "catalog",
-    "catalog": "catalog",
-    "status": "status",
-    "doctor": "doctor",
-    "init": "init",
-    "demo": "demo",
+    "discover": ["discover"],
+    "diff": ["diff"],
+    "scan": ["scan"],
+    "impact": ["impact", "gaps"],
+    "incidents": ["incidents"],
+    "ask": ["ask"],
+    "holds": ["holds", "gate", "release", "snooze"],
+    "actions": ["repair", "approve", "reject", "apply", "undo", "add-term"],
+    "memory": ["lessons", "check-change"],
+    "audit": ["verify", "report", "export"],
+    "serving": ["serve", "emit", "mcp"],
+    "catalog": ["publish", "catalog"],
+    "health": ["status", "doctor"],
+    "demo": ["init", "demo"],
 }
+_MODULES = {command: module for module, commands in _COMMANDS.items() for command in commands}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in _MODULES:
             return None
-        module = import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 

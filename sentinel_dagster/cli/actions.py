@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sentinel_dagster.cli.terminal import badge, config_option, json_option, print_json, progress, say, text
+from sentinel_dagster.cli.options import config_option, json_option, open_project
+from sentinel_dagster.cli.terminal import badge, print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
 
 if TYPE_CHECKING:
@@ -20,13 +21,9 @@ _MARKS = {True: ("yes", "green"), False: ("NO ", "bold red"), None: ("not tried:
 
 def _open(config: Path) -> "App":
     """With the project read afresh, since an approval is bound to its lineage and owners."""
-    from sentinel_dagster.api import open_app
-
     # As an exception, so that the throwaway schema is dropped.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    with progress() as report:
-        report("Reading the project's assets")
-        return open_app(config)
+    return open_project(config)
 
 
 def show_action(action: "Action", *, in_full: bool = True) -> None:
@@ -128,8 +125,7 @@ def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_js
             say(" ", badge("released"), ", ".join(released))
         if execute and action.kind == "dbt_change" and any(hold.incident == action.incident for hold in holds):
             say("  The holds lift at the first scan after the change to the models is merged.")
-        for problem in filter(None, problems):
-            say(badge("warn"), problem)
+        warn(*problems)
     raise click.exceptions.Exit(int(execute and action.state != "applied"))
 
 

@@ -5,19 +5,9 @@ from pathlib import Path
 
 import click
 
-from sentinel_dagster.cli.diff_words import counted
 from sentinel_dagster.cli.incidents import narrating
-from sentinel_dagster.cli.terminal import (
-    badge,
-    config_option,
-    console,
-    json_option,
-    print_json,
-    progress,
-    say,
-    table,
-    text,
-)
+from sentinel_dagster.cli.options import config_option, json_option, open_project
+from sentinel_dagster.cli.terminal import counted, print_json, print_table, progress, say, text, warn
 
 
 @click.command()
@@ -31,13 +21,11 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
     Exits 2, and says why, if the query is refused.
     """
     from sentinel_dagster import diagnosis
-    from sentinel_dagster.api import open_app
 
     if not question.strip():
         raise click.UsageError("The question is empty.")
+    app = open_project(config)
     with progress() as report:
-        report("Reading the project's assets")
-        app = open_app(config)
         if is_sql:
             answer, words, tokens = app.queries().run(question), "", 0
         else:
@@ -49,7 +37,7 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
         return
     say(text(answer.sql, "dim"))
     rows = ([text("NULL", "dim") if cell is None else cell for cell in row] for row in answer.rows)
-    console().print(table(answer.columns, rows))
+    print_table(answer.columns, rows)
     notes = [f"{counted(len(answer.rows), 'row')}."]
     if answer.has_more:
         notes.append("There are more: narrow the query, or raise `ask.max_rows`.")
@@ -60,5 +48,4 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
     say(text(" ".join(notes), "dim"))
     if words:
         say(words)
-    for warning in answer.warnings:
-        say(badge("warn"), warning)
+    warn(*answer.warnings)

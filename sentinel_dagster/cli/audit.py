@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from sentinel_dagster.cli.terminal import badge, config_option, console, json_option, print_json, say, table
+from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
+from sentinel_dagster.cli.terminal import badge, print_json, print_table, say
 from sentinel_dagster.errors import SentinelError
 
 
@@ -16,11 +17,9 @@ from sentinel_dagster.errors import SentinelError
 @config_option
 def export(incident: str, out: Path | None, config: Path) -> None:
     """Write a signed proof pack of INCIDENT, with a page that replays it offline."""
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
     from sentinel_dagster.serve import packs
 
-    app, out = App(load_settings(config)), out or Path(incident)
+    app, out = load_app(config), out or Path(incident)
     packs.export(app, incident, out)
     say(f"Open {out / 'replay.html'} to replay it. To check the pack on any machine:")
     say(f"  sentinel verify {shlex.quote(str(out))} --key {app.ledger.signer.public}")
@@ -54,11 +53,7 @@ def _verify_pack(pack: Path, key: str | None) -> tuple[list[str], str]:
 
 
 def _verify_log(config: Path, reaches: str | None) -> tuple[list[str], str]:
-    from sentinel_dagster.config import load_settings
-    from sentinel_dagster.ledger import Ledger
-    from sentinel_dagster.model import now
-
-    ledger = Ledger(load_settings(config), now)
+    ledger = load_app(config).ledger
     if not ledger.exists:
         raise SentinelError("There is no ledger to verify. Check `state` in sentinel.yaml, or run `sentinel scan`.")
     with ledger.read() as tx:
@@ -76,11 +71,10 @@ def _verify_log(config: Path, reaches: str | None) -> tuple[list[str], str]:
 @json_option
 def report(publish: bool, config: Path, as_json: bool) -> None:
     """Show which assets are checked, owned and gated, and every action's receipt."""
-    from sentinel_dagster.api import open_app
     from sentinel_dagster.reports import views as reporting
     from sentinel_dagster.signing import digest
 
-    app = open_app(config)
+    app = open_project(config)
     covered, actions = reporting.coverage(app.project), reporting.receipts(app.ledger)
     with app.ledger.read() as tx:
         pages = reporting.pages(covered, actions, tx.events.last())
@@ -92,31 +86,20 @@ def report(publish: bool, config: Path, as_json: bool) -> None:
             [c.asset, c.kind, badge(c.checked), ", ".join(c.owners) or "none", "yes" if c.gated else "no"]
             for c in covered
         )
-        console().print(table(["asset", "kind", "checked", "owners", "gated"], assets))
+        print_table(["asset", "kind", "checked", "owners", "gated"], assets)
         say()
         say(pages["Receipts"].partition("\n")[0])
-        rows = (
-            [
-                a["id"],
-                badge(a["state"]),
-                a["by"],
-                a["approver"] or "",
-                ", ".join(str(e["number"]) for e in a["events"]),
-                a["summary"],
-            ]
-            for a in actions
-        )
-        console().print(
-            table(["action", "state", "asked by", "approver", "events", "what"], rows)
-            if actions
-            else "No action has been asked for."
-        )
+        rows = []
+        for a in actions:
+            events = ", ".join(str(event["number"]) for event in a["events"])
+            rows.append([a["id"], badge(a["state"]), a["by"], a["approver"] or "", events, a["summary"]])
+        headings = ["action", "state", "asked by", "approver", "events", "what"]
+        print_table(headings, rows, if_empty="No action has been asked for.")
     if publish:
         if "documents" not in app.catalog.writer.options.writes:
             raise SentinelError("--publish needs `documents` among `datahub.writes`.")
         for title, page in pages.items():
             name = f"{title.lower()}-{digest(app.settings.environment)[:8]}"
-            app.catalog.writer.document(
-                name, f"Sentinel: {title.lower()} in {app.settings.environment}", page, [], app.clock()
-            )
+            heading = f"Sentinel: {title.lower()} in {app.settings.environment}"
+            app.catalog.writer.document(name, heading, page, [], app.clock())
         click.echo(f"Published to {app.catalog.name}.", err=True)

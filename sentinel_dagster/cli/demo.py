@@ -1,8 +1,10 @@
-"""`sentinel demo`: drives the reference deployment in the folder of sentinel.yaml."""
+"""`sentinel init` writes the reference deployment, and `sentinel demo` drives it in the folder of sentinel.yaml."""
 
 import os
+import shlex
 import shutil
 import sys
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,11 +12,38 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sentinel_dagster.cli.catalog import retract_demo
-from sentinel_dagster.cli.terminal import config_option, console, progress, say, text
+from sentinel_dagster.cli.options import config_option, load_app
+from sentinel_dagster.cli.scan import run_scans
+from sentinel_dagster.cli.terminal import console, progress, say, text
 from sentinel_dagster.errors import SentinelError
 
 if TYPE_CHECKING:
     from sentinel_dagster.app import App
+
+_FOLDERS = ("assets", "sensors", "dbt_project", "snowflake_sql")
+_FILES = ("dagster.yaml", "definitions.py", "sentinel.yaml", "workspace.yaml")
+_IGNORED = (".env", ".dagster/", ".sentinel/", "data/", "__pycache__/", "target/", "logs/", ".user.yml")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def init(folder: Path) -> None:
+    """Write the reference deployment into DIR: a small shop to try and to start from."""
+    package = Path(__file__).parent.parent
+    template = package / "template" if (package / "template").is_dir() else package.parent  # a wheel, or a checkout
+    if taken := [name for name in (*_FOLDERS, *_FILES) if (folder / name).exists()]:
+        raise SentinelError(f"{folder} already has {', '.join(taken)}. Nothing was written; choose a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    left_out = shutil.ignore_patterns(*(pattern.strip("/") for pattern in _IGNORED))
+    for name in _FOLDERS:
+        shutil.copytree(template / name, folder / name, ignore=left_out)
+    for name in _FILES:
+        shutil.copy(template / name, folder / name)
+    with (folder / ".gitignore").open("a") as ignored:
+        ignored.write(("\n" if ignored.tell() else "") + "\n".join(_IGNORED) + "\n")
+    say(f"Wrote the reference deployment to {folder}. Next:")
+    for command in (f"cd {shlex.quote(str(folder))}", "sentinel demo reset", "sentinel scan", "sentinel demo ui"):
+        say(f"  {command}")
 
 
 @click.group()
@@ -25,10 +54,7 @@ def demo() -> None:
 
 def _open(config: Path, *, built: bool = True) -> tuple["App", Any]:
     """The application, and the deployment's own module of data and faults."""
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
-
-    app = App(load_settings(config))
+    app = load_app(config)
     root = app.settings.root
     if not all((root / "assets" / name).is_file() for name in ("shop.py", "storage.py")):
         raise SentinelError(
@@ -53,8 +79,7 @@ def _reset(app: "App", shop: Any) -> None:
             f"A reset forgets all incidents, and there are copies of your own here ({', '.join(sorted(others))}). "
             "Try the demo in a folder of its own, from `sentinel init DIR`."
         )
-    with progress() as report:
-        report("Seeding the Iceberg tables, copying them and running dbt")
+    with progress("Seeding the Iceberg tables, copying them and running dbt"):
         try:
             shop.reset()
         except RuntimeError as error:
@@ -121,7 +146,6 @@ def ui(port: int, config: Path) -> None:
 @config_option
 def play(config: Path) -> None:
     """Play the whole story: clean, broken, diagnosed, held, repaired, released."""
-    from sentinel_dagster.cli.scan import run_scans
     from sentinel_dagster.integrations.dagster import describe, load_definitions
 
     app, shop = _open(config, built=False)
@@ -136,8 +160,7 @@ def play(config: Path) -> None:
 
     chapter("1. Clean")
     _reset(app, shop)
-    with progress() as report:
-        report("Loading the Dagster project")
+    with progress("Loading the Dagster project"):
         defs = load_definitions(app.settings)
         describe(app, defs, is_fresh=True)
     scan(expect=0)
@@ -166,8 +189,6 @@ def _launch(app: "App", defs: Any) -> None:
     keys = [key for key in assets.toposorted_asset_keys if key in assets.materializable_asset_keys]
     log = _dagster_home(app.settings.root) / "play.log"
     with progress() as report, dg.DagsterInstance.from_config(str(log.parent)) as instance, log.open("w") as output:
-        from contextlib import redirect_stdout
-
         report("Dagster is running the copies, dbt and the churn model")
         with redirect_stdout(output):
             result = defs.resolve_implicit_global_asset_job_def().execute_in_process(

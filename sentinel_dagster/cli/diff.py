@@ -1,5 +1,7 @@
-"""`sentinel diff`"""
+"""`sentinel diff`, and a comparison in words, for the terminal and the page alike."""
 
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -7,25 +9,24 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sentinel_dagster.cli.diff_words import cell, headline, notes
-from sentinel_dagster.cli.terminal import (
-    badge,
-    config_option,
-    console,
-    json_option,
-    print_json,
-    progress,
-    say,
-    table,
-    text,
-)
-from sentinel_dagster.model import Verdict
+from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.terminal import badge, counted, print_json, print_table, progress, say, text
+from sentinel_dagster.model import Verdict, now
 
 if TYPE_CHECKING:
-    from sentinel_dagster.compare import Comparison
+    from sentinel_dagster.compare import Behind, Comparison
+    from sentinel_dagster.config import Settings
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_COLUMNS = 6
+_WORST_FIRST = (Verdict.ERROR, Verdict.DRIFTED, Verdict.LAGGING, Verdict.IN_SYNC)
+_SCHEMA = {
+    "dropped_in_source": "is gone from the source",
+    "added_in_source": "is only in the source",
+    "dropped_in_copy": "is gone from the copy",
+    "type_changed": "changed its type",
+}
+_TIME = "%Y-%m-%d %H:%M:%S UTC"
 
 
 def _in_a_folder(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -45,15 +46,11 @@ def diff(names: tuple[str, ...], config: Path, as_json: bool, html: Path | None,
 
     Exits 0 if all are in sync or lagging, 1 if some have drifted, and 2 if some can't be compared.
     """
-    from sentinel_dagster.app import App
-    from sentinel_dagster.cli.diff_page import page
     from sentinel_dagster.cli.diff_rows import WRITERS, row_file
-    from sentinel_dagster.config import load_settings
 
     if out and out.suffix.lower() not in WRITERS:
         raise click.BadParameter("its name must end in .parquet or .csv.", param_hint="--out")
-    settings = load_settings(config)
-    app = App(settings)
+    app = load_app(config)
     settings = app.project.with_declared()
     chosen, results = settings.select(names), []
     with row_file(out) if out else nullcontext() as rows:
@@ -63,13 +60,16 @@ def diff(names: tuple[str, ...], config: Path, as_json: bool, html: Path | None,
             if not as_json:
                 show(results[-1])
     if html:
-        html.write_text(page(results, settings), encoding="utf-8")
+        html.write_text(_page(results, settings), encoding="utf-8")
     if as_json:
         print_json({"copies": [result.to_dict() for result in results]})
     for path in filter(None, (html, out)):
-        console(stderr=True).print(text(f"Wrote {path}", "dim"), soft_wrap=True)
-    verdicts = {result.verdict for result in results}
-    raise click.exceptions.Exit(2 if Verdict.ERROR in verdicts else int(Verdict.DRIFTED in verdicts))
+        say(text(f"Wrote {path}", "dim"), stderr=True)
+    raise click.exceptions.Exit(exit_code(results))
+
+
+def exit_code(results: Sequence["Comparison"]) -> int:
+    return max(({Verdict.DRIFTED: 1, Verdict.ERROR: 2}.get(result.verdict, 0) for result in results), default=0)
 
 
 def show(comparison: "Comparison") -> None:
@@ -79,11 +79,64 @@ def show(comparison: "Comparison") -> None:
         say(f"  {note}")
     if comparison.samples and comparison.verdict is Verdict.DRIFTED:
         rows = [(s.kind, _cells(s.key), _cells(s.source), _cells(s.copy)) for s in comparison.samples]
-        console().print(table(("sample", "key", "source", "copy"), rows))
+        print_table(("sample", "key", "source", "copy"), rows)
     for suggestion in comparison.suggestions:
         say(text(f"  {suggestion}", "cyan"))
 
 
 def _cells(cells: dict[str, str | None]) -> str:
     shown = [f"{name}={cell(value)}" for name, value in list(cells.items())[:_MOST_COLUMNS]]
-    return ", ".join(shown + ["..."] * (len(cells) > _MOST_COLUMNS))
+    return ", ".join([*shown, "..."] if len(cells) > _MOST_COLUMNS else shown)
+
+
+def _page(results: Sequence["Comparison"], settings: "Settings") -> str:
+    """It needs no other file, no script and no network."""
+    from jinja2 import Environment, StrictUndefined
+
+    templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates.filters |= {"cell": cell, "headline": headline, "notes": notes, "number": "{:,}".format}
+    template = templates.from_string(Path(__file__).with_name("diff_page.html").read_text(encoding="utf-8"))
+    ordered = sorted(results, key=lambda result: _WORST_FIRST.index(result.verdict))
+    return template.render(results=ordered, copies=settings.copies, at=now())
+
+
+def cell(value: str | None) -> str:
+    """In quotes where padding, or the word NULL, would otherwise not show."""
+    if value is None:
+        return "NULL"
+    return f'"{value}"' if re.search(r"^$|^\s|\s$|^NULL$|, ", value) else value
+
+
+def headline(result: "Comparison") -> str:
+    if result.verdict is Verdict.ERROR:
+        return result.error or ""
+    compared = f"{counted(result.source_rows, 'row')}, {counted(sum(c.compared for c in result.columns), 'column')}"
+    counts = {"missing": result.missing, "extra": result.extra, "changed": result.changed}
+    found = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    return f"{found or 'no row differs'} (compared {compared} in {result.stats.seconds:.2f}s)"
+
+
+def notes(result: "Comparison") -> Iterator[str]:
+    for change in result.schema:
+        yield f"The column {change.column} {_SCHEMA[change.kind]}{f': {change.detail}' if change.detail else ''}."
+    if result.changed_columns:
+        yield f"Changed: {', '.join(f'{name} ({count:,})' for name, count in result.changed_columns.items())}."
+    if result.duplicate_keys:
+        yield f"Found more than once: {counted(result.duplicate_keys, 'key')}."
+    if result.behind:
+        yield from _behind(result.behind, result.verdict)
+
+
+def _behind(behind: "Behind", verdict: Verdict) -> Iterator[str]:
+    if behind.snapshot is None:
+        yield f"By its watermark, the copy has been behind since {behind.since:{_TIME}}."
+    elif not behind.commits:
+        yield f"The copy equals the source {behind.snapshot}."
+    else:
+        operations = ", ".join(dict.fromkeys(commit.operation for commit in behind.commits))
+        yield (
+            f"The copy equals source snapshot {behind.snapshot}, and has lacked "
+            f"{counted(len(behind.commits), 'commit')} ({operations}) since {behind.since:{_TIME}}."
+        )
+    if verdict is Verdict.LAGGING:
+        yield f"That becomes drift at {behind.deadline:{_TIME}}."

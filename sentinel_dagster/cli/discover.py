@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from sentinel_dagster.cli.terminal import config_option, console, json_option, print_json, progress, text
+from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.terminal import print_json, progress, say
 
 
 @click.command()
@@ -15,25 +16,23 @@ def discover(config: Path, as_json: bool) -> None:
 
     Prints YAML to paste into sentinel.yaml, and changes nothing. Exits 2 if something could not be looked at.
     """
-    from sentinel_dagster import discovery
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
+    from sentinel_dagster.discovery import proposals, search
 
-    settings = load_settings(config)
+    app = load_app(config)
     with progress() as report:
-        found = discovery.discover(settings, App(settings).project.dbt_manifest, report)
+        found = search.discover(app.settings, app.project.dbt_manifest, report)
     if as_json:
-        proposals = [
+        entries = [
             {"name": name, "entry": each.entry(), "confidence": each.confidence, "evidence": each.evidence}
             for name, each in found.proposals.items()
         ]
-        print_json({"proposals": proposals, "listed": found.listed, "notes": found.notes, "errors": found.errors})
+        print_json({"proposals": entries, "listed": found.listed, "notes": found.notes, "errors": found.errors})
     else:
-        click.echo(discovery.as_yaml(found.proposals), nl=False)
+        click.echo(proposals.as_yaml(found.proposals), nl=False)
         listed = ", ".join(f"{tables:,} in {connection}" for connection, tables in found.listed.items())
         lines = [*found.notes, f"Tables listed: {listed or 'none'}. Entries proposed: {len(found.proposals):,}."]
         if found.proposals:
             lines.append("No rows were read. Paste the entries you want, then run `sentinel diff`.")
         for line in (*lines, *(f"Error: {error}" for error in found.errors)):
-            console(stderr=True).print(text(line), soft_wrap=True)
+            say(line, stderr=True)
     raise click.exceptions.Exit(2 if found.errors else 0)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sentinel_dagster.cli.actions import show_action
-from sentinel_dagster.cli.terminal import badge, config_option, console, json_option, plain, print_json, say, table
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.terminal import badge, plain, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     from sentinel_dagster.model import Hold
@@ -27,10 +27,7 @@ _incident_option = click.option("--incident", help="Which incident's hold, where
 @json_option
 def holds(config: Path, as_json: bool) -> None:
     """List what is held, which dashboards are flagged, and what waits for a rebuild."""
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
-
-    app = App(load_settings(config))
+    app = load_app(config)
     with app.ledger.read() as tx:
         active, reached = tx.active_holds(), {hold.asset for hold in tx.holds.all()}
         lifted = tx.active_overrides()
@@ -41,9 +38,7 @@ def holds(config: Path, as_json: bool) -> None:
                 "holds": [asdict(hold) for hold in active if not hold.dashboard],
                 "dashboards": [asdict(hold) for hold in active if hold.dashboard],
                 "overrides": [asdict(o) | {"until": o.until and o.until.isoformat()} for o in lifted],
-                "rebuild": [
-                    {"asset": each.asset, "partition": each.partition or None, "why": each.why} for each in pending
-                ],
+                "rebuild": [{"asset": p.asset, "partition": p.partition or None, "why": p.why} for p in pending],
                 "mode": app.settings.mode,
             }
         )
@@ -58,15 +53,12 @@ def holds(config: Path, as_json: bool) -> None:
 
 
 def show_holds(held: Sequence["Hold"], mode: str) -> None:
-    if not held:
-        say("  Nothing is held.")
-        return
     rows = (
         [badge("exposed" if h.exposed else "flagged" if h.dashboard else h.decision), h.asset, h.incident, h.reason]
         for h in sorted(held, key=lambda hold: hold.dashboard)
     )
-    console().print(table(["", "asset", "incident", "why"], rows))
-    if mode == "observe":
+    print_table(["", "asset", "incident", "why"], rows, if_empty="  Nothing is held.")
+    if held and mode == "observe":
         say("  Under `mode: observe`, these are reported and not stopped.")
 
 
@@ -119,25 +111,18 @@ def release(target: str, reason: str, incident: str | None, closing: bool, confi
 @config_option
 def snooze(target: str, length: str, reason: str, incident: str | None, config: Path) -> None:
     """Lift a hold for a while. It returns by itself if the incident is still open."""
-    from sentinel_dagster.config import parse_duration
+    from sentinel_dagster.config.values import duration_argument
 
-    try:
-        duration = parse_duration(length)
-    except ValueError as error:
-        raise SentinelError(f"--for {error}") from None
-    _lift(config, target, reason, incident=incident, length=duration)
+    _lift(config, target, reason, incident=incident, length=duration_argument("--for", length))
 
 
 def _lift(config: Path, target: str, reason: str, **how: Any) -> None:
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
     from sentinel_dagster.repair.approvals import whoami
 
-    app = App(load_settings(config))
+    app = load_app(config)
     action = app.requests.lift(target, reason, whoami(), **how)
     if action.state != "applied":
         show_action(action)
         raise click.exceptions.Exit(1)
     say(badge("released"), action.reason)
-    if unsent := app.notifier.announce_holds():
-        say(badge("warn"), unsent)
+    warn(app.notifier.announce_holds())

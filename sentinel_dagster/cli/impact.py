@@ -9,13 +9,14 @@ import click
 from rich.text import Text
 from rich.tree import Tree
 
-from sentinel_dagster.cli import terminal
-from sentinel_dagster.cli.terminal import badge, config_option, json_option, say, text
+from sentinel_dagster.cli.options import config_option, json_option, open_project
+from sentinel_dagster.cli.terminal import badge, console, print_json, print_table, progress, say, text
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.model import Change, Decision
 
 if TYPE_CHECKING:
-    from sentinel_dagster.lineage import Graph, Impact, Reach
+    from sentinel_dagster.lineage import Impact, Reach
+    from sentinel_dagster.project import Project
 
 _DEEPEST = 8
 _MOST_GAPS = 25
@@ -34,46 +35,38 @@ _MOST_GAPS = 25
 def impact(target: str, change: str | None, asked: str | None, as_json: bool, config: Path) -> None:
     """Show what a fault would reach, without there being one."""
     from sentinel_dagster import lineage
-    from sentinel_dagster.api import open_app
 
-    with terminal.progress() as progress:
-        progress("Reading the project's lineage")
-        app = open_app(config)
-        graph = app.project.graph()
-        copies = {}
-        for name, copy in app.settings.copies.items():
-            renames = {source.lower(): renamed for source, renamed in copy.rename.items()}
-            copies[name, str(copy.source), str(copy.target)] = (app.project.asset_of(name), renames)
-        asset, columns = _locate(target, graph, copies)
+    app = open_project(config)
+    with progress("Reading the project's lineage"):
+        asset, columns = _locate(target, app.project)
         graph = app.catalog_lineage.widened(asset)
         answer = lineage.what_if(graph, asset, columns, change)
         why = lineage.why(graph, answer, graph.resolve(asked)) if asked else None
     if as_json:
-        terminal.print_json(answer.to_dict() | ({"why": why.to_dict()} if why else {}))
+        print_json(answer.to_dict() | ({"why": why.to_dict()} if why else {}))
     elif why:
         say(_heading(why.reach), f"\n{why.reach.reason}\n")
         rows = ((fact, badge(without)) for fact, without in why.evidence)
-        terminal.console().print(terminal.table(["Evidence", "Without it"], rows))
+        print_table(["Evidence", "Without it"], rows)
         _notes(answer)
     else:
         show(answer)
 
 
-def _locate(
-    target: str, graph: "Graph", copies: dict[tuple[str, str, str], tuple[str, dict[str, str]]]
-) -> tuple[str, list[str]]:
+def _locate(target: str, project: "Project") -> tuple[str, list[str]]:
     """The asset and column that TABLE[.COLUMN] names. Both may have dots, so the longest table name wins."""
-    parts = target.split(".")
+    graph, parts = project.graph(), target.split(".")
+    assets = {name: project.asset_of(name) for name in project.settings.copies}
     for length in range(len(parts), 0, -1):
         table, column = ".".join(parts[:length]), ".".join(parts[length:])
-        wanted = f".{table.lower()}"
         if any(f"/{name.lower()}".endswith(f"/{table.lower()}") for name in graph.nodes):
             found = {graph.resolve(table): column}
         else:
             found = {
-                asset: renames.get(column.lower(), column)
-                for (name, *tables), (asset, renames) in copies.items()
-                if name.lower() == table.lower() or any(f".{each.lower()}".endswith(wanted) for each in tables)
+                assets[name]: {old.lower(): new for old, new in copy.rename.items()}.get(column.lower(), column)
+                for name, copy in project.settings.copies.items()
+                if name.lower() == table.lower()
+                or any(f".{side}".lower().endswith(f".{table.lower()}") for side in (copy.source, copy.target))
             }
         if not found and (asset := graph.find_table(tuple(parts[:length]), guess=False)):
             found = {asset: column}
@@ -94,7 +87,7 @@ def show(impact: "Impact") -> None:
         branch = above.add(_heading(reach) + text(f"\n{reach.reason}", "dim"))
         # Past this depth the indent would leave no room for words.
         branches[reach.name] = (branch, depth + 1) if depth < _DEEPEST else (above, depth)
-    terminal.console().print(tree)
+    console().print(tree)
     counts = Counter(reach.decision for reach in impact.assets)
     if impact.assets:
         exposed = sum(reach.exposed for reach in impact.assets)
@@ -130,19 +123,18 @@ def _notes(impact: "Impact") -> None:
 def gaps(everything: bool, as_json: bool, config: Path) -> None:
     """Rank missing lineage, keys and owners by the decisions that they spoil."""
     from sentinel_dagster import lineage
-    from sentinel_dagster.api import open_app
 
-    with terminal.progress() as progress:
-        app = open_app(config)
+    app = open_project(config)
+    with progress() as report:
         copies = {app.project.asset_of(name): bool(copy.key) for name, copy in app.settings.copies.items()}
-        found = lineage.gaps(app.project.graph(), copies, progress)
+        found = lineage.gaps(app.project.graph(), copies, report)
     if as_json:
-        terminal.print_json({"gaps": [asdict(gap) for gap in found]})
+        print_json({"gaps": [asdict(gap) for gap in found]})
     elif not found:
         say("No gaps: every copy has a key, and all that is downstream has an owner and known lineage.")
     else:
         shown = found if everything else found[:_MOST_GAPS]
         rows = ((gap.asset, gap.kind, gap.reviews, gap.holds, f"{gap.problem} {gap.fix}") for gap in shown)
-        terminal.console().print(terminal.table(["Asset", "Missing", "Reviews", "Holds", "How to close it"], rows))
+        print_table(["Asset", "Missing", "Reviews", "Holds", "How to close it"], rows)
         more = f" --all lists {len(found) - len(shown)} more." if shown != found else ""
         say(text(f"\nCounted over one fault in each column of each copy.{more}", "dim"))

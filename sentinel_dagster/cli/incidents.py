@@ -3,27 +3,18 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from sentinel_dagster.cli.terminal import (
-    badge,
-    config_option,
-    console,
-    json_option,
-    print_json,
-    progress,
-    say,
-    table,
-    text,
-)
+from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
+from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.model import Evidence, Progress
+from sentinel_dagster.model import Evidence, Incident, Progress
 
 if TYPE_CHECKING:
     from sentinel_dagster.ledger import Event
-    from sentinel_dagster.model import Incident
 
 
 @click.command()
@@ -34,15 +25,13 @@ if TYPE_CHECKING:
 @json_option
 def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path, as_json: bool) -> None:
     """List incidents, or show one with its diagnosis, evidence and timeline."""
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
     from sentinel_dagster.reports.views import incident_json
 
     if (in_full or again) and not incident_id:
         raise click.UsageError("Name an incident. `sentinel incidents` lists them.")
     if again and incident_id:
         _diagnose(config, incident_id)
-    with App(load_settings(config)).ledger.read() as tx:
+    with load_app(config).ledger.read() as tx:
         found = [tx.incident(incident_id)] if incident_id else tx.incidents.all()
         events = tx.events.all(incident=incident_id) if incident_id else []
         evidence = tx.evidence.all(incident=incident_id) if incident_id else []
@@ -55,31 +44,22 @@ def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path,
         return
     if incident_id:
         _show(found[0], events, evidence, in_full=in_full)
-    elif found:
-        rows = (
-            [
-                i.id,
-                badge(i.state),
-                f"{i.opened_at:%Y-%m-%d %H:%M}",
-                i.asset,
-                i.kind,
-                i.diagnosis.summary if i.diagnosis else i.findings[0].summary,
-            ]
-            for i in found
-        )
-        console().print(table(["incident", "state", "opened (UTC)", "asset", "kind", "what happened"], rows))
     else:
-        say("There are no incidents.")
+        rows = []
+        for each in found:
+            summary = (each.diagnosis or each.findings[0]).summary
+            opened = f"{each.opened_at:%Y-%m-%d %H:%M}"
+            rows.append([each.id, badge(each.state), opened, each.asset, each.kind, summary])
+        headings = ["incident", "state", "opened (UTC)", "asset", "kind", "what happened"]
+        print_table(headings, rows, if_empty="There are no incidents.")
     if stuck:
-        say(badge("warn"), f"{len(stuck)} write-backs wait for another try. {stuck[0].error}")
+        warn(f"{len(stuck)} write-backs wait for another try. {stuck[0].error}")
     if unsent:
-        say(badge("warn"), f"{len(unsent)} messages wait for another try. {unsent[0].error}")
+        warn(f"{len(unsent)} messages wait for another try. {unsent[0].error}")
 
 
 def _diagnose(config: Path, incident_id: str) -> None:
-    from sentinel_dagster.api import open_app
-
-    app = open_app(config)
+    app = open_project(config)
     with app.ledger.read() as tx:
         incident = tx.incident(incident_id)
     if incident.state != "open":
@@ -94,13 +74,13 @@ def narrating(report: Progress) -> Progress:
     """Claude's calls stay on the screen, where a spinner would show only the last."""
 
     def narrate(message: str) -> None:
-        console(stderr=True).print(text(f"  {message}", "dim"), soft_wrap=True)
+        say(text(f"  {message}", "dim"), stderr=True)
         report("Waiting for Claude")
 
     return narrate
 
 
-def show_diagnosis(incident: "Incident") -> None:
+def show_diagnosis(incident: Incident) -> None:
     from sentinel_dagster.reports.summary import five_lines
 
     if diagnosis := incident.diagnosis:
@@ -109,7 +89,7 @@ def show_diagnosis(incident: "Incident") -> None:
             say(text(f"    {label:<5}", "bold"), line)
 
 
-def _show(incident: "Incident", events: list["Event"], evidence: list[Evidence], *, in_full: bool) -> None:
+def _show(incident: Incident, events: list["Event"], evidence: list[Evidence], *, in_full: bool) -> None:
     say(text(incident.id, "bold"), badge(incident.state), f"on {incident.asset}")
     for finding in incident.findings:
         say(f"  {finding.summary}", text(finding.clears_when, "dim"))
@@ -122,18 +102,12 @@ def _show(incident: "Incident", events: list["Event"], evidence: list[Evidence],
     for entry in evidence:
         number = f"E{entry.number}"
         reason = f": {entry.content}" if entry.kind == "unavailable" else ""
-        say(
-            text(
-                f"  {number:<3} {'cited' if number in cited else '':<5} {entry.kind:<11} {entry.title}{reason}",
-                "" if number in cited else "dim",
-            )
-        )
+        line = f"  {number:<3} {'cited' if number in cited else '':<5} {entry.kind:<11} {entry.title}{reason}"
+        say(text(line, "" if number in cited else "dim"))
         if in_full and not reason:
-            say(text("\n".join(f"      {line}" for line in json.dumps(entry.content, indent=2).splitlines()), "dim"))
+            say(text(indent(json.dumps(entry.content, indent=2), " " * 6), "dim"))
     say()
-    console().print(
-        table(["UTC", "event", ""], ([f"{e.at:%Y-%m-%d %H:%M:%S}", e.type, _flat(e.details)] for e in events))
-    )
+    print_table(["UTC", "event", ""], ([f"{e.at:%Y-%m-%d %H:%M:%S}", e.type, _flat(e.details)] for e in events))
 
 
 def _flat(value: Any) -> str:

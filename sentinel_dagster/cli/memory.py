@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from sentinel_dagster.cli.terminal import badge, config_option, console, json_option, print_json, say, table
+from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
+from sentinel_dagster.cli.terminal import badge, print_json, print_table, say, warn
 from sentinel_dagster.errors import SentinelError
 
 
@@ -17,11 +18,10 @@ from sentinel_dagster.errors import SentinelError
 @json_option
 def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> None:
     """List what resolved incidents taught, here and in other deployments that share the catalog."""
-    from sentinel_dagster.api import open_app
     from sentinel_dagster.repair.approvals import given, whoami
     from sentinel_dagster.reports.views import lesson_json
 
-    app = open_app(config)
+    app = open_project(config)
     if revoke:
         app.lessons.revoke(revoke, whoami(), given(reason))
     found, problem = app.lessons.known()
@@ -29,25 +29,15 @@ def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> Non
     if as_json:
         print_json({"lessons": [lesson_json(lesson) for lesson in found], "problem": problem})
         return
-    rows = (
-        [
-            x.id,
-            badge("needs proof" if x.changed and x.state == "current" else x.state),
-            x.asset,
-            x.summary,
-            x.reason or x.fix or "",
-        ]
-        for x in found
-    )
-    console().print(
-        table(["incident", "state", "asset", "what happened", "fix, or why it ended"], rows)
-        if found
-        else "There are no lessons."
-    )
+    rows = []
+    for lesson in found:
+        state = "needs proof" if lesson.changed and lesson.state == "current" else lesson.state
+        rows.append([lesson.id, badge(state), lesson.asset, lesson.summary, lesson.reason or lesson.fix or ""])
+    headings = ["incident", "state", "asset", "what happened", "fix, or why it ended"]
+    print_table(headings, rows, if_empty="There are no lessons.")
     if found:
         say(f"Prevention packs are in {app.settings.folder / 'prevention'}.")
-    if problem:
-        say(badge("warn"), problem)
+    warn(problem)
 
 
 @click.command("check-change")
@@ -59,12 +49,10 @@ def check_change(base: Path, head: Path, config: Path) -> None:
 
     Exits 1 if it would break a model or reopen a remembered incident.
     """
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
     from sentinel_dagster.lineage import Graph, dbt_nodes
     from sentinel_dagster.memory.changes import review
 
-    app, manifests = App(load_settings(config)), (_manifest(base), _manifest(head))
+    app, manifests = load_app(config), (_manifest(base), _manifest(head))
     stored = app.project.graph().nodes.values()
     names = {node.unique_id: node.name for node in stored if node.unique_id}
     others = [node for node in stored if not node.unique_id and node.kind != "external"]

@@ -1,20 +1,22 @@
 """`sentinel serve`, `mcp` and `emit`."""
 
 import json
+import os
 import socket
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import click
 
-from sentinel_dagster.cli.terminal import config_option, say
+from sentinel_dagster.cli.options import config_option
+from sentinel_dagster.cli.terminal import counted, say
 from sentinel_dagster.errors import SentinelError, needs_extra
 from sentinel_dagster.model import now
 
 if TYPE_CHECKING:
     from pydantic import SecretStr
+    from tenacity import RetryCallState
 
 _PORT = 8765
 _TRIES = 4
@@ -44,9 +46,8 @@ def serve(port: int, host: str, config: Path) -> None:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise SentinelError(f"Port {port} of {host} can't be used: {error.strerror}. Choose another.") from None
-    say(
-        f"The console is at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}. Ctrl+C stops it."
-    )
+    address = f"[{host}]" if ":" in host else host
+    say(f"The console is at http://{address}:{listener.getsockname()[1]}. Ctrl+C stops it.")
     # With proxy headers, a request could choose the address that it seems to come from.
     uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False, server_header=False)).run([listener])
 
@@ -83,14 +84,13 @@ def emit(
     config: Path,
 ) -> None:
     """Send a signed quality event. With --url and SENTINEL_EVENT_KEY, it needs no sentinel.yaml."""
-    import os
-
     from pydantic import SecretStr
+    from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.integrations.webhooks import quality
 
-    if (bool(run_results), [bool(asset), bool(check), bool(status)]) not in ((True, [False] * 3), (False, [True] * 3)):
+    if any((asset, check, status)) if run_results else not all((asset, check, status)):
         raise click.UsageError("Give ASSET with --check and --status, or else --run-results.")
     key = SecretStr(os.environ.get("SENTINEL_EVENT_KEY", ""))
     if not (key and url):
@@ -101,10 +101,12 @@ def emit(
     result = {"asset": asset, "check": check, "status": status, "columns": columns}
     own = {"version": 1, "id": str(uuid4()), "source": source or "emit", "at": now().isoformat(), "results": [result]}
     events = list(quality.from_dbt(run_results, source or "dbt")) if run_results else [own]
+    retrying = Retrying(
+        retry=retry_if_exception_type(_TryAgainError), stop=stop_after_attempt(_TRIES), wait=_wait, reraise=True
+    )
     for event in events:
-        _send(f"{(url or f'http://127.0.0.1:{_PORT}').rstrip('/')}/v1/events", key, event)
-    count = sum(len(event["results"]) for event in events)
-    say(f"The server has stored {count:,} {'result' if count == 1 else 'results'}.")
+        retrying(_send, f"{(url or f'http://127.0.0.1:{_PORT}').rstrip('/')}/v1/events", key, event)
+    say(f"The server has stored {counted(sum(len(event['results']) for event in events), 'result')}.")
 
 
 def _send(url: str, key: "SecretStr", event: dict[str, Any]) -> None:
@@ -113,22 +115,27 @@ def _send(url: str, key: "SecretStr", event: dict[str, Any]) -> None:
     from sentinel_dagster.integrations.webhooks import signatures
 
     body = json.dumps(event).encode()
-    for tries in range(1, _TRIES + 1):
-        try:
-            answer = requests.post(
-                url, body, headers=signatures.headers(key, body, now()), timeout=30, allow_redirects=False
-            )
-            said = answer.json()
-            if answer.status_code == 202 and said["id"] == event["id"]:
-                return
-            problem, wait = (
-                f"answered {answer.status_code}: {said['error']}",
-                int(answer.headers.get("Retry-After", tries)),
-            )
-            if answer.status_code not in (429, 503):
-                break
-        except (requests.RequestException, KeyError, TypeError, ValueError):
-            problem, wait = "can't be reached, or is not Sentinel. Start `sentinel serve`, or check --url.", tries
-        if tries < _TRIES:
-            time.sleep(min(wait, 61))
-    raise SentinelError(f"The server {problem}")
+    headers = signatures.headers(key, body, now())
+    try:
+        answer = requests.post(url, body, headers=headers, timeout=30, allow_redirects=False)
+        said = answer.json()
+        if answer.status_code == 202 and said["id"] == event["id"]:
+            return
+        problem = f"The server answered {answer.status_code}: {said['error']}"
+        if answer.status_code in (429, 503):
+            raise _TryAgainError(problem, int(answer.headers.get("Retry-After", 0)))
+    except (requests.RequestException, KeyError, TypeError, ValueError):
+        problem = "The server can't be reached, or is not Sentinel. Start `sentinel serve`, or check --url."
+        raise _TryAgainError(problem) from None
+    raise SentinelError(problem)
+
+
+class _TryAgainError(SentinelError):
+    def __init__(self, message: str, retry_after: int = 0) -> None:
+        super().__init__(message, transient=True)
+        self.retry_after = retry_after
+
+
+def _wait(state: "RetryCallState") -> int:
+    asked = getattr(state.outcome and state.outcome.exception(), "retry_after", 0)
+    return min(asked or state.attempt_number, 61)

@@ -1,11 +1,10 @@
-"""What all commands share: their common options, and how they print."""
+"""How all commands print."""
 
 import json
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,15 +12,9 @@ import click
 # Rich is imported where it is used, so that `--help` and a gate don't wait for it.
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.table import Table
     from rich.text import Text
 
     from sentinel_dagster.model import Progress
-
-config_option = click.option(
-    "--config", type=click.Path(path_type=Path), default="sentinel.yaml", show_default=True, help="The settings file."
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
 
 _COLOURS = {
     **dict.fromkeys(["in_sync", "continue", "resolved", "released", "approved", "applied", "current"], "green"),
@@ -56,11 +49,20 @@ def badge(word: str) -> "Text":
     return text(word, f"bold {_COLOURS.get(word, '')}")
 
 
-def say(*parts: "str | Text") -> None:
-    console().print(*map(text, parts), soft_wrap=True)
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> "Table":
+def say(*parts: "str | Text", stderr: bool = False) -> None:
+    console(stderr=stderr).print(*map(text, parts), soft_wrap=True)
+
+
+def warn(*problems: str | None, stderr: bool = False) -> None:
+    for problem in filter(None, problems):
+        say(badge("warn"), problem, stderr=stderr)
+
+
+def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, if_empty: str = "") -> None:
     from rich.table import Table
 
     grid = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
@@ -68,7 +70,7 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> "Table":
         grid.add_column(text(heading), overflow="fold")
     for row in rows:
         grid.add_row(*map(text, row))
-    return grid
+    console().print(if_empty if if_empty and not grid.rows else grid)
 
 
 def print_json(document: Any) -> None:
@@ -76,11 +78,11 @@ def print_json(document: Any) -> None:
 
 
 @contextmanager
-def progress() -> Iterator["Progress"]:
+def progress(first: str = "Working") -> Iterator["Progress"]:
     """A spinner on stderr. Where that is no terminal, a line every few seconds of long work."""
     errors = console(stderr=True)
     if errors.is_terminal:
-        with errors.status("Working") as status:
+        with errors.status(text(first)) as status:
             yield lambda message: status.update(text(message))
         return
     last = time.monotonic()

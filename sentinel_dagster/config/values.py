@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from sentinel_dagster.errors import suggest
+from sentinel_dagster.errors import SentinelError, suggest
 
 _SECONDS: dict[str, float] = {
     **dict.fromkeys(["ms", "msec", "millisecond", "milliseconds"], 0.001),
@@ -139,6 +139,14 @@ def parse_duration(given: Any) -> timedelta:
     if seconds > 100 * 365 * 86400:
         raise ValueError("must be under 100 years.")
     return timedelta(seconds=seconds)
+
+
+def duration_argument(name: str, given: str) -> timedelta:
+    """For a command's option or a tool's argument, which the error names."""
+    try:
+        return parse_duration(given)
+    except ValueError as error:
+        raise SentinelError(f"{name} {error}") from None
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:

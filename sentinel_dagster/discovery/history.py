@@ -1,8 +1,7 @@
 """A `max_lag` from how often tables have been written."""
 
 import math
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import islice, pairwise
 
 from sentinel_dagster.config import TableName, parse_duration
@@ -17,28 +16,23 @@ _ONE_WRITE = timedelta(seconds=30)
 _ROUND = ("5m", "15m", "30m", "1h", "2h", "3h", "6h", "12h", "18h", "1d", "36h")
 
 
-def commit_times(connectors: Connectors, name: TableName) -> list[datetime]:
-    """A table's recent commits, where its metadata lists them."""
+def usual_gap(connectors: Connectors, name: TableName) -> timedelta | None:
+    """What nine in ten gaps between recent writes stay within, so that one outage doesn't set the limit."""
     if not connectors.can(name, WriteHistory):
-        return []
+        return None
     with connectors.open(name) as table:
         earlier = table.earlier(timedelta(0), now(), None) if isinstance(table, TimeTravel) else ()
-        times = (table.written_at, *(past.table.written_at for past in islice(earlier, _RECENT_COMMITS)))
-        return [time for time in times if time]
-
-
-def usual_gap(times: Sequence[datetime]) -> timedelta | None:
-    """What nine in ten gaps between writes stay within, so that one outage doesn't set the limit."""
-    gaps = sorted(later - earlier for earlier, later in pairwise(sorted(times)) if later - earlier > _ONE_WRITE)
+        written = (table.written_at, *(past.table.written_at for past in islice(earlier, _RECENT_COMMITS)))
+    times = sorted(filter(None, written))
+    gaps = sorted(after - before for before, after in pairwise(times) if after - before > _ONE_WRITE)
     return gaps[math.ceil(0.9 * len(gaps)) - 1] if len(gaps) >= _FEWEST_GAPS else None
 
 
 def with_margin(gap: timedelta) -> str:
     """A quarter more for a late run, and then up to a round length."""
     wanted = gap * 1.25
-    return next(
-        (text for text in _ROUND if parse_duration(text) >= wanted), f"{math.ceil(wanted / timedelta(days=1))}d"
-    )
+    whole_days = f"{math.ceil(wanted / timedelta(days=1))}d"
+    return next((text for text in _ROUND if parse_duration(text) >= wanted), whole_days)
 
 
 def in_words(length: timedelta) -> str:

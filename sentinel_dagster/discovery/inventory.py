@@ -10,13 +10,13 @@ from sentinel_dagster.engines import Listing
 class Inventory:
     def __init__(self, settings: Settings, listings: Iterable[Listing]) -> None:
         self.listings = list(listings)
-        self._connections = settings.connections
+        self.settings = settings
         self._by_last_part: dict[str, list[Listing]] = defaultdict(list)
         for listing in self.listings:
             self._by_last_part[listing.name.parts[-1].lower()].append(listing)
 
     def connection(self, listing: Listing) -> ConnectionConfig:
-        return self._connections[listing.name.connection]
+        return self.settings.connections[listing.name.connection]
 
     def declared(self, name: TableName) -> list[Listing]:
         """What a name in sentinel.yaml can mean."""
@@ -38,6 +38,6 @@ class Inventory:
 
     def _full_name(self, name: TableName) -> tuple[str, ...]:
         """Only a file's defaults are sure. A server's depend on the login, and others may attach it by any name."""
-        connection = self._connections[name.connection]
+        connection = self.settings.connections[name.connection]
         defaults = connection.default_namespace[: max(0, 3 - len(name.parts))] if connection.file else []
         return (*defaults, *name.parts)

@@ -9,8 +9,8 @@ from sqlglot import exp
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.reader import Reader
 from sentinel_dagster.config import TableName
-from sentinel_dagster.discovery import lookalikes
 from sentinel_dagster.discovery.inventory import Inventory
+from sentinel_dagster.discovery.likeness import lookalikes
 from sentinel_dagster.engines import Connectors, Listing
 from sentinel_dagster.engines.abilities import QueryHistory
 from sentinel_dagster.errors import SentinelError
@@ -59,18 +59,17 @@ def by_history(connectors: Connectors, inventory: Inventory, original: Listing) 
         rows = table.loads_naming() if isinstance(table, QueryHistory) else []
     connection = inventory.connection(original)
     why = f"{connection.type.title()}'s history shows it written from there"
+
+    def listed(named: exp.Table, defaults: Sequence[str | None]) -> list[Listing]:
+        parts = tuple(filter(None, (named.catalog or defaults[0], named.db or defaults[1], named.name)))
+        return inventory.declared(TableName(original.name.connection, parts, (False,) * len(parts))) if parts else []
+
     for text, *defaults in rows:
         try:
             statement = sqlglot.parse_one(text, connection.dialect_name, error_level=sqlglot.ErrorLevel.IMMEDIATE)
         except sqlglot.errors.SqlglotError:
             continue
         written = statement.this.find(exp.Table) if isinstance(statement.this, exp.Expression) else None
-
-        def listed(named: exp.Table, defaults: list[str | None] = defaults) -> list[Listing]:
-            parts = tuple(filter(None, (named.catalog or defaults[0], named.db or defaults[1], named.name)))
-            return (
-                inventory.declared(TableName(original.name.connection, parts, (False,) * len(parts))) if parts else []
-            )
-
-        if written and any(original in listed(read) for read in statement.find_all(exp.Table) if read is not written):
-            yield from (Sign(each, original, why) for each in listed(written))
+        read = [named for named in statement.find_all(exp.Table) if named is not written]
+        if written and any(original in listed(named, defaults) for named in read):
+            yield from (Sign(each, original, why) for each in listed(written, defaults))

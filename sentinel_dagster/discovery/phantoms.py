@@ -13,10 +13,10 @@ from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.compare import Comparer
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.containment import Recorder
-from sentinel_dagster.discovery import Proposal, as_yaml, phantom_signs
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.likeness import is_loader_column
-from sentinel_dagster.discovery.phantom_signs import Sign
+from sentinel_dagster.discovery.phantom_signs import Sign, by_columns, by_history, by_lineage
+from sentinel_dagster.discovery.proposals import Proposal, as_yaml
 from sentinel_dagster.engines import Connectors, Listing, list_tables
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
@@ -75,22 +75,19 @@ class PhantomSearch:
         return [f"The search for phantom copies is incomplete. {problem}" for problem in dict.fromkeys(problems)]
 
     def _search(self, inventory: Inventory, problems: list[str], progress: Progress) -> Iterator[Finding]:
-        settings, connectors = self.project.with_declared(), Connectors(self.project.settings)
+        settings, connectors = inventory.settings, Connectors(self.project.settings)
         names = names_of(self.project, with_catalog=False)
         sources = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.source)}
         copies = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.target)}
-        signs = list(phantom_signs.by_columns(inventory, [*sources.values()], [*copies.values()]))
+        signs = list(by_columns(inventory, [*sources.values()], [*copies.values()]))
         for original in (sources | copies).values():
             try:
-                signs += (
-                    phantom_signs.by_lineage(self.catalog.reader, names, inventory, original)
-                    if settings.datahub
-                    else ()
-                )
+                if settings.datahub:
+                    signs += by_lineage(self.catalog.reader, names, inventory, original)
             except SentinelError as error:
                 problems.append(str(error))
             with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
-                signs += phantom_signs.by_history(connectors, inventory, original)
+                signs += by_history(connectors, inventory, original)
         by_table = defaultdict(list)
         for sign in sorted(signs, key=lambda sign: sign.original.name not in sources):
             if isinstance(sign.table, str) or not (sign.table.name in sources | copies or _is_built(names, sign.table)):
@@ -118,10 +115,8 @@ class PhantomSearch:
                 whys.append(f"{share:.0%} of its rows are there too")
                 advice = f"Add it to `copies` in sentinel.yaml, so that it is checked. Or: {advice}"
                 wanted = table.name.parts[-1].lower()
-                entry = as_yaml({name if wanted in self.project.with_declared().copies else wanted: proposal})
-                evidence = {
-                    "entry": "".join(x for x in entry.splitlines(keepends=True) if not x.lstrip().startswith("#"))
-                }
+                key = name if wanted in inventory.settings.copies else wanted
+                evidence = {"entry": as_yaml({key: proposal}, with_evidence=False)}
             summary = f"{name} is an undeclared copy of {original.name}: {'; '.join(whys)}."
             yield Finding(name, PHANTOM, PHANTOM, Severity.WARN, summary, advice, evidence=evidence)
             return
@@ -129,12 +124,8 @@ class PhantomSearch:
     def _proposal(self, inventory: Inventory, table: Listing, original: Listing) -> Proposal:
         theirs = {field.name.lower(): field.name for field in table.fields}
         copied = {field.name: theirs[field.name.lower()] for field in original.fields if field.name.lower() in theirs}
-        watching = (
-            c
-            for c in self.project.with_declared().copies.values()
-            for side in (c.source, c.target)
-            if original in inventory.declared(side)
-        )
+        copies = inventory.settings.copies.values()
+        watching = [c for c in copies if original in (*inventory.declared(c.source), *inventory.declared(c.target))]
         keys = (*(copy.key for copy in watching), original.key, table.key)
         key = next((key for key in keys if key and all(column.lower() in map(str.lower, copied) for column in key)), ())
         options = {"key": list(key)} if key else {}
@@ -156,9 +147,8 @@ class PhantomSearch:
         with connectors.open(table.name) as opened:
             is_view = opened.is_view
         if not is_view:  # A view reads its source in place.
-            settings = self.project.settings.model_copy(
-                update={"copies": {subject: CopySettings.model_validate(proposal.entry())}}
-            )
+            entry = CopySettings.model_validate(proposal.entry())
+            settings = self.project.settings.model_copy(update={"copies": {subject: entry}})
             result = Comparer(settings, self.ledger.clock).compare(subject, NO_VALUES)
             if result.error:
                 raise SentinelError(result.error)

@@ -29,11 +29,11 @@ class Proposal:
         return {"source": _written(self.source.name), "copy": _written(self.copy.name), **self.options}
 
 
-def as_yaml(proposals: Mapping[str, Proposal]) -> str:
+def as_yaml(proposals: Mapping[str, Proposal], *, with_evidence: bool = True) -> str:
     """A `copies:` section, with each entry's evidence as comments above it."""
     blocks = []
     for name, proposal in proposals.items():
-        comments = _comments([f"Confidence: {proposal.confidence}.", *proposal.evidence])
+        comments = _comments([f"Confidence: {proposal.confidence}.", *proposal.evidence]) if with_evidence else ""
         entry = yaml.dump(
             {name: _literal(proposal.entry())}, Dumper=_Dumper, sort_keys=False, width=1e9, allow_unicode=True
         )

@@ -4,18 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
-from datetime import timedelta
 from difflib import SequenceMatcher
 from itertools import count
 from typing import Any
 
 from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.discovery import history
-from sentinel_dagster.discovery.dbt import DbtProject, Key
+from sentinel_dagster.discovery.dbt import DbtProject
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.likeness import Likeness, is_loader_column, lookalikes
 from sentinel_dagster.discovery.proposals import Proposal
-from sentinel_dagster.engines import Connectors, Listing, list_tables
+from sentinel_dagster.engines import Connectors, list_tables
 from sentinel_dagster.engines.abilities import TimeTravel
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import scrub
@@ -78,26 +77,26 @@ def _by_likeness(
     inventory: Inventory, project: DbtProject, declared: Mapping[TableName, Set[TableName]]
 ) -> Iterator[Proposal | str]:
     known = project.explained | declared.keys()
-    rivals: dict[TableName, list[Likeness]] = defaultdict(list)
+    candidates: dict[TableName, list[Likeness]] = defaultdict(list)
     undirected: dict[TableName, Likeness] = {}
     for pair in lookalikes([t for t in inventory.listings if t.name not in project.views], inventory.connection):
         if pair.direction and pair.copy.name not in known and pair.copy.name not in declared.get(pair.source.name, ()):
-            rivals[pair.copy.name].append(pair)
+            candidates[pair.copy.name].append(pair)
         elif not pair.direction and known.isdisjoint([pair.source.name, pair.copy.name]):
             undirected.setdefault(pair.copy.name, pair)
 
-    def promise(pair: Likeness) -> tuple[bool, float, bool, float]:
+    def rank(pair: Likeness) -> tuple[bool, float, bool, float]:
         one, other = (".".join(table.name.parts).lower() for table in (pair.source, pair.copy))
-        is_original = pair.source.name not in known and pair.source.name not in rivals
+        is_original = pair.source.name not in known and pair.source.name not in candidates
         return pair.named_alike, pair.share, is_original, SequenceMatcher(None, one, other).ratio()
 
-    for pairs in rivals.values():
-        best, *others = sorted(pairs, key=promise, reverse=True)
+    for pairs in candidates.values():
+        best, *others = sorted(pairs, key=rank, reverse=True)
         proposal = _propose(best)
         names = ", ".join(str(pair.source.name) for pair in others[:3]) + (", and more" if others[3:] else "")
         yield proposal.adding(f"It also looks like {names}.") if others else proposal
     for name, pair in undirected.items():
-        if rivals.keys().isdisjoint([name, pair.source.name]):
+        if candidates.keys().isdisjoint([name, pair.source.name]):
             yield f"{name} looks like {pair.source.name}, but nothing says that either copies the other."
 
 
@@ -126,30 +125,24 @@ def _propose(pair: Likeness) -> Proposal:
 
 
 def _with_key(proposal: Proposal, inventory: Inventory, project: DbtProject) -> Proposal:
-    def keys(table: Listing) -> list[Key]:
-        kind = inventory.connection(table).key_term
-        return [(table.key, f"the {kind} of {table.name}"), *project.keys.get(table.name, ())]
-
     sides = (
         (proposal.source, {old.lower(): old for old in proposal.copied}),
         (proposal.copy, {new.lower(): old for old, new in proposal.copied.items()}),
     )
     for table, in_source in sides:
-        for columns, witness in keys(table):
+        own = (table.key, f"the {inventory.connection(table).key_term} of {table.name}")
+        for columns, declared_by in (own, *project.keys.get(table.name, ())):
             if columns and all(column.lower() in in_source for column in columns):
-                return proposal.adding(f"The key is from {witness}.", key=[in_source[c.lower()] for c in columns])
+                return proposal.adding(f"The key is from {declared_by}.", key=[in_source[c.lower()] for c in columns])
     return proposal.adding("No key is declared, so a changed row will count as one missing and one extra.")
 
 
 def _with_max_lag(proposal: Proposal, project: DbtProject, connectors: Connectors) -> Proposal:
-    def usual_gap(table: Listing) -> timedelta | None:
-        return history.usual_gap(history.commit_times(connectors, table.name))
-
-    if gap := usual_gap(proposal.copy):
+    if gap := history.usual_gap(connectors, proposal.copy.name):
         lag, why = history.with_margin(gap), f"The copy is usually written again within {history.in_words(gap)}."
     elif limit := project.freshness.get(proposal.copy.name):
         lag, why = history.in_words(limit), "max_lag is the copy's `error_after` in dbt's source freshness."
-    elif gap := usual_gap(proposal.source):
+    elif gap := history.usual_gap(connectors, proposal.source.name):
         why = f"The source is usually written again within {history.in_words(gap)}. The copy is taken to keep pace."
         lag = history.with_margin(gap)
     else:

@@ -7,10 +7,11 @@ import sqlglot
 from sqlglot import exp
 
 _CHANGES_ROWS = (exp.AggFunc, exp.Explode, exp.UDTF, exp.GenerateSeries, exp.Columns)
+_PLAIN_CLAUSES = ("expressions", "from_", "where", "with_", "order")
 
 
 @dataclass(frozen=True)
-class Selection:
+class Projection:
     columns: tuple[tuple[str, str | None], ...]
     """Each result column, and the table's column that it is. None where it is computed."""
     filters: tuple[exp.Expr, ...] = ()
@@ -21,29 +22,27 @@ class _NotACopyError(Exception):
     pass
 
 
-def selection(sql: str, dialect: str | None, table: Sequence[str], columns: Sequence[str]) -> Selection | None:
+def selection(sql: str, dialect: str | None, table: Sequence[str], columns: Sequence[str]) -> Projection | None:
     """Follows CTEs and subqueries. None for a query that joins, groups or limits, or that can't be read."""
     try:
         tree = sqlglot.parse_one(sql, dialect=dialect)
     except Exception:  # sqlglot's function builders raise what they like on odd arguments.
         return None
-    base = {tuple(part.lower() for part in table): Selection(tuple((name, name) for name in columns))}
+    base = {tuple(part.lower() for part in table): Projection(tuple((name, name) for name in columns))}
     try:
         return _read(tree, base)
     except (_NotACopyError, RecursionError):
         return None
 
 
-def _read(node: exp.Expr, tables: Mapping[tuple[str, ...], Selection]) -> Selection:
+def _read(node: exp.Expr, tables: Mapping[tuple[str, ...], Projection]) -> Projection:
     match node:
         case exp.Table() if _has_only(node, "this", "db", "catalog", "alias") and not node.alias_column_names:
             if found := tables.get(tuple(part.name.lower() for part in node.parts)):
                 return found
         case exp.Subquery() if _has_only(node, "this", "alias") and not node.alias_column_names:
             return _read(node.this, tables)
-        case exp.Select() if _has_only(node, "expressions", "from_", "where", "with_", "order") and node.args.get(
-            "from_"
-        ):
+        case exp.Select() if node.args.get("from_") and _has_only(node, *_PLAIN_CLAUSES):
             return _select(node, tables)
     raise _NotACopyError
 
@@ -52,7 +51,7 @@ def _has_only(node: exp.Expr, *clauses: str) -> bool:
     return all(clause in clauses for clause, given in node.args.items() if given)
 
 
-def _select(query: exp.Select, tables: Mapping[tuple[str, ...], Selection]) -> Selection:
+def _select(query: exp.Select, tables: Mapping[tuple[str, ...], Projection]) -> Projection:
     for cte in query.ctes:
         if cte.alias_column_names:
             raise _NotACopyError
@@ -82,10 +81,10 @@ def _select(query: exp.Select, tables: Mapping[tuple[str, ...], Selection]) -> S
         else:
             columns.append((item.alias_or_name, origin(item.unalias().unnest())))
     where = query.args.get("where")
-    return Selection(tuple(columns), (*given.filters, *([where.this.transform(in_table_terms)] if where else [])))
+    return Projection(tuple(columns), (*given.filters, *([where.this.transform(in_table_terms)] if where else [])))
 
 
-def _starred(item: exp.Expr, given: Selection, relation: str) -> list[tuple[str, str | None]]:
+def _starred(item: exp.Expr, given: Projection, relation: str) -> list[tuple[str, str | None]]:
     star = item.this if isinstance(item, exp.Column) and item.table.lower() == relation.lower() else item
     if not isinstance(star, exp.Star) or not _has_only(star, "except_", "replace", "rename"):
         raise _NotACopyError

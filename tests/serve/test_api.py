@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from urllib.parse import urljoin
 
 import jsonschema
@@ -18,11 +19,11 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from sentinel_dagster.cli import main
-from sentinel_dagster.integrations.webhooks import inbox, quality, signatures
+from sentinel_dagster.integrations.webhooks import quality, signatures
 from tests.dagster_dev import until
 from tests.serve.conftest import KEY, OLD_KEY, SENTINEL, event, send, served, server_process
 from tests.standins.postgres import free_port
-from tests.standins.web import running
+from tests.standins.web import running, serving
 
 
 def documented(answer, path):
@@ -111,7 +112,8 @@ def test_a_late_pass_clears_nothing_and_an_unknown_column_holds_everything(proje
 def test_a_gate_takes_up_a_waiting_event_and_the_worst_of_one_checks_results(project):
     both = event(status="pass", columns=["amount"])
     both["results"] += event(columns=["discount"])["results"]
-    inbox.receive(app := project.app(), quality.QualityEvent(**both), "new")
+    app = project.app()
+    app.inbox.receive(quality.QualityEvent(**both), "new")
     assert [name for name, found in app.gate.decide(["totals", "discounts"]).items() if found.holds] == ["discounts"]
     app.requests.lift("discounts", "that check is wrong", "owner")
     take(project, event("two", check="another", columns=["discount"]))
@@ -131,6 +133,29 @@ def test_emit_sends_a_check_and_dbts_results(project, url, tmp_path):
     assert "stored 1 result." in emit("--run-results", str(tmp_path / "run_results.json")).output
     until(lambda: project.held() == {"discounts"}, 30)
     assert "is not as dbt writes it" in emit("--run-results", str(tmp_path / "manifest.json")).output
+
+
+@pytest.mark.parametrize(
+    ("statuses", "waits", "said"),
+    [
+        ([429, 503, 202], [61, 2], "stored 1 result."),
+        ([503] * 4, [1, 2, 3], "answered 503: no"),
+        ([401], [], "answered 401: no"),
+    ],
+)
+def test_emit_tries_again_only_while_the_server_is_busy(project, monkeypatch, statuses, waits, said):
+    answers, slept = iter(statuses), []
+
+    async def receiver(request):
+        status = next(answers)
+        headers = {"Retry-After": "600"} if status == 429 else {}
+        return JSONResponse({"id": (await request.json())["id"], "error": "no"}, status, headers)
+
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=slept.append))
+    with serving([Route("/v1/events", receiver, methods=["POST"])], port := free_port()):
+        options = ["--status", "pass", "--url", f"http://127.0.0.1:{port}", "--config", str(project.config)]
+        result = CliRunner().invoke(main, ["emit", "orders", "--check", "fresh", *options])
+    assert (said in result.output, slept, list(answers)) == (True, waits, [])
 
 
 def test_a_scheduler_is_told_of_holds_and_that_what_cannot_be_told_is_held(project, url):

@@ -1,11 +1,15 @@
-"""`sentinel status`."""
+"""`sentinel status` and `doctor`."""
 
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from sentinel_dagster.cli.terminal import badge, config_option, console, json_option, print_json, say, text
+from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.terminal import print_json, progress, say, text, warn
+from sentinel_dagster.errors import SentinelError
+
+_COLOURS = {"working": "green", "absent": "yellow", "warn": "yellow", "denied": "red", "failing": "red"}
 
 
 @click.command()
@@ -15,12 +19,9 @@ from sentinel_dagster.cli.terminal import badge, config_option, console, json_op
 @json_option
 def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> None:
     """Say whether Sentinel itself works. Exits 1 if a copy is overdue, a queue stuck or a sensor silent."""
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
-    from sentinel_dagster.errors import SentinelError
     from sentinel_dagster.health import problems
 
-    app = App(load_settings(config))
+    app = load_app(config)
     try:
         if forget_sensors:
             app.heartbeats.forget()
@@ -31,8 +32,8 @@ def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> N
         if notify:
             app.notifier.tell_outage(error, {})
         raise
-    if notify and (unsent := app.notifier.tell_people()):
-        console(stderr=True).print(badge("warn"), text(unsent))
+    if notify:
+        warn(app.notifier.tell_people(), stderr=True)
     if as_json:
         print_json({"troubles": [asdict(problem) for problem in found], "never_scanned": unscanned, "sensors": sensors})
     else:
@@ -42,5 +43,29 @@ def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> N
             ticking = f"{sensors} sensors are ticking" if sensors else "no Dagster sensor is watched"
             say(text("ok", "bold green"), f"No copy is overdue, no queue is stuck, and {ticking}.")
         if unscanned:
-            say(badge("warn"), f"Not scanned yet: {', '.join(unscanned)}")
+            warn(f"Not scanned yet: {', '.join(unscanned)}")
     raise click.exceptions.Exit(int(bool(found)))
+
+
+@click.command()
+@config_option
+@json_option
+def doctor(config: Path, as_json: bool) -> None:
+    """Probe each connection and each DataHub capability. Changes nothing.
+
+    Exits 1 if something is denied or failing, or a connection or table is absent.
+    """
+    app, probes = load_app(config), []
+    with progress() as report:
+        for probe in app.examine():
+            probes.append(probe)
+            report(f"Probed {probe.name}")
+    if as_json:
+        print_json({"probes": [vars(probe) for probe in probes]})
+    for probe in () if as_json else probes:
+        say(text(f"{probe.state:8}", f"bold {_COLOURS[probe.state]}"), text(f"{probe.name}:", "bold"), probe.detail)
+        if probe.fix:
+            say(" " * 8, text(probe.fix, "cyan"))
+    needed = ("Connection ", "Table ")
+    bad = [p for p in probes if p.state in ("denied", "failing") or (p.state == "absent" and p.name.startswith(needed))]
+    raise click.exceptions.Exit(1 if bad else 0)
