@@ -7,13 +7,15 @@ from typing import Any
 from sentinel_dagster import markdown
 from sentinel_dagster.catalog.reports import IncidentReport
 from sentinel_dagster.ledger import Action, Event, Ledger, Lesson
+from sentinel_dagster.lineage import Node
 from sentinel_dagster.model import Incident
 from sentinel_dagster.project import Project, resolver_of
 
-_UNTOLD = ("written_back", "lineage_read", "waiting", "applying", "remembered", "needs_proof", "proof_holds")
+_ACTION_FIELDS = ("id", "kind", "asset", "incident", "summary", "by", "asker", "state", "reason", "answer", "approver")
+_ROUTINE_EVENTS = ("written_back", "lineage_read", "waiting", "applying", "remembered", "needs_proof", "proof_holds")
 
 
-def worded(event: Event) -> str:
+def describe_event(event: Event) -> str:
     facts = event.details
     title = event.type.replace("_", " ").capitalize() + (f" by {facts['by']}" if facts.get("by") else "")
     subject, said = facts.get("action") or facts.get("asset"), facts.get("summary") or facts.get("reason")
@@ -31,7 +33,7 @@ def report_of(incident: Incident, events: list[Event]) -> IncidentReport:
         {reach["name"]: reach["decision"] for reach in incident.reach if reach["decision"] != "continue"},
         incident.notes,
         incident.risk.get("score", 50),
-        tuple((event.at, worded(event)) for event in events if event.type not in _UNTOLD),
+        tuple((event.at, describe_event(event)) for event in events if event.type not in _ROUTINE_EVENTS),
     )
 
 
@@ -53,21 +55,8 @@ def incident_json(incident: Incident) -> dict[str, Any]:
 
 def action_json(action: Action) -> dict[str, Any]:
     """Without its permit."""
-    shown = (
-        "id",
-        "kind",
-        "asset",
-        "incident",
-        "summary",
-        "by",
-        "asker",
-        "state",
-        "reason",
-        "answer",
-        "approver",
-        "risk",
-    )
-    return {name: getattr(action, name) for name in shown} | {
+    return {name: getattr(action, name) for name in _ACTION_FIELDS} | {
+        "risk": action.risk,
         "certified": bool(action.invariants) and all(each.holds is not False for each in action.invariants),
         "invariants": [vars(each) for each in action.invariants],
         "owners": list(action.owners),
@@ -102,18 +91,14 @@ def coverage(project: Project) -> list[Coverage]:
     checked |= {name: "failing" for asset in failing for name in (asset, *graph.downstream(asset))}
     found = []
     for name in sorted({*graph.nodes, *copies.values()}):
-        node = graph.nodes.get(name)
-        runs = bool(node and node.kind in ("table", "incremental", "snapshot") and not node.partial)
+        node = graph.nodes.get(name) or Node(name, kind="external")
+        runs = node.kind in ("table", "incremental", "snapshot") and not node.partial
         gated = runs and project.settings.mode == "enforce"
-        found.append(
-            Coverage(
-                name, node.kind if node else "external", checked.get(name, "no"), node.owners if node else (), gated
-            )
-        )
+        found.append(Coverage(name, node.kind, checked.get(name, "no"), node.owners, gated))
     return found
 
 
-def counted(covered: list[Coverage]) -> dict[str, int]:
+def coverage_counts(covered: list[Coverage]) -> dict[str, int]:
     return {
         "checked": sum(each.checked in ("compared", "below") for each in covered),
         "owned": sum(bool(each.owners) for each in covered),
@@ -125,35 +110,24 @@ def receipts(ledger: Ledger) -> list[dict[str, Any]]:
     """Each action, with the signed events that record it."""
     with ledger.read() as tx:
         found, events = sorted(tx.actions.all(), key=lambda action: action.at), defaultdict(list)
-        for event in (
-            e for incident in {action.incident for action in found} for e in tx.events.all(incident=incident)
-        ):
-            events[event.details.get("action")].append({"number": event.number, "type": event.type, "hash": event.hash})
+        for incident in {action.incident for action in found}:
+            for each in tx.events.all(incident=incident):
+                events[each.details.get("action")].append({"number": each.number, "type": each.type, "hash": each.hash})
     return [action_json(action) | {"events": events[action.id]} for action in found]
 
 
 def pages(covered: list[Coverage], actions: list[dict[str, Any]], head: Event | None) -> dict[str, str]:
     """As Markdown, by title."""
-    counts = counted(covered)
+    counts = coverage_counts(covered)
     summary = f"Of {len(covered)} assets, {', '.join(f'{count} are {what}' for what, count in counts.items())}."
     assets = ([c.asset, c.kind, c.checked, ", ".join(c.owners) or "none", "yes" if c.gated else "no"] for c in covered)
-    rows = (
-        [
-            a["id"],
-            a["at"][:16],
-            a["summary"],
-            a["by"],
-            a["state"],
-            a["approver"] or "",
-            "{number}: {hash:.12}".format(**a["events"][-1]) if a["events"] else "",
-        ]
-        for a in actions
-    )
-    end = (
-        f"The event log ends at event {head.number}, with the hash {head.hash}." if head else "The event log is empty."
-    )
+    rows = []
+    for a in actions:
+        last_event = "{number}: {hash:.12}".format(**a["events"][-1]) if a["events"] else ""
+        rows.append([a["id"], a["at"][:16], a["summary"], a["by"], a["state"], a["approver"] or "", last_event])
+    end = f"ends at event {head.number}, with the hash {head.hash}" if head else "is empty"
     headings = ["Action", "UTC", "What", "Asked by", "State", "Approver", "Last event"]
     return {
         "Coverage": f"{summary}\n\n{markdown.table(['Asset', 'Kind', 'Checked', 'Owners', 'Gated'], assets)}",
-        "Receipts": f"{end}\n\n{markdown.table(headings, rows)}",
+        "Receipts": f"The event log {end}.\n\n{markdown.table(headings, rows)}",
     }

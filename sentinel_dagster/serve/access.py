@@ -1,16 +1,18 @@
-"""Who is asking, and whether a request came from the console's own pages."""
+"""What the routes of the API and the console ask of a request: who sent it, from which page, and how large it is."""
 
 import hmac
 from base64 import b64decode
 from contextlib import suppress
 from ipaddress import ip_address
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from fastapi import HTTPException, Request
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPBearer
 
+from sentinel_dagster.app import App
 from sentinel_dagster.config.serve import ServeSettings
 from sentinel_dagster.repair.approvals import whoami
-from sentinel_dagster.signing import Signer
 
 
 def is_loopback(host: str | None) -> bool:
@@ -24,7 +26,18 @@ def is_public(options: ServeSettings) -> bool:
     return bool(options.url and not is_loopback(urlsplit(options.url).hostname))
 
 
-def person(request: Request, options: ServeSettings) -> str:
+def _app(request: Request) -> App:
+    app: App = request.app.state.deployment.app
+    return app
+
+
+CurrentApp = Annotated[App, Depends(_app)]
+# The scheme is here for the OpenAPI document. A password will do too, or a proxy's word.
+_Bearer = Annotated[object, Depends(HTTPBearer(scheme_name="token", auto_error=False))]
+
+
+def authenticate(request: Request, app: CurrentApp, _scheme: _Bearer) -> str:
+    options = app.settings.serve
     client = request.client.host if request.client else None
     if not (options.tokens or options.proxy):
         # A page on another site can point its own name at loopback, but can't change the Host that it sends.
@@ -51,12 +64,27 @@ def person(request: Request, options: ServeSettings) -> str:
     )
 
 
-def form_token(signer: Signer, name: str) -> str:
-    return signer.sign("sentinel/form", name.encode())
+Person = Annotated[str, Depends(authenticate)]
 
 
-def require_own_page(request: Request, options: ServeSettings, token: str, expected: str) -> None:
-    origin, url = request.headers.get("origin"), options.url
+def form_token(app: App, name: str) -> str:
+    return app.ledger.signer.sign("sentinel/form", name.encode())
+
+
+def require_own_page(request: Request, app: App, person: str, token: str) -> None:
+    origin, url = request.headers.get("origin"), app.settings.serve.url
     is_foreign = origin and urlsplit(origin).netloc not in (request.headers.get("host"), url and urlsplit(url).netloc)
-    if is_foreign or not hmac.compare_digest(token.encode(), expected.encode()):
+    if is_foreign or not hmac.compare_digest(token.encode(), form_token(app, person).encode()):
         raise HTTPException(403, "This request did not come from the console's own page. Reload that, and try again.")
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """FastAPI's own would read a body of any size."""
+    too_large = HTTPException(413, f"The body is over the limit of {limit:,} bytes.", {"Connection": "close"})
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > limit:
+            raise too_large
+    return body

@@ -3,16 +3,17 @@
 import time
 from collections import defaultdict, deque
 from threading import Lock
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel
 
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.webhooks import quality, signatures
-from sentinel_dagster.serve import schemas
-from sentinel_dagster.serve.dependencies import CurrentApp, authenticate, read_body
+from sentinel_dagster.model import Hold
+from sentinel_dagster.serve.access import CurrentApp, authenticate, read_body
 from sentinel_dagster.serve.deployment import Deployment
 from sentinel_dagster.serve.metrics import exposition
 
@@ -24,6 +25,45 @@ _SIGNATURE = "v1=, then the hex HMAC-SHA256 of the timestamp, a dot and the body
 _UNAUTHORIZED = {401: "No valid token.", 403: "Not asked on loopback."}
 _TOKEN_IS_OPTIONAL: dict[str, Any] = {"security": [{}]}
 _EVENT = {"application/json": {"schema": {"$ref": "#/components/schemas/QualityEvent"}}}
+
+
+class ErrorResponse(BaseModel):
+    error: str
+
+
+class EventResponse(BaseModel):
+    id: str
+    state: str
+    duplicate: bool
+    error: str | None
+
+
+class HoldsResponse(BaseModel):
+    asset: str
+    held: bool
+    holds: list[Hold]
+    unknown: list[str]
+    reason: str
+
+
+class HealthResponse(BaseModel):
+    status: Literal["ok", "failing"]
+
+
+class HoldNoticeBody(BaseModel):
+    version: Literal[1]
+    id: str
+    sequence: int
+    type: Literal["hold", "release"]
+    asset: str
+    incidents: list[str]
+    environment: str
+    mode: str
+    at: str
+
+
+class Acknowledgement(BaseModel):
+    ack: str
 
 
 class RateLimiter:
@@ -47,7 +87,7 @@ class RateLimiter:
 
 def _errors(reasons: dict[Any, str]) -> dict[int | str, dict[str, Any]]:
     reasons = reasons | {503: "The ledger can't be used. Try again.", "default": "Any other failure."}
-    return {status: {"model": schemas.ErrorResponse, "description": reason} for status, reason in reasons.items()}
+    return {status: {"model": ErrorResponse, "description": reason} for status, reason in reasons.items()}
 
 
 async def _signature_headers(
@@ -91,7 +131,7 @@ def store_event(
     body: Annotated[bytes, Depends(_event_body)],
     key: Annotated[str, Depends(_signing_key)],
     app: CurrentApp,
-) -> schemas.EventResponse:
+) -> EventResponse:
     # By key, and after the signature, so that no stranger or other sender can use up a sender's share.
     request.app.state.event_rate.admit(key, app.settings.events.per_minute)
     try:
@@ -100,7 +140,7 @@ def store_event(
         raise HTTPException(422, str(error)) from None
     stored, is_new = app.inbox.receive(event, key)
     request.app.state.background.wake_inbox()
-    return schemas.EventResponse(id=event.id, state=stored.state, duplicate=not is_new, error=stored.error)
+    return EventResponse(id=event.id, state=stored.state, duplicate=not is_new, error=stored.error)
 
 
 @router.get(
@@ -110,12 +150,12 @@ def store_event(
     openapi_extra=_TOKEN_IS_OPTIONAL,
     responses=_errors(_UNAUTHORIZED | {404: "No such asset.", 409: "The project can't be read."}),
 )
-async def get_holds(request: Request, asset: str) -> schemas.HoldsResponse:
+async def get_holds(request: Request, asset: str) -> HoldsResponse:
     state = request.app.state
     return await to_thread.run_sync(_ask_gate, state.deployment, asset, limiter=state.gate_threads)
 
 
-def _ask_gate(deployment: Deployment, name: str) -> schemas.HoldsResponse:
+def _ask_gate(deployment: Deployment, name: str) -> HoldsResponse:
     app = deployment.for_gate()
     graph = app.project.graph()
     try:
@@ -123,7 +163,7 @@ def _ask_gate(deployment: Deployment, name: str) -> schemas.HoldsResponse:
     except SentinelError as error:
         raise HTTPException(404, str(error)) from None
     found = app.gate.decide([asset])[asset]
-    return schemas.HoldsResponse(
+    return HoldsResponse(
         asset=asset, held=not found.may_run, holds=list(found.holds), unknown=list(found.unknown), reason=str(found)
     )
 
@@ -131,17 +171,17 @@ def _ask_gate(deployment: Deployment, name: str) -> schemas.HoldsResponse:
 @router.get(
     "/health",
     summary="Whether the ledger answers",
-    responses={503: {"model": schemas.HealthResponse, "description": "It doesn't."}},
+    responses={503: {"model": HealthResponse, "description": "It doesn't."}},
 )
-def get_health(request: Request, response: Response) -> schemas.HealthResponse:
+def get_health(request: Request, response: Response) -> HealthResponse:
     """Open to anyone, so it gives no reason."""
     try:
         with request.app.state.deployment.app.ledger.read() as tx:
             tx.events.last()
     except SentinelError:
         response.status_code = 503
-        return schemas.HealthResponse(status="failing")
-    return schemas.HealthResponse(status="ok")
+        return HealthResponse(status="failing")
+    return HealthResponse(status="ok")
 
 
 @router.get(
@@ -160,9 +200,9 @@ def get_metrics(app: CurrentApp) -> Response:
     "notice",
     summary="An asset was held or released",
     dependencies=[Depends(_signature_headers)],
-    response_model=schemas.Acknowledgement,
+    response_model=Acknowledgement,
     response_description="`ack` is the notice's id.",
     responses={"default": {"description": "Not acknowledged."}},
 )
-def hold_notice(_body: schemas.HoldNoticeBody) -> None:
+def hold_notice(_body: HoldNoticeBody) -> None:
     """Sent to `notifications.holds_webhook`, again and again until it is acknowledged."""

@@ -1,7 +1,6 @@
 """The web application: its routes, its security headers, and how a failure is answered."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 
 from anyio import CapacityLimiter
 from fastapi import FastAPI, Request, Response
@@ -9,7 +8,6 @@ from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.webhooks.quality import QualityEvent
@@ -30,15 +28,8 @@ _HEADERS = {
 
 def application(deployment: Deployment) -> FastAPI:
     background = Background(deployment)
-
-    @asynccontextmanager
-    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        background.start()
-        yield
-        background.stop()
-
     # FastAPI's two documentation pages load their scripts from a CDN.
-    app = FastAPI(title="Sentinel", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
+    app = FastAPI(title="Sentinel", version="1", docs_url=None, redoc_url=None, lifespan=background.running)
     app.state.deployment, app.state.background = deployment, background
     app.state.event_rate, app.state.gaps = api.RateLimiter(), console.GapCounter()
     # A gate may scan. Those that wait then find its verdict, and leave the threads to other routes.
@@ -47,7 +38,7 @@ def application(deployment: Deployment) -> FastAPI:
     app.include_router(console.router)
     app.webhooks.include_router(api.webhooks)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
-    app.add_middleware(_SecurityMiddleware)
+    app.middleware("http")(_secured)
     app.add_exception_handler(HTTPException, _error_response)
 
     # FastAPI keeps the document that it generates here. It can't see the event, which its route parses by itself.
@@ -61,7 +52,7 @@ def application(deployment: Deployment) -> FastAPI:
 
 
 def _error_response(request: Request, error: Exception) -> Response:
-    status, headers = 500, None
+    headers = None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     else:
@@ -74,21 +65,11 @@ def _error_response(request: Request, error: Exception) -> Response:
     return page
 
 
-class _SecurityMiddleware:
+async def _secured(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
     """Adds the security headers, and turns any failure into words. Starlette's own handler would log its text."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in _HEADERS.items())]
-            await send(message)
-
-        try:
-            await self._app(scope, receive, with_headers)
-        except Exception as error:
-            if scope["type"] != "http":
-                raise
-            await _error_response(Request(scope), error)(scope, receive, with_headers)
+    try:
+        response = await call_next(request)
+    except Exception as error:
+        response = _error_response(request, error)
+    response.headers.update(_HEADERS)
+    return response

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from threading import Event, Thread
 
 from sentinel_dagster.app import App
@@ -19,11 +20,11 @@ class Background:
         self._deployment, self._is_stopped = deployment, False
         self._wakeups = {task: Event() for task in (self._process_inbox, _announce, _follow_up)}
 
-    def start(self) -> None:
+    @asynccontextmanager
+    async def running(self, _server: object) -> AsyncIterator[None]:
         for task, wakeup in self._wakeups.items():
             Thread(target=self._repeat, args=(task, wakeup), daemon=True).start()
-
-    def stop(self) -> None:
+        yield
         self._is_stopped = True
 
     def wake_inbox(self) -> None:

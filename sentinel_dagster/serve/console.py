@@ -14,8 +14,8 @@ from sentinel_dagster.config import Settings
 from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports import views as reporting
-from sentinel_dagster.serve import access, views
-from sentinel_dagster.serve.dependencies import CurrentApp, Person, read_body
+from sentinel_dagster.serve import views
+from sentinel_dagster.serve.access import CurrentApp, Person, form_token, read_body, require_own_page
 from sentinel_dagster.serve.drawing import draw
 from sentinel_dagster.serve.views import PER_PAGE, Page
 
@@ -38,7 +38,7 @@ class PageContext:
         self.offset = (self.number - 1) * PER_PAGE
 
     def render(self, template: str, **values: Any) -> Response:
-        token = access.form_token(self.app.ledger.signer, self._person)
+        token = form_token(self.app, self._person)
         common = {"settings": self.settings, "now": self.app.clock(), "person": self._person, "token": token}
         return render(self.request, template, 200, **common, **values)
 
@@ -101,7 +101,7 @@ def coverage(page: _Context) -> Response:
     covered = reporting.coverage(page.app.project)
     found = [each for each in covered if page.search in each.asset.lower()]
     found.sort(key=lambda each: (each.checked != "failing", each.checked != "no", bool(each.owners)))
-    counts = reporting.counted(covered)
+    counts = reporting.coverage_counts(covered)
     return page.render("coverage.html", assets=Page.of(found, page.number), counts=counts, total=len(covered))
 
 
@@ -113,7 +113,6 @@ def gaps(page: _Context) -> Response:
 
 @router.get("/impact")
 def impact(page: _Context, asset: str = "", column: str = "", change: str = "") -> Response:
-
     graph, asset, column = page.app.project.graph(), asset.strip(), column.strip()
     found: dict[str, Any] = {"assets": sorted(graph.nodes)[:5000], "drawing": None, "problem": None, "notes": ()}
     if not asset:
@@ -148,8 +147,7 @@ async def _form(request: Request) -> dict[str, str]:
 def submit(
     request: Request, verb: str, form: Annotated[dict[str, str], Depends(_form)], person: Person, app: CurrentApp
 ) -> Response:
-    expected = access.form_token(app.ledger.signer, person)
-    access.require_own_page(request, app.settings.serve, form.get("token", ""), expected)
+    require_own_page(request, app, person, form.get("token", ""))
     try:
         return RedirectResponse(_act(app, verb, form, person), 303)
     finally:

@@ -63,11 +63,10 @@ def draw(root: str, why: str, reach: Sequence[Mapping[str, Any]], graph: Graph) 
     row = 0
     while stack:
         name, number = stack.pop()
-        x, y, *size = (
-            (min(depth[name], _DEEPEST_INDENT) * 24, row * 28, 440, 24)
-            if is_outline
-            else (depth[name] * 256, row * 58, 208, 46)
-        )
+        if is_outline:
+            x, y, *size = min(depth[name], _DEEPEST_INDENT) * 24, row * 28, 440, 24
+        else:
+            x, y, *size = depth[name] * 256, row * 58, 208, 46
         boxes[name] = box = Box(len(boxes), assets[name], number, _MARGIN + x, _MARGIN + y, *size)
         below = sorted(children[name], key=lambda child: (_ORDER[assets[child]["decision"]], weight[child], child))
         stack += [(child, box.number) for child in reversed(below)]

@@ -11,7 +11,7 @@ from mcp.types import ToolAnnotations
 
 from sentinel_dagster import lineage
 from sentinel_dagster.app import App
-from sentinel_dagster.config import parse_duration
+from sentinel_dagster.config.values import duration_argument
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports import views as reporting
 from sentinel_dagster.reports.summary import five_lines
@@ -60,11 +60,8 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
         with current() as app, app.ledger.read() as tx:
             found, asked = tx.incident(incident), tx.actions.all(incident=incident)
         reach = [each for each in found.reach if each["decision"] != "continue"]
-        return (
-            reporting.incident_json(found)
-            | _first("reach", reach)
-            | {"actions": [reporting.action_json(a) for a in asked]}
-        )
+        actions = [reporting.action_json(action) for action in asked]
+        return reporting.incident_json(found) | _first("reach", reach) | {"actions": actions}
 
     @reads
     def get_evidence(incident: str) -> dict[str, Any]:
@@ -79,9 +76,8 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
         """What a fault in an asset, or in one of its columns, would reach."""
         with current() as app:
             name = app.project.graph().resolve(asset)
-            found = lineage.what_if(
-                app.catalog_lineage.widened(name), name, [column] if column else [], change
-            ).to_dict()
+            graph = app.catalog_lineage.widened(name)
+            found = lineage.what_if(graph, name, [column] if column else [], change).to_dict()
         return found | _first("assets", sorted(found["assets"], key=lambda each: each["decision"] == "continue"))
 
     @reads
@@ -117,10 +113,7 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
             elif kind == "undo":
                 asked = [app.executor.undo(target, agent, "agent")]
             else:
-                try:
-                    duration = parse_duration(length) if kind == "snooze" else None
-                except ValueError as error:
-                    raise SentinelError(f"length {error}") from None
+                duration = duration_argument("length", length) if kind == "snooze" else None
                 asked = [app.requests.lift(target, reason, agent, "agent", length=duration)]
         return {"actions": [reporting.action_json(action) for action in asked]}
 

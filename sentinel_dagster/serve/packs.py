@@ -5,50 +5,35 @@ import json
 from base64 import b64decode, b64encode
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pydantic_core import to_json
+
+from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.serve import views
 from sentinel_dagster.signing import attested
-
-if TYPE_CHECKING:
-    from sentinel_dagster.app import App
 
 _TYPE = "urn:sentinel-dagster:proof-pack:v1"
 _MANIFEST = "manifest.json"
 
 
-def export(app: "App", incident_id: str, folder: Path) -> None:
-
-    from pydantic_core import to_json
-
-    from sentinel_dagster.serve import views
-
+def export(app: App, incident_id: str, folder: Path) -> None:
     shown = views.incident(app, incident_id)
     with app.ledger.read() as tx:
         if faults := tx.log_faults(app.ledger.trusted_keys):
             raise SentinelError(f"The event log does not verify, so nothing from it is signed. {faults[0]}")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SentinelError(f"{folder} is there already. Nothing was written; name a new folder with --out.")
-    style, script = (
-        files(__package__).joinpath("static", name).read_text("utf-8") for name in ("console.css", "console.js")
-    )
-    hashes = {
-        name: b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        for name, text in (("style", style), ("script", script))
-    }
-    page = {
-        "style": style,
-        "script": script,
-        "hashes": hashes,
-        "now": app.clock(),
-        "environment": app.settings.environment,
-    }
+    page = shown | {"hashes": {}, "now": app.clock(), "environment": app.settings.environment}
+    for kind, name in (("style", "console.css"), ("script", "console.js")):
+        page[kind] = files(__package__).joinpath("static", name).read_text("utf-8")
+        page["hashes"][kind] = b64encode(hashlib.sha256(page[kind].encode()).digest()).decode()
+    record = {name: shown[name] for name in ("incident", "evidence", "actions", "lesson")}
     contents = {
-        "incident.json": to_json(
-            {name: shown[name] for name in ("incident", "evidence", "actions", "lesson")}, indent=1
-        ),
+        "incident.json": to_json(record, indent=1),
         "events.json": to_json(shown["events"], indent=1),
-        "replay.html": views.templates.get_template("replay.html").render(shown | page | {"token": None}).encode(),
+        "replay.html": views.templates.get_template("replay.html").render(page).encode(),
     }
     about = {"incident": incident_id, "environment": app.settings.environment, "exported_at": app.clock().isoformat()}
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}

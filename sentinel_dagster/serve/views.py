@@ -18,18 +18,19 @@ from sentinel_dagster.ledger import Event
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.model import Scan
 from sentinel_dagster.reports.summary import five_lines, reached
-from sentinel_dagster.reports.views import action_json, worded
+from sentinel_dagster.reports.views import action_json, describe_event
 from sentinel_dagster.serve.drawing import draw
 
 PER_PAGE = 50
 _WORST_FIRST = ("error", "drifted", "overdue", "never scanned", "lagging", "in_sync")
+_HOLD_EVENTS = ("held", "released", "overridden", "snoozed")
 
 
 def span(seconds: float) -> str:
-    units = (("d", 86400), ("h", 3600), ("m", 60))
-    return next(
-        (f"{int(seconds // size)}{unit}" for unit, size in units if seconds >= size), f"{max(int(seconds), 0)}s"
-    )
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(int(seconds), 0)}s"
 
 
 def moment(at: datetime | str) -> str:
@@ -71,21 +72,17 @@ def overview(app: App, search: str, page: int) -> dict[str, Any]:
         failing = {finding.origin for finding in findings if finding.incident}
         found = problems(app.project, tx)
         late = {problem.subject for problem in found if problem.kind == "overdue"}
-        states = {
-            name: _state(scans.get(name), name in failing, name in late)
-            for name in app.project.with_declared(tx).copies
-        }
-        names = sorted(
-            (n for n in states if search.lower() in n.lower()), key=lambda n: (_WORST_FIRST.index(states[n]), n)
-        )
+        copies = app.project.with_declared(tx).copies
+        states = {name: _state(scans.get(name), name in failing, name in late) for name in copies}
+        names = [name for name in copies if search in name.lower()]
+        names.sort(key=lambda name: (_WORST_FIRST.index(states[name]), name))
         shown = Page.of(names, page)
-        histories = {name: tx.check_runs.all(check=name) for name in shown.items}
         return {
             "copies": shown,
             "states": states,
             "counts": Counter(states.values()),
             "scans": scans,
-            "histories": histories,
+            "histories": {name: tx.check_runs.all(check=name) for name in shown.items},
             "behind": {name: scan.behind_since for name, scan in scans.items() if scan.behind_since},
             "incidents": tx.incidents.page("-opened", 8, state="open"),
             "open": tx.incidents.count(state="open"),
@@ -108,7 +105,9 @@ def _state(scan: Scan | None, has_incident: bool, is_overdue: bool) -> str:
 def incident(app: App, incident_id: str) -> dict[str, Any]:
     with app.ledger.read() as tx:
         found, graph = tx.incident(incident_id), app.graphs.union(tx)
-        actions = sorted(tx.actions.all(incident=found.id), key=lambda action: action.at)
+        actions = sorted(
+            tx.actions.all(incident=found.id), key=lambda a: (a.state in ("uncertified", "outdated"), a.at)
+        )
         events, holds = tx.events.all(incident=found.id), tx.active_holds()
         return {
             "incident": found,
@@ -118,9 +117,7 @@ def incident(app: App, incident_id: str) -> dict[str, Any]:
             "others": {hold.asset: hold.incident for hold in holds if hold.incident != found.id},
             "evidence": tx.evidence.all(incident=found.id),
             "cited": {each.partition(":")[0] for each in found.diagnosis.evidence} if found.diagnosis else set(),
-            "actions": [
-                action_json(action) for action in sorted(actions, key=lambda a: a.state in ("uncertified", "outdated"))
-            ],
+            "actions": [action_json(action) for action in actions],
             "events": events,
             "steps": list(_steps([event for event in events if event.type not in ("waiting", "applying")])),
             "lesson": tx.lessons.get(id=found.id),
@@ -129,12 +126,10 @@ def incident(app: App, incident_id: str) -> dict[str, Any]:
 
 def _steps(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
     """The timeline, with each run of holds or releases as one step."""
-    for _, run in groupby(
-        events, lambda e: e.type if e.type in ("held", "released", "overridden", "snoozed") else e.number
-    ):
+    for _, run in groupby(events, lambda event: event.type if event.type in _HOLD_EVENTS else event.number):
         alike = list(run)
         first, assets = alike[0], [event.details["asset"] for event in alike if "asset" in event.details]
-        title, _, text = worded(first).partition(": ")
+        title, _, text = describe_event(first).partition(": ")
         yield {
             "type": first.type,
             "at": first.at,
