@@ -14,10 +14,7 @@ R = TypeVar("R")
 
 def within(seconds: float, work: Callable[[], T]) -> T:
     """Raises TimeoutError, and leaves the work to end by itself."""
-    outcome = _started(work)
-    if not wait([outcome], max(seconds, 0)).done:
-        raise TimeoutError
-    return outcome.result()
+    return _started(work).result(max(seconds, 0))
 
 
 def side_by_side(work: Callable[[T], R], lanes: Iterable[Iterable[T]], at_once: int) -> Iterator[tuple[T, Future[R]]]:

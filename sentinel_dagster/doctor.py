@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -31,16 +31,14 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
     connectors = Connectors(settings)
     tables = list(dict.fromkeys(side for copy in settings.copies.values() for side in (copy.source, copy.target)))
     for name in settings.connections:
-        listing = probe(f"Connection {name}", partial(_listing, settings, name))
-        yield (listing := _classified(listing, settings.secrets))
+        yield (listing := _probe_engine(settings, f"Connection {name}", partial(_listing, settings, name)))
         # One refused login is enough. More could lock the account.
         own = [table for table in tables if table.connection == name and listing.state == "working"]
         for table in own:
-            found = probe(f"Table {table}", partial(_table, connectors, table))
-            yield _classified(found, settings.secrets)
+            yield _probe_engine(settings, f"Table {table}", partial(_table, connectors, table))
         if own and settings.find_phantoms and connectors.can(own[0], QueryHistory):
             title = f"Query history of {name}"
-            yield _classified(probe(title, partial(_history, connectors, own[0], title)), settings.secrets)
+            yield _probe_engine(settings, title, partial(_history, connectors, own[0], title))
     if settings.dbt:
         yield probe("dbt manifest", lambda: f"{len(project.dbt_manifest().get('nodes', ())):,} nodes.")
     if settings.datahub:
@@ -53,12 +51,13 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
         yield probe("Local catalog", lambda: f"{len([*catalog.store.search()]):,} datasets. DataHub is not set up.")
 
 
-def _classified(found: Probe, secrets: frozenset[str]) -> Probe:
-    detail = scrub(found.detail, secrets)
+def _probe_engine(settings: Settings, title: str, attempt: Callable[[], Probe | str]) -> Probe:
+    found = probe(title, attempt)
     if found.state != "failing":
         return found
+    detail = scrub(found.detail, settings.secrets)
     return Probe(
-        found.name, "denied" if _DENIED.search(detail) else "absent" if _ABSENT.search(detail) else "failing", detail
+        title, "denied" if _DENIED.search(detail) else "absent" if _ABSENT.search(detail) else "failing", detail
     )
 
 
@@ -94,7 +93,6 @@ def _table(connectors: Connectors, name: TableName) -> Probe | str:
 def _history(connectors: Connectors, name: TableName, title: str) -> Probe | str:
     with connectors.open(name) as table:
         if isinstance(table, QueryHistory) and (grant := table.missing_grant()):
-            return Probe(
-                title, "absent", "It can't be read, so phantom copies are found without it.", f"Optional: {grant}"
-            )
+            detail = "It can't be read, so phantom copies are found without it."
+            return Probe(title, "absent", detail, f"Optional: {grant}")
     return "It is searched for phantom copies."

@@ -79,9 +79,8 @@ class Settings(Section):
             own = {option: getattr(copy, option) or getattr(self, option) for option in ("schedule", "overdue_after")}
             self.copies[name] = copy.model_copy(update=own)
         for reader, writer in self.repair.write_with.items():
-            if len({getattr(self.connections.get(name), "type", name) for name in (reader, writer)}) > 1 or (
-                reader not in self.connections
-            ):
+            one, other = self.connections.get(reader), self.connections.get(writer)
+            if not (one and other and one.type == other.type):
                 message = f"repair.write_with.{reader} must name two connections of one type."
                 raise BadOptionError(message, "repair", "write_with", reader)
         return self
@@ -104,14 +103,7 @@ class Settings(Section):
     @property
     def secrets(self) -> frozenset[str]:
         """What `masking.scrub` must remove from other libraries' messages."""
-        sections = [
-            *self.connections.values(),
-            self.notifications,
-            self.serve,
-            self.events,
-            *filter(None, [self.datahub]),
-        ]
-        found = {secret for section in sections for secret in _secrets(section.model_dump())}
+        found = set(_secrets(self.model_dump(include={"connections", "notifications", "serve", "events", "datahub"})))
         variables = ("ANTHROPIC_API_KEY", "SENTINEL_SALT", "SENTINEL_SIGNING_KEY")
         return frozenset(filter(None, found | {os.environ.get(name) for name in variables}))
 

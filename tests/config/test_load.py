@@ -261,3 +261,10 @@ PAST_LIMITS = {
 def test_a_file_past_a_limit_is_refused(load, kind):
     with pytest.raises(SentinelError, match=r"limit of|passes 2,000,000"):
         load(PAST_LIMITS[kind])
+
+
+def test_write_with_must_name_a_connection_and_not_its_type(tmp_path):
+    path = tmp_path / "sentinel.yaml"
+    path.write_text("connections: {db: {type: duckdb, path: a}}\ncopies: {}\nrepair: {write_with: {db: duckdb}}")
+    with pytest.raises(SentinelError, match="must name two connections of one type"):
+        load_settings(path)
