@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 
 from sentinel_dagster.config import TableName
@@ -112,3 +113,51 @@ def test_tables_are_listed_with_their_keys_and_a_version_moves(site):
     before = comparer.versions("orders")
     site.postgres(f'alter table "{name}" add note text')
     assert comparer.versions("orders") != before
+
+
+@pytest.fixture
+def opened(site):
+    """Opens one table through one engine, whose first login is behind it."""
+    table = site.put("postgres", "select 1 id")
+    connectors = site.declare(table, table).reader.connectors
+    with connectors.open(name := TableName.parse(table)):
+        pass
+    return lambda: connectors.open(name)
+
+
+def backend(opened):
+    with opened() as table:
+        return table.fetch("select pg_backend_pid()")[0][0]
+
+
+def test_a_session_is_reused_and_keeps_no_lock_or_snapshot(site, postgres, opened):
+    first = backend(opened)
+    with psycopg.connect(postgres) as other:
+        assert other.execute("select state from pg_stat_activity where pid = %s", [first]).fetchall() == [("idle",)]
+    site.postgres(f"set lock_timeout = '5s'; truncate {site.copy['source'].split('.')[-1]}")
+    with opened() as table:
+        assert table.fetch(f"select pg_backend_pid(), count(*) from {table.sql}") == [(first, "0")]
+
+
+def test_a_session_that_the_server_ended_is_replaced(site, opened):
+    first = backend(opened)
+    site.postgres(f"select pg_terminate_backend({first}, 5000)")
+    assert backend(opened) != first
+
+
+def test_a_session_that_failed_in_the_middle_of_a_result_is_not_reused(opened):
+    first = backend(opened)
+    with pytest.raises(KeyError), opened() as table:
+        next(batches := table.run("select 1"))
+        raise KeyError
+    assert backend(opened) != first
+    batches.close()
+
+
+def test_a_login_that_is_refused_only_later_is_named_too(site, as_reader):
+    as_reader(table := site.put("postgres", "select 1 id"))
+    comparer, role = site.declare(table, table), site.connections["postgres"]["url"].split(":")[1].lstrip("/")
+    assert comparer.compare("orders", MASKER).error is None
+    site.postgres(f"alter role {role} password 'another'")
+    site.postgres(f"select pg_terminate_backend(pid, 5000) from pg_stat_activity where usename = '{role}'")
+    assert "password authentication failed" in comparer.compare("orders", MASKER).error

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -15,7 +16,7 @@ from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.postgres.config import PostgresConnection
 from sentinel_dagster.engines.postgres.dialect import POSTGRES
-from sentinel_dagster.engines.postgres.session import Session, connect, translated
+from sentinel_dagster.engines.postgres.session import Session, Sessions, translated
 from sentinel_dagster.engines.postgres.staging import PostgresStagingArea
 from sentinel_dagster.engines.table import Field, Listing, Policies, Table, Version, in_batches, pick
 from sentinel_dagster.errors import SentinelError, suggest
@@ -198,22 +199,26 @@ class PostgresEngine(Engine):
     config, dialect, table, staging_area = PostgresConnection, POSTGRES, PostgresTable, PostgresStagingArea
     connection: PostgresConnection
 
+    def __init__(self, name: str, connection: PostgresConnection, root: Path) -> None:
+        super().__init__(name, connection, root)
+        self._sessions = Sessions(name, connection)
+
     @contextmanager
     def open(self, name: TableName) -> Iterator[Table]:
-        with connect(self.name, self.connection, name) as session:
+        with self._sessions.open(name) as session:
             with translated(name):
                 table = PostgresTable(name, session, self.connection.exempt_from_policies)
             yield table
 
     def versions(self, names: Collection[TableName]) -> Mapping[TableName, Version]:
-        with connect(self.name, self.connection, self.subject) as session, translated(self.subject):
+        with self._sessions.open(self.subject) as session, translated(self.subject):
             found = _find([name for name in names if _is_here(name, session)], session)
             oids = [oid for _, _, oid, _ in found.values()]
             hints, proofs = _hints(oids, session), {oid: rest for oid, *rest in session.execute(_PROOFS, [oids])}
         return {name: Version(hints.get(oid), _proof(name, *proofs[oid])) for name, (_, _, oid, _) in found.items()}
 
     def list_tables(self) -> list[Listing]:
-        with connect(self.name, self.connection, self.subject) as session, translated(self.subject):
+        with self._sessions.open(self.subject) as session, translated(self.subject):
             types, found = _Types(session), []
             readable = f"{_TABLES} AND NOT c.relispartition AND has_table_privilege(c.oid, 'SELECT') ORDER BY 1, 2"
             for schema, table, oid, *_ in session.execute(readable).fetchall():

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sentinel_dagster.engines.datatypes import Family, Kind
 from sentinel_dagster.engines.postgres.config import PostgresConnection
-from sentinel_dagster.engines.postgres.session import Session, connect
+from sentinel_dagster.engines.postgres.session import Session, Sessions
 from sentinel_dagster.engines.staging import StagingArea
 
 _TABLE = "CAST(%(table)s AS regclass)"
@@ -91,7 +91,8 @@ class PostgresStagingArea(StagingArea):
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
-        with connect(self.writer, self.connection, self.table, read_only=False) as session, self._worded(psycopg.Error):
+        sessions = Sessions(self.writer, self.connection)
+        with sessions.open(self.table, read_only=False) as session, self._worded(psycopg.Error):
             session.commit()
             yield session
             session.commit()
