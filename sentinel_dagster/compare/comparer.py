@@ -12,7 +12,7 @@ from sentinel_dagster.compare.plan import Pair, make_plan
 from sentinel_dagster.compare.policies import check_policies
 from sentinel_dagster.compare.repeats import repeated_keys
 from sentinel_dagster.compare.result import Behind, Comparison, Stats, Versions
-from sentinel_dagster.compare.rows import Finder, MovedError
+from sentinel_dagster.compare.rows import MovedError, RowFinder
 from sentinel_dagster.compare.side import Meter, Selection, Side
 from sentinel_dagster.compare.suggestions import for_schema
 from sentinel_dagster.compare.versions import VersionReader
@@ -25,7 +25,7 @@ from sentinel_dagster.masking import Masker
 from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
 
 _ATTEMPTS = 3
-_RESTLESS = (
+_KEEPS_CHANGING = (
     f"The copy can't be read at a fixed version, and changed during each of {_ATTEMPTS} scans. Scan between its loads."
 )
 _READS_MORE = Unknown("The copy's `where`, `copy_where` or `query` may read more than its table.")
@@ -54,16 +54,18 @@ class Comparer:
         options = self._settings.select([name])[name]
         started, meter = time.perf_counter(), Meter()
         try:
-            with self.reader.worded():
+            with self.reader.translated():
                 for attempts_left in reversed(range(_ATTEMPTS)):
                     unit = "hour" if options.partition_by else "day"
-                    finder = Finder(masker, lambda step: progress(f"{name}: {step}"), unit, bool(attempts_left), sink)
+                    finder = RowFinder(
+                        masker, lambda step: progress(f"{name}: {step}"), unit, bool(attempts_left), sink
+                    )
                     try:
                         result = self._compare(name, options, finder, seen_in_both, meter)
                         break
                     except MovedError:
                         if not attempts_left:
-                            raise SentinelError(_RESTLESS, transient=True) from None
+                            raise SentinelError(_KEEPS_CHANGING, transient=True) from None
         except SentinelError as error:
             result = Comparison(name, Verdict.ERROR, error=str(error))
         return replace(result, stats=Stats(meter.read, meter.fetched, round(time.perf_counter() - started, 4)))
@@ -96,12 +98,12 @@ class Comparer:
         )
 
     def _compare(
-        self, name: str, options: CopySettings, finder: Finder, seen_in_both: frozenset[str], meter: Meter
+        self, name: str, options: CopySettings, finder: RowFinder, seen_in_both: frozenset[str], meter: Meter
     ) -> Comparison:
         with ExitStack() as stack:
             finder.progress("opening both tables")
             source, copy = self._open(stack, options, seen_in_both, meter)
-            plan, history = source.plan, LagFinder(source, copy, options.max_lag, self._clock())
+            plan, lag = source.plan, LagFinder(source, copy, options.max_lag, self._clock())
             for side in (source, copy):
                 finder.progress(f"summing the {side.role}")
                 _ = side.sums
@@ -117,30 +119,30 @@ class Comparer:
             if source.sums.digest != copy.sums.digest:
                 if copy.table.has_moved() or (finder.may_retry and source.table.has_moved()):
                     raise MovedError
-                past = history.find(lambda side: side.sums.digest == copy.sums.digest)
+                past = lag.find(lambda side: side.sums.digest == copy.sums.digest)
             is_loose = any(_is_loose(pair, source.native) for pair in plan.pairs)
             for side in (source, copy):
                 side.table.policies()  # while it is open
             if not (is_loose or plan.watermark):
                 finder = replace(finder, on_fetched=stack.close)
-            found = finder.differences(source, copy, history.appended_since(past) if past else None)
+            found = finder.differences(source, copy, lag.appended_since(past) if past else None)
             check_policies(source, copy, found)
             if found.count and is_loose and not past:
                 quiet = replace(finder, sink=None, may_retry=False)
-                past = history.find(lambda side: not quiet.differences(side, copy).count)
+                past = lag.find(lambda side: not quiet.differences(side, copy).count)
 
-            behind = history.behind(past) if past and found.count else None
+            behind = lag.behind(past) if past and found.count else None
             if plan.watermark:
                 store = Sealed(self._extras, self.reader.secret)
                 identity = (self._settings.environment, name, str(options.source), str(options.target))
-                extra_since = note_extras(store, identity, found.extra_ids, history.now)
-                if found.count and not _is_in_time(behind, history):
-                    marked = history.by_watermark(found, extra_since)
-                    behind = marked if _is_in_time(marked, history) else behind or marked
+                extra_since = note_extras(store, identity, found.extra_ids, lag.now)
+                if found.count and not lag.is_in_time(behind):
+                    marked = lag.by_watermark(found, extra_since)
+                    behind = marked if lag.is_in_time(marked) else behind or marked
 
-        verdict = (
-            Verdict.LAGGING if _is_in_time(behind, history) else Verdict.DRIFTED if found.count else Verdict.IN_SYNC
-        )
+        verdict = Verdict.DRIFTED if found.count else Verdict.IN_SYNC
+        if lag.is_in_time(behind):
+            verdict = Verdict.LAGGING
         schema_drifted = any(change.kind != "added_in_source" for change in plan.schema)
         return Comparison(
             name,
@@ -178,10 +180,6 @@ def _is_loose(pair: Pair, native: bool) -> bool:
     """Whether equal values may have unequal checksums."""
     is_unportable = pair.form.type.kind in (Kind.FLOAT, Kind.DOUBLE, Kind.INTERVAL) and not native
     return bool(pair.tolerance) or pair.form.type.family is Family.NESTED or is_unportable
-
-
-def _is_in_time(behind: Behind | None, history: LagFinder) -> bool:
-    return bool(behind and history.max_lag and history.now < behind.deadline)
 
 
 def _suggestions(

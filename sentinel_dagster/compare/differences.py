@@ -63,11 +63,9 @@ def summarize(space: Workspace, masker: Masker, sink: RowSink | None, progress: 
         [(missing, extra, changed, *columns)] = database.execute(f"SELECT {counts} FROM diff").fetchall()
         if not missing + extra + changed:
             continue
-        found.missing, found.extra, found.changed = (
-            found.missing + missing,
-            found.extra + extra,
-            found.changed + changed,
-        )
+        found.missing += missing
+        found.extra += extra
+        found.changed += changed
         changes.update({pair.name: count for pair, count in zip(plan.pairs, columns, strict=True) if count})
         explanations.try_on(database, missing == extra)
         for kind, count in (("missing", missing), ("extra", extra), ("changed", changed)):

@@ -1,13 +1,11 @@
 """The version of an open table. For one that has none of its own, that is a hash of its rows."""
 
-from hashlib import sha256
-
 from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import MODULUS
 from sentinel_dagster.engines import Form, Table, Version, common
 from sentinel_dagster.engines.dialect import Term
-from sentinel_dagster.engines.table import NO_PROOF
+from sentinel_dagster.engines.table import NO_PROOF, short_hash
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.engines.workspace.table import WorkspaceTable
 
@@ -26,9 +24,8 @@ def version_of(table: Table, cache: Cache, side: Side | None = None) -> Version:
 
 def _hash_of_rows(table: Table, side: Side | None) -> str:
     fields = sorted(table.fields, key=lambda field: field.name.lower())
-    hashed = WORKSPACE.native_hash(
-        [Term(field.sql, field.type, Form(common(field.type, field.type))) for field in fields]
-    )
+    terms = [Term(field.sql, field.type, Form(common(field.type, field.type))) for field in fields]
+    hashed = WORKSPACE.native_hash(terms)
     if side and side.h == hashed and not (side.selection.where or side.selection.query):
         rows, total = side.sums.rows, side.sums.total
     else:
@@ -37,4 +34,4 @@ def _hash_of_rows(table: Table, side: Side | None) -> str:
         if side:
             side.meter.read += rows
     schema = [(field.name, field.type.name) for field in table.fields]
-    return sha256(repr((schema, rows, total)).encode()).hexdigest()[:24]
+    return short_hash((schema, rows, total))

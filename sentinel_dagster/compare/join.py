@@ -73,15 +73,13 @@ class Join:
         a, b = (f"TRY_CAST({value} AS DOUBLE)" for value in (ours, theirs))
         allowed = f"CAST('{tolerance.amount}' AS DOUBLE) * {f'abs({a})' if tolerance.relative else '1'}"
         over = f"(abs({a} - {b}) - {allowed})"
+        rounding = "1e-6" if self._plan.pairs[position].form.type.kind == "float" else "1e-14"
         # Doubles decide, unless the case is closer than their rounding.
         return (
             f"CASE WHEN NOT {differs} THEN false WHEN {ours} IS NULL OR {theirs} IS NULL THEN true "
-            f"WHEN isfinite({over}) AND abs({over}) > {self._rounding(position)} * (abs({a}) + abs({b})) "
+            f"WHEN isfinite({over}) AND abs({over}) > {rounding} * (abs({a}) + abs({b})) "
             f"THEN {over} > 0 ELSE NOT within{position}(CAST({ours} AS VARCHAR), CAST({theirs} AS VARCHAR)) END"
         )
-
-    def _rounding(self, position: int) -> str:
-        return "1e-6" if self._plan.pairs[position].form.type.kind == "float" else "1e-14"
 
     def _as_multisets(self, rows: str) -> str:
         exact = ", ".join(["true", *(self._value("t", n) for n in self._all if n not in self._loose)])

@@ -73,6 +73,9 @@ class LagFinder:
     def behind(self, past: Past) -> Behind:
         return Behind(past.label, past.lacks, past.since, past.since + self.max_lag)
 
+    def is_in_time(self, behind: Behind | None) -> bool:
+        return bool(behind and self.max_lag and self.now < behind.deadline)
+
     def by_watermark(self, found: Differences, extra_since: datetime | None) -> Behind | None:
         if not found.every_row_dated or found.extra > MOST_EXTRAS:
             return None

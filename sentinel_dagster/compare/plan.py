@@ -8,6 +8,7 @@ from sentinel_dagster.config import Allowance, CopySettings
 from sentinel_dagster.engines import Family, Field, Form, common
 from sentinel_dagster.errors import SentinelError, suggest
 
+EarlierName = Callable[[str], tuple[str, str] | None]
 TICKS = {"us": 1, "ms": 1_000, "s": 1_000_000}
 
 
@@ -60,7 +61,7 @@ def make_plan(
     copy: Sequence[Field],
     *,
     seen_in_both: frozenset[str],
-    earlier_name: Callable[[str], tuple[str, str] | None],
+    earlier_name: EarlierName,
     partitioned_by: str | None,
     keys_by_length: bool,
 ) -> Plan:
@@ -167,9 +168,7 @@ def _is_comparable(match: Match) -> bool:
     return bool(match.source and match.copy and match.source.type.family is match.copy.type.family)
 
 
-def _change(
-    match: Match, seen_in_both: frozenset[str], earlier_name: Callable[[str], tuple[str, str] | None]
-) -> SchemaChange:
+def _change(match: Match, seen_in_both: frozenset[str], earlier_name: EarlierName) -> SchemaChange:
     if match.source and match.copy:
         detail = f"{match.source.type.family} in the source, {match.copy.type.family} in the copy"
         return SchemaChange("type_changed", match.name, match.copy.name, detail)
@@ -179,9 +178,7 @@ def _change(
     return SchemaChange("dropped_in_copy" if match.name in seen_in_both else "added_in_source", match.name, None, "")
 
 
-def _with_renames(
-    schema: Sequence[SchemaChange], earlier_name: Callable[[str], tuple[str, str] | None]
-) -> list[SchemaChange]:
+def _with_renames(schema: Sequence[SchemaChange], earlier_name: EarlierName) -> list[SchemaChange]:
     """The add that is the other half of a rename carries the same evidence as the drop."""
     evidence = dict(filter(None, (earlier_name(c.column) for c in schema if c.kind == "dropped_in_source")))
     return [SchemaChange(c.kind, c.column, c.copy_column, c.detail or evidence.get(c.column, "")) for c in schema]

@@ -42,7 +42,7 @@ class VersionPoller:
         self._reader = VersionReader(settings.with_connection_option("lock_timeout", timedelta(seconds=1)))
         self._clock = clock
         self._turns = {name: Semaphore(_AT_ONCE) for name in settings.connections}
-        self._news = Condition()
+        self._answered = Condition()
         self._answers: dict[TableName, PolledVersion] = {}
         self._asking: set[TableName] = set()
         self._late: set[TableName] = set()
@@ -61,19 +61,19 @@ class VersionPoller:
                 # Loading a driver takes seconds, and is not the table being slow.
                 self._reader.connectors[connection]
             self._asking.update(names)
-            Thread(target=self._sweep, args=(connection, names, now), daemon=True).start()
+            Thread(target=self._ask_connection, args=(connection, names, now), daemon=True).start()
         end = time.monotonic() + _LONGEST_LOOK
-        with self._news:
+        with self._answered:
             late = self._late
-            while not self._asking <= late and self._news.wait(min(PATIENCE, end - time.monotonic())):
+            while not self._asking <= late and self._answered.wait(min(PATIENCE, end - time.monotonic())):
                 pass
             # One that has since answered without being waited for gets another chance.
             self._late = set(self._asking)
             return dict(self._answers)
 
-    def _sweep(self, connection: str, names: list[TableName], now: datetime) -> None:
+    def _ask_connection(self, connection: str, names: list[TableName], now: datetime) -> None:
         try:
-            with self._reader.worded(), self._reader.connectors[connection].connected():
+            with self._reader.translated(), self._reader.connectors[connection].connected():
                 known = self._reader.connectors[connection].versions(names)
                 for name, version in known.items():
                     self._note([name], PolledVersion.of(now, version))
@@ -85,18 +85,16 @@ class VersionPoller:
                         self._note([name], PolledVersion(now, error=error))
         except Exception as error:
             # Asked once, and not for each table: refused logins can lock an account.
-            self._note(
-                names,
-                PolledVersion(now, error=error if isinstance(error, SentinelError) else SentinelError(why(error))),
-            )
+            failure = error if isinstance(error, SentinelError) else SentinelError(why(error))
+            self._note(names, PolledVersion(now, error=failure))
 
     def _read(self, name: TableName) -> Version:
-        with self._turns[name.connection]:  # an earlier look's sweep may still be at work
+        with self._turns[name.connection]:  # an earlier look's thread may still be at work
             return self._reader.read(name, is_poll=True)
 
     def _note(self, names: Iterable[TableName], answer: PolledVersion) -> None:
-        with self._news:
+        with self._answered:
             for name in names:
                 self._answers[name] = answer
                 self._asking.discard(name)
-            self._news.notify_all()
+            self._answered.notify_all()

@@ -82,12 +82,8 @@ def _slices(hashed: str, count: int) -> list[str]:
 
 def _are_dense_and_distinct(side: Side, terms: Sequence[Term], relation: str, rows: int) -> bool:
     """A bit for each whole number in the key's range is cheaper still."""
-    if (
-        len(terms) > 1
-        or terms[0].form.type.kind is not Kind.INTEGER
-        or rows < _FEW_ROWS
-        or not side.selection.is_stable
-    ):
+    is_one_integer = len(terms) == 1 and terms[0].form.type.kind is Kind.INTEGER
+    if not is_one_integer or rows < _FEW_ROWS or not side.selection.is_stable:
         return False
     key = WORKSPACE.export(terms[0])
     [(low, high)] = side.table.fetch(f"SELECT min({key}), max({key}) FROM {relation}")

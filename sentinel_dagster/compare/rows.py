@@ -28,7 +28,7 @@ class MovedError(Exception):
 
 
 @dataclass(frozen=True)
-class Finder:
+class RowFinder:
     masker: Masker
     progress: Progress
     place_unit: str
@@ -86,11 +86,8 @@ class Finder:
         gap = source.sums - copy.sums
         suspects = gap.suspects()
         is_local = source.is_local and copy.is_local
-        if (
-            suspects.share * rows > _FEW_KEYS
-            and not is_local
-            and source.table.name.connection == copy.table.name.connection
-        ):
+        is_one_server = not is_local and source.table.name.connection == copy.table.name.connection
+        if is_one_server and suspects.share * rows > _FEW_KEYS:
             self.progress("many rows differ: joining the tables where they are")
             return _joined_in_place(source, copy)
         for shape in SHAPES[-1:] if is_local else SHAPES[1:]:

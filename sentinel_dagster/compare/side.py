@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from hashlib import sha256
-from operator import add
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -135,10 +133,9 @@ class Side:
         return (match.source if self.role == "source" else match.copy) if match else None
 
     def hash(self, positions: Sequence[int]) -> str:
-        ordered = [
-            self.terms[position] for position in sorted(positions, key=lambda p: self.plan.pairs[p].name.lower())
-        ]
-        return WORKSPACE.native_hash(ordered) if self.native else self.table.dialect.portable_hash(ordered)
+        ordered = [self.terms[n] for n in sorted(positions, key=lambda n: self.plan.pairs[n].name.lower())]
+        dialect = self.table.dialect
+        return WORKSPACE.native_hash(ordered) if self.native else dialect.md5(dialect.row_text(ordered))
 
     @cached
     def h(self) -> str:
@@ -202,7 +199,7 @@ class Side:
             each = self._summed(statements, shape, len(batch))
             for part, sums in zip(batch, each, strict=True):
                 self.cache.put(sums.to_bytes(), "part", self.method, part.token)
-            fresh = reduce(add, each, fresh)
+            fresh = sum(each, fresh)
         self.meter.read += sum(part.rows for part in unread)
         self.meter.fetched += fresh.filled
         return known + fresh

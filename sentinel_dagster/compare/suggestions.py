@@ -15,7 +15,7 @@ _LOAD_COLUMN = re.compile(r"^_|load|ingest|sync|etl|copied|refresh|insert|extrac
 _CLOCKS = (Kind.TIMESTAMP, Kind.INSTANT, Kind.TIME)
 
 
-def as_yaml(name: str) -> str:
+def _as_yaml(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z_]\w*", name) and name.lower() != "null" else json.dumps(name)
 
 
@@ -63,7 +63,7 @@ def for_schema(plan: Plan) -> list[str]:
 
 
 def _ignoring(names: list[str]) -> str:
-    listed = ", ".join(map(as_yaml, names))
+    listed = ", ".join(map(_as_yaml, names))
     return f"Only {listed} differs. If the loader writes it, set `ignore: [{listed}]`."
 
 

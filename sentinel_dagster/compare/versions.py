@@ -34,7 +34,7 @@ class VersionReader:
             own = [name for name in tables if name.connection == connection]
             found |= self.remembered(connection, own)
             if rest := [name for name in own if name not in found]:
-                with self.worded(), self.connectors[connection].connected():
+                with self.translated(), self.connectors[connection].connected():
                     told = self.connectors[connection].versions(rest)
                     found |= {name: told.get(name) or self.read(name) for name in rest}
         return Versions.of(found[options.source], found[options.target])
@@ -48,7 +48,7 @@ class VersionReader:
         from sentinel_dagster.compare.fingerprint import version_of
         from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
-        with self.worded(), self.connectors.open(name) as table:
+        with self.translated(), self.connectors.open(name) as table:
             if is_poll and self.connectors[name.connection].dialect is not WORKSPACE:
                 return Version(table.version, Unknown(f"A poll doesn't ask {name.connection} for a proof."))
             return version_of(table, self.cache)
@@ -65,7 +65,7 @@ class VersionReader:
         return Cache(self.settings.folder / "cache", self.secret)
 
     @contextmanager
-    def worded(self) -> Iterator[None]:
+    def translated(self) -> Iterator[None]:
         """Any failure as a SentinelError that holds no secret and no cell."""
         try:
             yield

@@ -9,8 +9,8 @@ from sentinel_dagster.engines.table import Listing, Table
 from sentinel_dagster.errors import SentinelError, needs_extra, suggest
 from sentinel_dagster.masking import scrub
 
-OWN = ("sentinel_rehearsal_", "sentinel_undo")
-"""How the schemas that repairs make begin."""
+REHEARSAL_SCHEMA = "sentinel_rehearsal_"
+UNDO_SCHEMA = "sentinel_undo"
 
 
 class Connectors:
@@ -45,6 +45,7 @@ def list_tables(settings: Settings, connection_name: str) -> list[Listing]:
     """Every table and view that the connection can see, with its columns and declared key."""
     try:
         listed = Connectors(settings)[connection_name].list_tables()
-        return [each for each in listed if not any(part.lower().startswith(OWN) for part in each.name.parts[:-1])]
+        own = (REHEARSAL_SCHEMA, UNDO_SCHEMA)  # How the schemas that repairs make begin.
+        return [each for each in listed if not any(part.lower().startswith(own) for part in each.name.parts[:-1])]
     except SentinelError as error:
         raise SentinelError(scrub(str(error), settings.secrets), transient=error.transient) from None

@@ -12,7 +12,9 @@ from functools import lru_cache, reduce
 import sqlglot
 from sqlglot import exp
 
+from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.datatypes import DataType, Family, Form, Kind
+from sentinel_dagster.engines.table import Field
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,16 @@ class Dialect(ABC):
         """What an unquoted name stands for."""
         return sqlglot.Dialect.get_or_raise(self.name).normalize_identifier(exp.to_identifier(name, False)).name
 
-    def quote(self, name: str) -> str:
-        return exp.to_identifier(name, quoted=True).sql(self.name)
+    def quote(self, *names: str) -> str:
+        """One name, or the parts of a qualified one."""
+        return ".".join(exp.to_identifier(name, quoted=True).sql(self.name) for name in names)
+
+    def field(self, name: str, data_type: DataType) -> Field:
+        return Field(name, data_type, self.quote(name))
+
+    def table_name(self, connection: str, *parts: str) -> TableName:
+        """With quotes around the parts that an engine whose names have a case would not find without them."""
+        return TableName(connection, parts, tuple("." in part or part != self.folded(part) for part in parts))
 
     def cast(self, value: str, standard_type: str) -> str:
         return f"CAST({value} AS {_type_name(standard_type, self.name)})"
@@ -108,9 +118,6 @@ class Dialect(ABC):
     def escaped(self, text: str) -> str:
         """Text that can't be taken for NULL, or for two columns."""
         return self.concat("'='", f"REPLACE(REPLACE({text}, '%', '%%'), ',', '%.')")
-
-    def portable_hash(self, terms: Sequence[Term]) -> str:
-        return self.md5(self.row_text(terms))
 
     def row_text(self, terms: Sequence[Term]) -> str:
         free = (Family.TEXT, Family.NESTED)

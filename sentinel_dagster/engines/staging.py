@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import pyarrow as pa
 
 from sentinel_dagster.config import Settings, TableName
-from sentinel_dagster.engines.connectors import Connectors
+from sentinel_dagster.engines.connectors import REHEARSAL_SCHEMA, UNDO_SCHEMA, Connectors
 from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.table import Field
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import gist
 from sentinel_dagster.signing import digest
 
-HERE = "sentinel rehearsal"
+REHEARSAL_CONNECTION = "sentinel rehearsal"
 """The connection that reads the throwaway schema."""
 
 
@@ -27,7 +27,7 @@ class StagingArea(ABC):
     """A throwaway schema beside one table. Only `replace`, `patch` and `keep` write outside it.
 
     A subclass gives the three abstract methods, and overrides those whose standard SQL its engine lacks. A `name` is
-    that of a table in the schema. Methods raise `StatementRefusedError`, by way of `_worded`.
+    that of a table in the schema. Methods raise `StatementRefusedError`, by way of `_translated`.
     """
 
     can_patch: ClassVar[bool] = True
@@ -41,13 +41,14 @@ class StagingArea(ABC):
         self.table = table
         self.writer = settings.repair.write_with.get(table.connection, table.connection)
         self.connection = settings.connections[self.writer]
-        self.settings = settings.model_copy(update={"connections": settings.connections | {HERE: self.connection}})
+        connections = settings.connections | {REHEARSAL_CONNECTION: self.connection}
+        self.settings = settings.model_copy(update={"connections": connections})
         connectors = Connectors(settings)
         self.dialect = connectors[table.connection].dialect
         with connectors.open(table) as opened:
             self.target, self.fields, self._is_view = opened.sql, opened.fields, opened.is_view
         self.id = digest(settings.environment, str(table))[:10]
-        self.schema = self.folded(f"sentinel_rehearsal_{self.id}")
+        self.schema = self.folded(REHEARSAL_SCHEMA + self.id)
         self.database: tuple[str, ...] = ()
         self.names: set[str] = {field.name for field in self.fields}
         """What an error's gist may keep."""
@@ -82,21 +83,21 @@ class StagingArea(ABC):
         return name
 
     def place(self, name: str) -> str:
-        return ".".join(map(self.dialect.quote, (*self.database, self.schema, name)))
+        return self._qualified(self.schema, name)
 
     def named(self, name: str) -> TableName:
         parts = (*self.database, self.schema, name)
-        return TableName(HERE, parts, (True,) * len(parts))
+        return TableName(REHEARSAL_CONNECTION, parts, (True,) * len(parts))
 
     def columns(self, name: str) -> tuple[Field, ...]:
         with Connectors(self.settings).open(self.named(name)) as table:
             return table.fields
 
     def create(self) -> None:
-        self.run(f"CREATE SCHEMA {self._schema(self.schema)}")
+        self.run(f"CREATE SCHEMA {self._qualified(self.schema)}")
 
     def clear(self) -> None:
-        self.run(f"DROP SCHEMA IF EXISTS {self._schema(self.schema)} CASCADE")
+        self.run(f"DROP SCHEMA IF EXISTS {self._qualified(self.schema)} CASCADE")
 
     def build(self, name: str, select: str) -> None:
         self.run(f"DROP TABLE IF EXISTS {self.place(name)}", f"CREATE TABLE {self.place(name)} AS ({select}\n)")
@@ -111,11 +112,8 @@ class StagingArea(ABC):
 
     def keep(self, label: str) -> None:
         """Set the table's rows aside."""
-        self.run(
-            f"CREATE SCHEMA IF NOT EXISTS {self._schema(self.folded('sentinel_undo'))}",
-            self._cloning(self._kept(label), self.target),
-            live=True,
-        )
+        schema = self._qualified(self.folded(UNDO_SCHEMA))
+        self.run(f"CREATE SCHEMA IF NOT EXISTS {schema}", self._cloning(self._kept(label), self.target), live=True)
 
     def recall(self, label: str, name: str) -> None:
         """Make a table of what `keep` set aside."""
@@ -140,19 +138,23 @@ class StagingArea(ABC):
         target, given, listed = self.place(into) if into else self.target, self.place(name), ", ".join(inserted)
         # A NULL key matches nothing, so its row is deleted and inserted again.
         matches = " AND ".join(f"t.{column} = n.{column}" for column in key)
-        statements = [f"DELETE FROM {target} t WHERE NOT EXISTS (SELECT 1 FROM {given} AS n WHERE {matches})"]
+        statements = [
+            f"DELETE FROM {target} t WREHEARSAL_CONNECTION NOT EXISTS (SELECT 1 FROM {given} AS n WREHEARSAL_CONNECTION {matches})"
+        ]
         if values := [column for column in updated if column not in key]:
-            differs = " OR ".join(f"{self._plain('t', c)} IS DISTINCT FROM {self._plain('n', c)}" for c in values)
+            differs = " OR ".join(map(self._differs, values))
             setting = ", ".join(f"{column} = n.{column}" for column in values)
-            statements.append(f"UPDATE {target} t SET {setting} FROM {given} AS n WHERE {matches} AND ({differs})")
+            statements.append(
+                f"UPDATE {target} t SET {setting} FROM {given} AS n WREHEARSAL_CONNECTION {matches} AND ({differs})"
+            )
         statements.append(
             f"INSERT INTO {target} ({listed}) {self.overriding} SELECT {listed} FROM {given} AS n "
-            f"WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {matches})"
+            f"WREHEARSAL_CONNECTION NOT EXISTS (SELECT 1 FROM {target} AS t WREHEARSAL_CONNECTION {matches})"
         )
         self.run(*statements, live=not into)
 
-    def _plain(self, alias: str, column: str) -> str:
-        return f"{alias}.{column}"
+    def _differs(self, column: str) -> str:
+        return f"t.{column} IS DISTINCT FROM n.{column}"
 
     def _refilled(self, name: str, fields: Sequence[Field]) -> list[str]:
         """Keeps the table's grants, constraints and indexes, and the views on it."""
@@ -165,16 +167,14 @@ class StagingArea(ABC):
     def _cloning(self, new: str, old: str) -> str:
         return f"CREATE TABLE {new} AS SELECT * FROM {old}"
 
-    def _schema(self, name: str) -> str:
-        return ".".join(map(self.dialect.quote, (*self.database, name)))
+    def _qualified(self, *names: str) -> str:
+        return self.dialect.quote(*self.database, *names)
 
     def _kept(self, label: str) -> str:
-        return (
-            f"{self._schema(self.folded('sentinel_undo'))}.{self.dialect.quote(self.folded(label.replace('-', '_')))}"
-        )
+        return self._qualified(self.folded(UNDO_SCHEMA), self.folded(label.replace("-", "_")))
 
     @contextmanager
-    def _worded(self, *errors: type[Exception]) -> Iterator[None]:
+    def _translated(self, *errors: type[Exception]) -> Iterator[None]:
         try:
             yield
         except errors as error:

@@ -1,9 +1,10 @@
 """What a comparison needs of a table, whichever engine holds it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -109,9 +110,14 @@ class Table(ABC):
         return False
 
 
-def pick(written: str, is_quoted: bool, names: Collection[str], fold: Callable[[str], str]) -> str | None:
+def short_hash(facts: object) -> str:
+    """For a `Version`."""
+    return sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+def pick(written: str, is_quoted: bool, names: Collection[str], dialect: "Dialect") -> str | None:
     """The name that the engine would take this for. Failing that, the only one that differs just in case."""
-    if (exact := written if is_quoted else fold(written)) in names:
+    if (exact := written if is_quoted else dialect.folded(written)) in names:
         return exact
     alike = {name for name in names if name.lower() == written.lower() and not is_quoted}
     return alike.pop() if len(alike) == 1 else None
@@ -124,3 +130,9 @@ def in_batches(rows: Iterable[Sequence[Any]]) -> Iterator["pa.RecordBatch"]:
     rest = iter(rows)
     while batch := list(islice(rest, BATCH_ROWS // 4)):
         yield pa.record_batch({str(n): pa.array(column) for n, column in enumerate(zip(*batch, strict=True))})
+
+
+def rows_of(batches: Iterable["pa.RecordBatch"]) -> Iterator[tuple[Any, ...]]:
+    """The other way, for a driver to write. A map becomes a dict."""
+    for batch in batches:
+        yield from zip(*(column.to_pylist(maps_as_pydicts="strict") for column in batch.columns), strict=True)

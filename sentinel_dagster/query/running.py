@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.deadline import within
@@ -89,7 +90,7 @@ class Queries:
         return Answer(
             sql,
             checked.columns,
-            tuple(tuple(map(_shown(strictest), row, checked.masked)) for row in rows[:most]),
+            tuple(tuple(map(partial(_shown, strictest), row, checked.masked)) for row in rows[:most]),
             tuple(name for name, masked in zip(checked.columns, checked.masked, strict=True) if masked),
             len(rows) > most,
             tuple(self.doubts[asset] for asset in tables if asset in self.doubts),
@@ -145,11 +146,8 @@ def _statement(checked: "CheckedQuery", tables: Mapping[str, Table], dialect: st
     return tree.limit(most, copy=False).sql(dialect)
 
 
-def _shown(masker: Masker) -> Callable[[object, bool], str | None]:
-    def show(value: object, masked: bool) -> str | None:
-        text = None if value is None else str(value)
-        if masked:
-            return masker.salted(text)
-        return text if text is None or len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "..."
-
-    return show
+def _shown(masker: Masker, value: object, masked: bool) -> str | None:
+    text = None if value is None else str(value)
+    if masked:
+        return masker.salted(text)
+    return text if text is None or len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "..."

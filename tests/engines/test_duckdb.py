@@ -10,7 +10,7 @@ import pytest
 
 from sentinel_dagster import SentinelError
 from sentinel_dagster.engines import list_tables
-from sentinel_dagster.engines.duckdb.files import connect_duckdb
+from sentinel_dagster.engines.duckdb.files import open_file
 from tests.compare.engines import counts
 
 HOLD = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
@@ -51,7 +51,7 @@ def test_the_file_is_free_after_a_scan_and_after_an_error(site):
         comparer = site.declare(table, table, where=where)
         comparer.versions("orders")
         site.again()
-        with connect_duckdb(site.root / "shop.duckdb", read_only=False, timeout=timedelta(0)) as database:
+        with open_file(site.root / "shop.duckdb", read_only=False, timeout=timedelta(0))[0] as database:
             assert database.execute("select current_setting('TimeZone')").fetchall() == [("UTC",)]
 
 
@@ -59,7 +59,7 @@ def test_a_view_that_needs_more_memory_than_a_scan_gets_it(site, monkeypatch):
     site.duckdb("create view v as select 1 id, length(string_agg(repeat('x', 1000) || i)) n from range(300000) t(i)")
     site.duckdb("create table t as select 1 id, 0 n")
     monkeypatch.setattr(
-        "sentinel_dagster.engines.duckdb.sharing.limit_memory", lambda db, _: db.execute("set memory_limit = '50MB'")
+        "sentinel_dagster.engines.duckdb.files.limit_memory", lambda db, _: db.execute("set memory_limit = '50MB'")
     )
     assert counts(site.compare("duckdb.v", "duckdb.t")) == ("drifted", 0, 0, 1)
     monkeypatch.setenv("SENTINEL_MEMORY_LIMIT", "50MB")

@@ -3,14 +3,12 @@
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
-from pathlib import Path
 
 import duckdb
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.duckdb.config import DuckDBConnection, file_stamp
-from sentinel_dagster.engines.duckdb.files import open_file
-from sentinel_dagster.engines.duckdb.sharing import OpenFile, joined
+from sentinel_dagster.engines.duckdb.files import OpenFile, open_file, shared_file
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.table import Listing, Table
@@ -25,12 +23,12 @@ class DuckDBTable(WorkspaceTable):
     is_versioned = False
 
     def __init__(self, name: TableName, database: duckdb.DuckDBPyConnection, file: OpenFile, shared: bool) -> None:
-        self.name, self.database, self._file, path = name, database, file, file.path
+        self.name, self.database, self._file = name, database, file
         # Before the transaction starts, so that it is never newer than what is read.
-        stamp, self.written_at = file_stamp(path)
+        stamp, self.written_at = file_stamp(file.path)
         database.begin()
-        catalog, schema, table, self.is_view, is_computed = self._find(path, stamp)
-        self.sql = ".".join(map(WORKSPACE.quote, (catalog, schema, table)))
+        catalog, schema, table, self.is_view, is_computed = self._find(stamp)
+        self.sql = WORKSPACE.quote(catalog, schema, table)
         self.fields = self.describe(f"SELECT * FROM {self.sql}")
         self.is_own_database = not shared and _is_read_only(database)
         if is_computed:
@@ -38,7 +36,7 @@ class DuckDBTable(WorkspaceTable):
         # A writer in this process changes the file before others can see its commit.
         self.stamp = stamp if stamp and self.is_own_database and not (is_computed or file.is_replaced) else None
 
-    def _find(self, path: Path, stamp: str) -> tuple[str, str, str, bool, bool]:
+    def _find(self, stamp: str) -> tuple[str, str, str, bool, bool]:
         # Listing takes as long as there are tables, and is the same for each of them.
         listed_at, tables = self._file.listing
         if not stamp or stamp != listed_at:
@@ -49,7 +47,7 @@ class DuckDBTable(WorkspaceTable):
             if table[2].lower() == wanted[-1] and [part.lower() for part in table[:3]][-len(wanted) :] == wanted:
                 return table
         hint = suggest(".".join(wanted), [f"{schema}.{table}" for _, schema, table, *_ in tables])
-        raise SentinelError(f"The table {self.name} does not exist in {path}. {hint}")
+        raise SentinelError(f"The table {self.name} does not exist in {self._file.path}. {hint}")
 
     def defines(self, functions: Collection[str]) -> bool:
         macros = "SELECT 1 FROM duckdb_functions() WHERE NOT internal AND list_contains(?, lower(function_name))"
@@ -77,8 +75,8 @@ class DuckDBEngine(Engine):
     @contextmanager
     def connected(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, bool, OpenFile]]:
         path, timeout = self.connection.path, self.connection.lock_timeout
-        with joined(path, timeout) as file:
-            database, shared = open_file(path, True, timeout)
+        with shared_file(path, timeout) as file:
+            database, shared = open_file(path, read_only=True, timeout=timeout)
             with database:
                 yield database, shared, file
 
@@ -92,7 +90,7 @@ class DuckDBEngine(Engine):
             found = []
             for _, schema, table, *_ in _tables(database):
                 try:
-                    fields = result_fields(database, f"FROM {WORKSPACE.quote(schema)}.{WORKSPACE.quote(table)}")
+                    fields = result_fields(database, f"FROM {WORKSPACE.quote(schema, table)}")
                 except QUOTABLE:
                     continue  # a view whose table is gone
                 name = TableName(self.name, (schema, table), ("." in schema, "." in table))

@@ -1,27 +1,30 @@
 """Opens a user's DuckDB file, which others want too."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from threading import Condition
 from typing import Any
 
 import duckdb
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from sentinel_dagster.engines.workspace.database import OFFLINE
+from sentinel_dagster.engines.workspace.database import OFFLINE, limit_memory
 from sentinel_dagster.errors import SentinelError
 
 # A process that has a file open can only open it again with the same options. These are the usual ones.
 _USUAL_OPTIONS: tuple[dict[str, Any], ...] = (OFFLINE, {}, {"custom_user_agent": "dagster"})
+_turn = Condition()
+_open: dict[Path, "OpenFile"] = {}
 
 
-def connect_duckdb(path: Path, *, read_only: bool, timeout: timedelta) -> duckdb.DuckDBPyConnection:
-    """Open a file in UTC and without extension downloads, waiting while another process has it locked."""
-    return open_file(path, read_only, timeout)[0]
+def open_file(path: Path, *, read_only: bool, timeout: timedelta) -> tuple[duckdb.DuckDBPyConnection, bool]:
+    """Open a file in UTC and without extension downloads, waiting while another process has it locked.
 
-
-def open_file(path: Path, read_only: bool, timeout: timedelta) -> tuple[duckdb.DuckDBPyConnection, bool]:
-    """The connection, and whether its database is one that other code in this process opened."""
+    Gives the connection, and whether its database is one that other code in this process opened.
+    """
     if read_only and not path.is_file():
         raise SentinelError(f"The DuckDB file {path} does not exist. Check the connection's path, or build it first.")
     while_locked = Retrying(
@@ -63,3 +66,59 @@ def _connect(path: Path, read_only: bool) -> tuple[duckdb.DuckDBPyConnection, bo
                 with suppress(duckdb.ConnectionException):
                     return duckdb.connect(path, read_only=mode, config=options), True
         raise
+
+
+@dataclass
+class OpenFile:
+    """While any thread has a file open, all that open it get the same database, with one limit on memory."""
+
+    path: Path
+    inode: int | None
+    readers: int = 0
+    wanted: int = 0
+    limit: float = 0
+    """In megabytes for each of DuckDB's threads, as `wanted` is."""
+    listing: tuple[str, list[tuple[str, str, str, bool, bool]]] = ("", [])
+    """Its tables, with the stamp that they were listed under."""
+
+    @property
+    def is_replaced(self) -> bool:
+        """If so, the database still has the old file's rows."""
+        return _inode(self.path) != self.inode
+
+    @contextmanager
+    def memory_for(self, database: duckdb.DuckDBPyConnection, megabytes: int) -> Iterator[None]:
+        """The limit only rises, since lowering it would fail another thread's query."""
+        with _turn:
+            if (wanted := self.wanted + megabytes) > self.limit:
+                limit_memory(database, wanted)
+                self.limit = wanted
+            self.wanted = wanted
+        try:
+            yield
+        finally:
+            with _turn:
+                self.wanted -= megabytes
+
+
+@contextmanager
+def shared_file(path: Path, timeout: timedelta) -> Iterator[OpenFile]:
+    with _turn:
+        if not _turn.wait_for(lambda: path not in _open or not _open[path].is_replaced, timeout.total_seconds()):
+            raise SentinelError(f"The DuckDB file {path} was replaced while it was read. Scan again.", transient=True)
+        file = _open.setdefault(path, OpenFile(path, _inode(path)))
+        file.readers += 1
+    try:
+        yield file
+    finally:
+        with _turn:
+            file.readers -= 1
+            if not file.readers:
+                del _open[path]
+                _turn.notify_all()
+
+
+def _inode(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_ino
+    return None

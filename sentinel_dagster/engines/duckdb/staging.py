@@ -12,8 +12,8 @@ import pyarrow as pa
 from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.duckdb.config import DuckDBConnection
-from sentinel_dagster.engines.duckdb.files import connect_duckdb
-from sentinel_dagster.engines.staging import HERE, StagingArea
+from sentinel_dagster.engines.duckdb.files import open_file
+from sentinel_dagster.engines.staging import REHEARSAL_CONNECTION, StagingArea
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE, literal
 
 
@@ -23,14 +23,14 @@ class DuckDBStagingArea(StagingArea):
     def __init__(self, settings: Settings, table: TableName) -> None:
         super().__init__(settings, table)
         self.path = settings.folder / "rehearsals" / self.id / f"{self.schema}.duckdb"
-        self.settings.connections[HERE] = DuckDBConnection(type="duckdb", path=self.path)
+        self.settings.connections[REHEARSAL_CONNECTION] = DuckDBConnection(type="duckdb", path=self.path)
 
     @property
     def location(self) -> str:
         return str(self.path)
 
     def named(self, name: str) -> TableName:
-        return TableName(HERE, ("main", name), (True, True))
+        return TableName(REHEARSAL_CONNECTION, ("main", name), (True, True))
 
     def create(self) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True)
@@ -54,7 +54,7 @@ class DuckDBStagingArea(StagingArea):
             return rows
 
     def load(self, name: str, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
-        with self._worded(duckdb.Error), self._scratch() as database:
+        with self._translated(duckdb.Error), self._scratch() as database:
             database.begin()
             for batch in batches:
                 database.register("given", pa.Table.from_batches([batch]))
@@ -65,13 +65,13 @@ class DuckDBStagingArea(StagingArea):
         return [f"CREATE OR REPLACE TABLE {self.target} AS FROM {self.place(name)}"]
 
     def _scratch(self) -> duckdb.DuckDBPyConnection:
-        return connect_duckdb(self.path, read_only=False, timeout=timedelta(0))
+        return open_file(self.path, read_only=False, timeout=timedelta(0))[0]
 
     @contextmanager
     def _open(self, *, live: bool) -> Iterator[duckdb.DuckDBPyConnection]:
         assert isinstance(self.connection, DuckDBConnection)
-        opening = connect_duckdb(self.connection.path, read_only=not live, timeout=self.connection.lock_timeout)
-        with self._worded(duckdb.Error), opening as database:
+        database, _ = open_file(self.connection.path, read_only=not live, timeout=self.connection.lock_timeout)
+        with self._translated(duckdb.Error), database:
             database.execute(f"ATTACH {literal(str(self.path))} AS {WORKSPACE.quote(self.schema)} (READ_WRITE)")
             try:
                 with database.cursor() as cursor:

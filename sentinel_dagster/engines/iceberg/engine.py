@@ -1,7 +1,8 @@
 """Opens Iceberg tables, each at one snapshot."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from functools import cache, partial
 from itertools import pairwise
@@ -17,7 +18,6 @@ from pyiceberg.transforms import IdentityTransform, TimeTransform
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.abilities import Cluster, Commit, Part, Past, TableHistory
-from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.iceberg.catalog import load, translated
 from sentinel_dagster.engines.iceberg.config import IcebergConnection
@@ -37,23 +37,19 @@ class IcebergTable(WorkspaceTable):
 
     sql = ""
 
-    def __init__(
-        self,
-        name: TableName,
-        loaded: Loaded,
-        snapshot: Snapshot | None,
-        manifests: Manifests,
-        database: Callable[[], duckdb.DuckDBPyConnection],
-        spark_options: Mapping[str, Any],
-    ) -> None:
-        self._spark_options = spark_options
-        self.name, self._loaded, self._snapshot = name, loaded, snapshot
-        self._manifests, self._database = manifests, database
+    def __init__(self, name: TableName, loaded: Loaded, engine: "IcebergEngine", stack: ExitStack) -> None:
+        self.name, self._loaded, self._engine = name, loaded, engine
+        self._opener = opener = partial(file_database, loaded.io, len(loaded.schema().fields), loaded.location())
+        self._database = cache(lambda: stack.enter_context(opener()))
         self.fields = fields_of(loaded.schema())
         self._reader = FileReader(loaded)
+        self._pin(loaded.current_snapshot())
+
+    def _pin(self, snapshot: Snapshot | None) -> None:
+        self._snapshot, self._parts, self.stamp = snapshot, list[DataPart](), None
         state = snapshot.snapshot_id if snapshot else "empty"
         # Dropping or renaming a column makes no snapshot.
-        self.version = f"{loaded.metadata.table_uuid}:{loaded.schema().schema_id}:{state}"
+        self.version = f"{self._loaded.metadata.table_uuid}:{self._loaded.schema().schema_id}:{state}"
         self.proof = f"{self.version}:{snapshot and snapshot.manifest_list}:{self._reader.token}"
         self.written_at = time_of(snapshot.timestamp_ms) if snapshot else None
 
@@ -64,7 +60,7 @@ class IcebergTable(WorkspaceTable):
     def cluster(self) -> Cluster:
         from sentinel_dagster.engines.iceberg.spark import SparkCluster
 
-        return SparkCluster(self.name, self._spark_options, _opener(self._loaded))
+        return SparkCluster(self.name, self._engine.connection.spark, self._opener)
 
     def partition_column(self) -> str | None:
         plain = (f for f in self._loaded.spec().fields if isinstance(f.transform, IdentityTransform | TimeTransform))
@@ -74,17 +70,15 @@ class IcebergTable(WorkspaceTable):
         field = self._loaded.schema().fields[[field.sql for field in self.fields].index(column)]
         return bounds(part, field) if isinstance(part, DataPart) else None
 
-    @cached
-    def _parts(self) -> list[DataPart]:
-        with translated(self.name):
-            return self._manifests.parts(self._loaded, self._snapshot, self._reader.token) if self._snapshot else []
-
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[DataPart]:
+        if self._snapshot and not self._parts:
+            with translated(self.name):
+                self._parts = self._engine.manifests.parts(self._loaded, self._snapshot, self._reader.token)
         return self._parts
 
     def relation(self) -> str:
         with translated(self.name):
-            return self._reader.relation(self._parts, numbered=False)
+            return self._reader.relation(self.parts(), numbered=False)
 
     def relation_of(self, parts: Sequence[Part]) -> str:
         with translated(self.name):
@@ -102,8 +96,8 @@ class IcebergTable(WorkspaceTable):
         for child, parent in pairwise(line):
             operation = child.summary.operation.value if child.summary else "unknown"
             lacks = (Commit(str(child.snapshot_id), time_of(child.timestamp_ms), operation), *lacks)
-            table = IcebergTable(self.name, self._loaded, parent, self._manifests, self._database, self._spark_options)
-            table._reader = self._reader
+            table = copy.copy(self)
+            table._pin(parent)
             yield Past(table, str(parent.snapshot_id), lacks, lacks[0].at, _row_count(parent))
 
     def earlier_name(self, column: str) -> tuple[str, str] | None:
@@ -126,13 +120,12 @@ class IcebergEngine(Engine):
 
     def __init__(self, name: str, connection: IcebergConnection, root: Path) -> None:
         super().__init__(name, connection, root)
-        self._manifests = Manifests()
+        self.manifests = Manifests()
         self._idle: list[Catalog] = []
 
     @contextmanager
     def _catalog(self, subject: object) -> Iterator[Catalog]:
         with translated(subject):
-            uri = str((self.connection.model_extra or {}).get("uri"))
             try:
                 catalog = self._idle.pop()
             except IndexError:
@@ -140,7 +133,7 @@ class IcebergEngine(Engine):
             try:
                 yield catalog
             finally:
-                if uri.startswith("sqlite"):
+                if str((self.connection.model_extra or {}).get("uri")).startswith("sqlite"):
                     # A kept connection would go on reading a file that was since deleted and made again.
                     catalog.close()
             self._idle.append(catalog)
@@ -152,15 +145,11 @@ class IcebergEngine(Engine):
                 loaded = catalog.load_table(name.parts)
             except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError, exceptions.NoSuchIdentifierError):
                 hint = suggest(".".join(name.parts), [".".join(parts) for parts in _identifiers(catalog, ())])
-                raise SentinelError(
-                    f'The table {name} does not exist in the catalog "{catalog.name}". {hint}'
-                ) from None
+                message = f'The table {name} does not exist in the catalog "{catalog.name}". {hint}'
+                raise SentinelError(message) from None
         with ExitStack() as stack:
-            database = cache(lambda: stack.enter_context(_opener(loaded)()))
             with translated(name):
-                table = IcebergTable(
-                    name, loaded, loaded.current_snapshot(), self._manifests, database, self.connection.spark
-                )
+                table = IcebergTable(name, loaded, self, stack)
             table.stamp = loaded.metadata_location if self.connection.sqlite_catalog(self.root) else None
             yield table
 
@@ -189,10 +178,6 @@ def _identifiers(catalog: Catalog, namespace: tuple[str, ...]) -> Iterator[tuple
     for child in catalog.list_namespaces(namespace):
         if len(child) > len(namespace):
             yield from _identifiers(catalog, child)
-
-
-def _opener(loaded: Loaded) -> Callable[[], AbstractContextManager[duckdb.DuckDBPyConnection]]:
-    return partial(file_database, loaded.io, len(loaded.schema().fields), loaded.location())
 
 
 def _row_count(snapshot: Snapshot) -> int | None:

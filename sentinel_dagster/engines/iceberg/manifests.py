@@ -49,8 +49,7 @@ class Manifests:
         self._entries: dict[str, list[ManifestEntry]] = {}
 
     def _read(self, manifest: ManifestFile, table: Table) -> list[ManifestEntry]:
-        known = self._entries.get(manifest.manifest_path)
-        if known is None:
+        if (known := self._entries.get(manifest.manifest_path)) is None:
             known = self._entries[manifest.manifest_path] = manifest.fetch_manifest_entry(table.io)
         return known
 

@@ -59,7 +59,7 @@ class _RemoteFiles(AbstractFileSystem):  # type: ignore[misc]
 @contextmanager
 def file_database(io: FileIO, columns: int, location: str) -> Iterator[duckdb.DuckDBPyConnection]:
     with scratch(384 + 2 * columns) as database:
-        if not is_remote(location):
+        if not _is_remote(location):
             # Reading row groups ahead takes hundreds of megabytes, and only pays over a network.
             database.execute("SET read_ahead_depth = 0")
         database.register_filesystem(_RemoteFiles(io))
@@ -208,14 +208,14 @@ def _path_to(field_id: int, fields: Sequence[NestedField]) -> list[NestedField]:
     return []
 
 
-def is_remote(location: str) -> bool:
+def _is_remote(location: str) -> bool:
     return ":" in location and not location.startswith(("file:", "/"))
 
 
 def _read_parquet(files: Sequence[DataFile], options: str = "") -> str:
     paths = []
     for file in files:
-        if not is_remote(file.file_path):
+        if not _is_remote(file.file_path):
             paths.append(re.sub(r"[*?\[]", r"[\g<0>]", re.sub(r"^file:(//)?", "", file.file_path)))
         else:
             paths.append(f"fileio://{file.file_size_in_bytes}-{file.file_path.encode().hex()}")

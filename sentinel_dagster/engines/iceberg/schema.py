@@ -1,5 +1,6 @@
 """Iceberg's types in DuckDB, and how a file written under an older schema is read under today's."""
 
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -60,8 +61,7 @@ def _data_type(native: IcebergType) -> DataType:
         case MapType():
             kind, children = Kind.MAP, [("key", native.key_type), ("value", native.value_type)]
         case _:
-            known = _primitive(native)[1]
-            return DataType(known.kind, known.precision, known.scale, name=str(native))
+            return replace(_primitive(native)[1], name=str(native))
     return DataType(kind, children=tuple((name, _data_type(child)) for name, child in children), name=kind.value)
 
 

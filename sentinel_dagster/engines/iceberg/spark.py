@@ -62,10 +62,8 @@ class SparkCluster:
         return list(groups)
 
     def _results(self, spark: SparkSession, statements: Sequence[str], schema: str, *, packed: bool) -> DataFrame:
-        tasks = spark.createDataFrame(
-            spark.sparkContext.parallelize([(s,) for s in statements], len(statements)), "sql string"
-        )
-        return tasks.mapInArrow(partial(self._read, packed), schema)
+        tasks = spark.sparkContext.parallelize([(sql,) for sql in statements], len(statements))
+        return spark.createDataFrame(tasks, "sql string").mapInArrow(partial(self._read, packed), schema)
 
     def run(self, statements: Sequence[str]) -> Iterator[pa.RecordBatch]:
         with self._session() as spark:

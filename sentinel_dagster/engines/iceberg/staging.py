@@ -9,11 +9,10 @@ import pyarrow as pa
 from pyiceberg.exceptions import CommitFailedException, ForbiddenError, RESTError, UnauthorizedError, ValidationError
 from pyiceberg.table import Table
 
+from sentinel_dagster.engines.connectors import UNDO_SCHEMA
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 from sentinel_dagster.engines.iceberg.catalog import load
 from sentinel_dagster.engines.iceberg.config import IcebergConnection
-
-_KEPT = "sentinel_undo"
 
 
 class IcebergStagingArea(DuckDBStagingArea):
@@ -32,17 +31,17 @@ class IcebergStagingArea(DuckDBStagingArea):
     def keep(self, label: str) -> None:
         with self._writing() as table:
             if snapshot := table.current_snapshot():
-                table.manage_snapshots().create_tag(snapshot.snapshot_id, f"{_KEPT}_{label}").commit()
+                table.manage_snapshots().create_tag(snapshot.snapshot_id, f"{UNDO_SCHEMA}_{label}").commit()
 
     def recall(self, label: str, name: str) -> None:
         table = self._table()
-        kept = table.snapshot_by_name(f"{_KEPT}_{label}")
+        kept = table.snapshot_by_name(f"{UNDO_SCHEMA}_{label}")
         self._read(name, (table.scan(snapshot_id=kept.snapshot_id) if kept else table.scan(limit=0)).to_arrow())
 
     def forget(self, label: str) -> None:
         with self._writing() as table:
-            if table.snapshot_by_name(f"{_KEPT}_{label}"):
-                table.manage_snapshots().remove_tag(f"{_KEPT}_{label}").commit()
+            if table.snapshot_by_name(f"{UNDO_SCHEMA}_{label}"):
+                table.manage_snapshots().remove_tag(f"{UNDO_SCHEMA}_{label}").commit()
 
     def replace(self, name: str) -> None:
         with self._open(live=False) as database:
@@ -68,10 +67,10 @@ class IcebergStagingArea(DuckDBStagingArea):
     @contextmanager
     def _writing(self) -> Iterator[Table]:
         errors = (CommitFailedException, RESTError, ValidationError, OSError, ValueError, pa.ArrowException)
-        with self._worded(*errors), warnings.catch_warnings(action="ignore"):
+        with self._translated(*errors), warnings.catch_warnings(action="ignore"):
             yield self._table()
 
     @contextmanager
     def _open(self, *, live: bool) -> Iterator[duckdb.DuckDBPyConnection]:
-        with self._worded(duckdb.Error, OSError, ValueError), self._scratch() as database:
+        with self._translated(duckdb.Error, OSError, ValueError), self._scratch() as database:
             yield database

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from sentinel_dagster.engines.postgres.config import PostgresConnection
 from sentinel_dagster.engines.postgres.dialect import POSTGRES
 from sentinel_dagster.engines.postgres.session import Session, Sessions, translated
 from sentinel_dagster.engines.postgres.staging import PostgresStagingArea
-from sentinel_dagster.engines.table import Field, Listing, Policies, Table, Version, in_batches, pick
+from sentinel_dagster.engines.table import Field, Listing, Policies, Table, Version, in_batches, pick, short_hash
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 
@@ -87,17 +86,16 @@ def _find(names: Collection[TableName], session: Session) -> dict[TableName, tup
         if len(name.parts) == 1:
             rows = [row for row in rows if row[4]]
         else:
-            schema = pick(name.parts[-2], name.quoted[-2], [row[0] for row in rows], POSTGRES.folded)
+            schema = pick(name.parts[-2], name.quoted[-2], [row[0] for row in rows], POSTGRES)
             rows = [row for row in rows if row[0] == schema]
-        table = pick(name.parts[-1], name.quoted[-1], [row[1] for row in rows], POSTGRES.folded)
+        table = pick(name.parts[-1], name.quoted[-1], [row[1] for row in rows], POSTGRES)
         found.update((name, row[:4]) for row in rows if row[1] == table)
     return found
 
 
 def _hints(oids: list[int], session: Session) -> dict[int, str]:
     """From counters of writes. They trail a commit by seconds, so they may wake a scan, but never spare one."""
-    rows = session.execute(_COUNTERS, [oids])
-    return {oid: sha256(repr(facts).encode()).hexdigest()[:24] for oid, *facts in rows if facts[0]}
+    return {oid: short_hash(facts) for oid, *facts in session.execute(_COUNTERS, [oids]) if facts[0]}
 
 
 def _proof(name: TableName, snapshot: str, doubt: str | None) -> str | Unknown:
@@ -115,7 +113,7 @@ class PostgresTable(Table):
             hint = suggest(".".join(name.parts), [f"{row[0]}.{row[1]}" for row in session.execute(_TABLES)])
             raise SentinelError(f"The table {name} does not exist. {hint}")
         schema, table, oid, self.is_view = found
-        self.sql = f"{POSTGRES.quote(schema)}.{POSTGRES.quote(table)}"
+        self.sql = POSTGRES.quote(schema, table)
         self.version = _hints([oid], session).get(oid)
         # The lock comes before the snapshot. Otherwise a TRUNCATE and reload between them would read as no rows.
         session.commit()
@@ -152,10 +150,8 @@ class PostgresTable(Table):
     def describe(self, sql: str) -> tuple[Field, ...]:
         with translated(self.name):
             result = self._session.execute(f"{sql} LIMIT 0").description or []
-            types = _Types(self._session)
-            return tuple(
-                Field(column.name, types.of(column.type_code), POSTGRES.quote(column.name)) for column in result
-            )
+            known: dict[int, DataType] = {}
+            return tuple(POSTGRES.field(c.name, _data_type(c.type_code, self._session, known)) for c in result)
 
     @cached
     def _policies(self) -> Policies:
@@ -174,25 +170,18 @@ class PostgresTable(Table):
         return Policies({}) if self._is_exempt else self._policies
 
 
-class _Types:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._known: dict[int, DataType] = {}
-
-    def of(self, oid: int) -> DataType:
-        if oid not in self._known:
-            [(name, spelled, category, element, base)] = self._session.execute(
-                "SELECT typname, format_type(oid, NULL), typcategory, typelem, typbasetype FROM pg_type WHERE oid = %s",
-                [oid],
-            ).fetchall()
-            if base:
-                self._known[oid] = self.of(base)
-            elif category == "A":
-                self._known[oid] = DataType(Kind.LIST, children=(("element", self.of(element)),), name=spelled)
-            else:
-                kind = _KINDS.get(name, Kind.JSON if category == "C" else Kind.PRINTED)
-                self._known[oid] = DataType(kind, 19 if kind is Kind.INTEGER else 0, name=spelled)
-        return self._known[oid]
+def _data_type(oid: int, session: Session, known: dict[int, DataType]) -> DataType:
+    if oid not in known:
+        sql = "SELECT typname, format_type(oid, NULL), typcategory, typelem, typbasetype FROM pg_type WHERE oid = %s"
+        [(name, spelled, category, element, base)] = session.execute(sql, [oid])
+        if base:
+            known[oid] = _data_type(base, session, known)
+        elif category == "A":
+            known[oid] = DataType(Kind.LIST, children=(("element", _data_type(element, session, known)),), name=spelled)
+        else:
+            kind = _KINDS.get(name, Kind.JSON if category == "C" else Kind.PRINTED)
+            known[oid] = DataType(kind, 19 if kind is Kind.INTEGER else 0, name=spelled)
+    return known[oid]
 
 
 class PostgresEngine(Engine):
@@ -219,7 +208,7 @@ class PostgresEngine(Engine):
 
     def list_tables(self) -> list[Listing]:
         with self._sessions.open(self.subject) as session, translated(self.subject):
-            types, found = _Types(session), []
+            known, found = dict[int, DataType](), []
             readable = f"{_TABLES} AND NOT c.relispartition AND has_table_privilege(c.oid, 'SELECT') ORDER BY 1, 2"
             for schema, table, oid, *_ in session.execute(readable).fetchall():
                 columns = session.execute(
@@ -228,8 +217,8 @@ class PostgresEngine(Engine):
                     "WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
                     [oid],
                 ).fetchall()
-                name = TableName(self.name, (schema, table), tuple("." in p or p != p.lower() for p in (schema, table)))
-                fields = tuple(Field(column, types.of(kind), POSTGRES.quote(column)) for column, kind, _ in columns)
+                name = POSTGRES.table_name(self.name, schema, table)
+                fields = tuple(POSTGRES.field(column, _data_type(kind, session, known)) for column, kind, _ in columns)
                 key = sorted((place, column) for column, _, place in columns if place)
                 found.append(Listing(name, fields, tuple(column for _, column in key)))
             return found

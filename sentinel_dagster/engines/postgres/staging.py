@@ -12,6 +12,7 @@ from sentinel_dagster.engines.datatypes import Family, Kind
 from sentinel_dagster.engines.postgres.config import PostgresConnection
 from sentinel_dagster.engines.postgres.session import Session, Sessions
 from sentinel_dagster.engines.staging import StagingArea
+from sentinel_dagster.engines.table import rows_of
 
 _TABLE = "CAST(%(table)s AS regclass)"
 _HAZARDS = {
@@ -63,36 +64,33 @@ class PostgresStagingArea(StagingArea):
         as_json = {field.sql for field in self.columns(name) if field.type.kind is Kind.JSON}
         copying = f"COPY {self.place(name)} ({', '.join(columns)}) FROM STDIN"
         with self._session() as session, session.cursor().copy(copying) as to:
-            for batch in batches:
-                for row in zip(*(each.to_pylist(maps_as_pydicts="strict") for each in batch.columns), strict=True):
-                    to.write_row(
-                        [
-                            json.dumps(value, default=str) if c in as_json and isinstance(value, list | dict) else value
-                            for c, value in zip(columns, row, strict=True)
-                        ]
-                    )
+            for row in rows_of(batches):
+                to.write_row([_as_json(v) if c in as_json else v for c, v in zip(columns, row, strict=True)])
 
     def _reshaped(self, name: str) -> list[str]:
         wanted = self.columns(name)
-        spelled = (
-            "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = CAST(%s AS regclass)"
-        )
+        spelled = f"SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = {_TABLE}"
         with self._session() as session:
-            types: dict[str, str] = dict(session.execute(spelled, [self.place(name)]).fetchall())
+            types: dict[str, str] = dict(session.execute(spelled, {"table": self.place(name)}).fetchall())
         changes = [f"DROP COLUMN {field.sql}" for field in self.fields if field not in wanted]
         changes += [f"ADD COLUMN {field.sql} {types[field.name]}" for field in wanted if field not in self.fields]
         emptying, filling = self._refilled(name, wanted)
         return [emptying, f"ALTER TABLE {self.target} {', '.join(changes)}", filling]
 
-    def _plain(self, alias: str, column: str) -> str:
+    def _differs(self, column: str) -> str:
         """`json` has no equality."""
-        is_nested = any(field.sql == column and field.type.family is Family.NESTED for field in self.fields)
-        return f"CAST({alias}.{column} AS TEXT)" if is_nested else f"{alias}.{column}"
+        if any(field.sql == column and field.type.family is Family.NESTED for field in self.fields):
+            return f"CAST(t.{column} AS TEXT) IS DISTINCT FROM CAST(n.{column} AS TEXT)"
+        return super()._differs(column)
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
         sessions = Sessions(self.writer, self.connection)
-        with sessions.open(self.table, read_only=False) as session, self._worded(psycopg.Error):
+        with sessions.open(self.table, read_only=False) as session, self._translated(psycopg.Error):
             session.commit()
             yield session
             session.commit()
+
+
+def _as_json(value: object) -> object:
+    return json.dumps(value, default=str) if isinstance(value, list | dict) else value

@@ -7,26 +7,25 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 from snowflake.connector import errors
 from snowflake.connector.constants import FIELD_ID_TO_NAME
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines.abilities import Past, Write
+from sentinel_dagster.engines.abilities import Past
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.dialect import Dialect
 from sentinel_dagster.engines.engine import Engine
-from sentinel_dagster.engines.snowflake import history
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
 from sentinel_dagster.engines.snowflake.dialect import SNOWFLAKE, literal
-from sentinel_dagster.engines.snowflake.session import Session, translated
+from sentinel_dagster.engines.snowflake.history import TableWithHistory
+from sentinel_dagster.engines.snowflake.session import SnowflakeSession, translated
 from sentinel_dagster.engines.snowflake.staging import SnowflakeStagingArea
-from sentinel_dagster.engines.table import Field, Listing, Policies, Table, in_batches, pick
+from sentinel_dagster.engines.table import Field, Listing, Policies, Table, in_batches, pick, short_hash
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 
@@ -53,49 +52,50 @@ def _data_type(spelled: str) -> DataType:
     return DataType(kind, precision, scale, name=spelled)
 
 
-def _spelled(name: str, precision: int | None, scale: int | None) -> str:
-    return f"NUMBER({precision or 38},{scale or 0})" if name in ("NUMBER", "FIXED") else name
+def _field(name: str, type_name: str, precision: int | None, scale: int | None) -> Field:
+    spelled = f"NUMBER({precision or 38},{scale or 0})" if type_name in ("NUMBER", "FIXED") else type_name
+    return SNOWFLAKE.field(name, _data_type(spelled))
 
 
-class SnowflakeTable(Table):
+class SnowflakeTable(TableWithHistory):
     """Opening one reads metadata only, and so does not wake the warehouse."""
 
-    def __init__(self, name: TableName, session: Session, is_exempt: bool) -> None:
+    def __init__(self, name: TableName, session: SnowflakeSession, is_exempt: bool) -> None:
         self.name, self._session, self._is_exempt = name, session, is_exempt
         self._shown = self._find()
-        self.sql = ".".join(SNOWFLAKE.quote(self._shown[part]) for part in ("database_name", "schema_name", "name"))
+        self.sql = SNOWFLAKE.quote(self._shown["database_name"], self._shown["schema_name"], self._shown["name"])
         self.is_view = "VIEW" in self._shown["kind"]
         self._change = self._last_change()
         self._described = session.rows(f"DESCRIBE TABLE {self.sql}")
-        self.fields = tuple(
-            Field(c["name"], _data_type(c["type"]), SNOWFLAKE.quote(c["name"])) for c in self._described
-        )
+        self.fields = tuple(SNOWFLAKE.field(c["name"], _data_type(c["type"])) for c in self._described)
         [now] = session.rows('SELECT DATE_PART(EPOCH_MILLISECOND, CURRENT_TIMESTAMP()) AS "now"')
         self._at = datetime.fromtimestamp(0, UTC) + int(now["now"]) * _MILLISECOND
         if self._change is not None:
             schema = [(field.name, field.type.name) for field in self.fields]
-            self.version = sha256(repr((self._change, str(self._shown["created_on"]), schema)).encode()).hexdigest()[
-                :24
-            ]
+            self.version = short_hash((self._change, str(self._shown["created_on"]), schema))
             # Only roughly a time, so only ever a guess that checksums then prove or refute.
             self.written_at = datetime.fromtimestamp(self._change / (1e9 if self._change > 1e15 else 1e3), UTC)
 
     def _find(self) -> dict[str, Any]:
-        connection = self._session.connection
-        written = [p if quoted else p.upper() for p, quoted in zip(self.name.parts, self.name.quoted, strict=True)]
+        connection, parts = self._session.connection, self.name.parts
+        written = [p if quoted else SNOWFLAKE.folded(p) for p, quoted in zip(parts, self.name.quoted, strict=True)]
         *where, _ = [connection.database, connection.schema][: max(3 - len(written), 0)] + written
         if len(where) != 2 or not all(where):
             raise SentinelError(f"{self.name} must be a connection, then a database, a schema and a table.")
-        schema, table = ".".join(map(SNOWFLAKE.quote, where)), self.name.parts[-1]
+        schema, table = SNOWFLAKE.quote(*where), parts[-1]
         pattern = re.sub(r"\W", "_", table)
         found = {row["name"]: row for row in self._session.rows(f"SHOW OBJECTS LIKE '{pattern}' IN SCHEMA {schema}")}
-        if (name := pick(table, self.name.quoted[-1], found, str.upper)) is None:
+        if (name := pick(table, self.name.quoted[-1], found, SNOWFLAKE)) is None:
             hint = suggest(table, [row["name"] for row in self._session.rows(f"SHOW OBJECTS IN SCHEMA {schema}")])
             raise SentinelError(f"The table {self.name} does not exist, or Sentinel's role may not see it. {hint}")
         return found[name]
 
+    def _ask(self, sql: str) -> list[Any] | None:
+        with translated(self.name):
+            return self._session.ask(sql)
+
     def _last_change(self) -> int | None:
-        answer = self._session.ask(f"SELECT SYSTEM$LAST_CHANGE_COMMIT_TIME({literal(self.sql)})")
+        answer = self._ask(f"SELECT SYSTEM$LAST_CHANGE_COMMIT_TIME({literal(self.sql)})")
         return int(answer[0]) if answer and answer[0] else None
 
     def _as_of(self, moment: datetime) -> str:
@@ -103,8 +103,7 @@ class SnowflakeTable(Table):
         return f"{self.sql} AT(TIMESTAMP => CAST('{spelled}' AS TIMESTAMP_TZ))"
 
     def _travels_to(self, moment: datetime) -> bool:
-        with translated(self.name):
-            return self._session.ask(f"SELECT 1 FROM {self._as_of(moment)} LIMIT 0") is not None
+        return self._ask(f"SELECT 1 FROM {self._as_of(moment)} LIMIT 0") is not None
 
     @property
     def dialect(self) -> Dialect:  # type: ignore[override]
@@ -123,14 +122,12 @@ class SnowflakeTable(Table):
             return Unknown(f"{self.name} is no native table with a change token and time travel.")
         if self._policies.masks or self._policies.rows:
             return Unknown(f"{self.name} has a policy, which may read anything.")
-        with translated(self.name):
-            if self._last_change() != self._change:
-                return Unknown(f"{self.name} was written to while it was opened.")
+        if self._last_change() != self._change:
+            return Unknown(f"{self.name} was written to while it was opened.")
         return f"{self._session.connection.account}:{self.sql}:{self.version}:{self._shown.get('rows')}"
 
     def has_moved(self) -> bool:
-        with translated(self.name):
-            return not self.pinned and self._last_change() != self._change
+        return not self.pinned and self._last_change() != self._change
 
     def relation(self) -> str:
         return self._as_of(self._at) if self.pinned else self.sql
@@ -141,14 +138,8 @@ class SnowflakeTable(Table):
 
     def describe(self, sql: str) -> tuple[Field, ...]:
         with translated(self.name), self._session.connection.cursor() as cursor:
-            return tuple(
-                Field(
-                    c.name,
-                    _data_type(_spelled(FIELD_ID_TO_NAME[c.type_code], c.precision, c.scale)),
-                    SNOWFLAKE.quote(c.name),
-                )
-                for c in cursor.execute(f"{sql} LIMIT 0").description
-            )
+            result = cursor.execute(f"{sql} LIMIT 0").description
+            return tuple(_field(c.name, FIELD_ID_TO_NAME[c.type_code], c.precision, c.scale) for c in result)
 
     def earlier(self, max_lag: timedelta, now: datetime, hint: datetime | None) -> Iterator[Past]:
         """Snowflake lists no commits, so these are likely moments. Each costs a pass over the table."""
@@ -164,10 +155,9 @@ class SnowflakeTable(Table):
     @cached
     def _policies(self) -> Policies:
         masks = {column["name"]: column["policy name"] for column in self._described if column.get("policy name")}
-        with translated(self.name):
-            # POLICY_REFERENCES shows nothing to a role that doesn't own the table or the policy.
-            kind = "VIEW" if self.is_view else "DYNAMIC_TABLE" if self._shown.get("is_dynamic") == "Y" else "TABLE"
-            ddl = self._session.ask(f"SELECT GET_DDL('{kind}', {literal(self.sql)})")
+        # POLICY_REFERENCES shows nothing to a role that doesn't own the table or the policy.
+        kind = "VIEW" if self.is_view else "DYNAMIC_TABLE" if self._shown.get("is_dynamic") == "Y" else "TABLE"
+        ddl = self._ask(f"SELECT GET_DDL('{kind}', {literal(self.sql)})")
         found = re.search(r"ROW ACCESS POLICY\s+(\S+)", re.sub(r"'(?:[^'\\]|\\.)*'", "''", ddl[0]) if ddl else "", re.I)
         return Policies(masks, f"The row access policy {found[1]}" if found else None)
 
@@ -187,19 +177,6 @@ class SnowflakeTable(Table):
             return ["perhaps, as its grants could not be read"]
         return [each for each in _EXCESS if each in found]
 
-    def writes(self, view: Literal["query", "task"]) -> list[Write]:
-        return history.writes(self, view)
-
-    def loads_naming(self) -> list[tuple[str, str | None, str | None]]:
-        return self.fetch(history.LOADS.format(literal(f"%{self.name.parts[-1]}%")))
-
-    def missing_grant(self) -> str | None:
-        try:
-            self.fetch("SELECT query_type FROM SNOWFLAKE.ACCOUNT_USAGE.QUERY_HISTORY LIMIT 1")
-        except SentinelError:
-            return "GRANT DATABASE ROLE SNOWFLAKE.GOVERNANCE_VIEWER TO ROLE Sentinel's role."
-        return None
-
 
 class SnowflakeEngine(Engine):
     config, dialect, table, staging_area = SnowflakeConnection, SNOWFLAKE, SnowflakeTable, SnowflakeStagingArea
@@ -207,17 +184,17 @@ class SnowflakeEngine(Engine):
 
     def __init__(self, name: str, connection: SnowflakeConnection, root: Path) -> None:
         super().__init__(name, connection, root)
-        self._idle: list[Session] = []
+        self._idle: list[SnowflakeSession] = []
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _session(self) -> Iterator[SnowflakeSession]:
         """A login takes longer than most scans, so one that worked is kept for a while."""
         try:
             session = self._idle.pop()
         except IndexError:
             session = None
         if session is None or time.monotonic() - session.used_at > _MOST_IDLE_SECONDS:
-            session = Session(self.name, self.connection, self.root)
+            session = SnowflakeSession(self.name, self.connection, self.root)
         yield session
         session.used_at = time.monotonic()
         self._idle.append(session)
@@ -239,30 +216,25 @@ class SnowflakeEngine(Engine):
         with self._session() as session, translated(self.subject):
             given = session.connection.database
             databases = [given] if given else [row["name"] for row in session.rows("SHOW DATABASES")]
-            return [
-                found for database in databases if database != "SNOWFLAKE" for found in self._list(session, database)
-            ]
+            return [table for name in databases if name != "SNOWFLAKE" for table in self._list(session, name)]
 
-    def _list(self, session: Session, database: str) -> Iterator[Listing]:
+    def _list(self, session: SnowflakeSession, database: str) -> Iterator[Listing]:
         fields: dict[tuple[str, str], list[Field]] = defaultdict(list)
         for row in session.rows(
             "SELECT table_schema, table_name, column_name, data_type, numeric_precision, numeric_scale "
             f"FROM {SNOWFLAKE.quote(database)}.INFORMATION_SCHEMA.COLUMNS WHERE table_schema <> 'INFORMATION_SCHEMA' "
             "ORDER BY table_schema, table_name, ordinal_position"
         ):
-            schema, table, column, *spelling = row.values()
-            fields[schema, table].append(Field(column, _data_type(_spelled(*spelling)), SNOWFLAKE.quote(column)))
+            schema, table, *column = row.values()
+            fields[schema, table].append(_field(*column))
         keys: dict[tuple[str, str], list[str]] = defaultdict(list)
         for schema in {schema for schema, _ in fields}:
             try:
-                declared = session.rows(
-                    f"SHOW PRIMARY KEYS IN SCHEMA {SNOWFLAKE.quote(database)}.{SNOWFLAKE.quote(schema)}"
-                )
+                declared = session.rows(f"SHOW PRIMARY KEYS IN SCHEMA {SNOWFLAKE.quote(database, schema)}")
             except errors.ProgrammingError:
                 continue  # shares don't show them
             for row in sorted(declared, key=lambda row: row["key_sequence"]):
                 keys[schema, row["table_name"]].append(row["column_name"])
         for (schema, table), columns in fields.items():
-            parts = (database, schema, table)
-            name = TableName(self.name, parts, tuple("." in part or part != part.upper() for part in parts))
+            name = SNOWFLAKE.table_name(self.name, database, schema, table)
             yield Listing(name, tuple(columns), tuple(keys[schema, table]))

@@ -15,7 +15,7 @@ from snowflake.connector import DictCursor, errors
 
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
-from sentinel_dagster.engines.snowflake.dialect import EmulatorDialect, SnowflakeDialect
+from sentinel_dagster.engines.snowflake.dialect import SNOWFLAKE, EmulatorDialect, SnowflakeDialect
 from sentinel_dagster.errors import SentinelError, suggest
 
 # These classes of SQLSTATE are about the query, the login or the warehouse. Others may quote a cell.
@@ -43,7 +43,7 @@ def translated(subject: object) -> Iterator[None]:
         raise SentinelError(f"{subject} can't be read: {reason}. {advice}", transient=not is_query) from None
 
 
-class Session:
+class SnowflakeSession:
     def __init__(self, name: str, connection: SnowflakeConnection, root: Path) -> None:
         stack = ExitStack()
         try:
@@ -57,7 +57,7 @@ class Session:
         except (OSError, ValueError, TypeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is no PEM key, or its password is wrong"
             raise SentinelError(f'The private key of the connection "{name}" can\'t be read: {cause}.') from None
-        self.close = weakref.finalize(self, _close, stack)
+        weakref.finalize(self, _close, stack)
         self.used_at = time.monotonic()
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
@@ -75,7 +75,7 @@ class Session:
 
     @cached
     def dialect(self) -> SnowflakeDialect:
-        for dialect in (SnowflakeDialect(), EmulatorDialect()):
+        for dialect in (SNOWFLAKE, EmulatorDialect()):
             # The example in Snowflake's own documentation.
             if self.ask("SELECT " + dialect.md5("'Snowflake'")) == [9203306159527282910 % 2**60]:
                 return dialect

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -15,8 +16,9 @@ from sentinel_dagster.engines.connectors import Connectors
 from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
 from sentinel_dagster.engines.snowflake.dialect import literal
-from sentinel_dagster.engines.snowflake.session import Session
+from sentinel_dagster.engines.snowflake.session import SnowflakeSession
 from sentinel_dagster.engines.staging import StagingArea, StatementRefusedError
+from sentinel_dagster.engines.table import rows_of
 
 _LONGEST_STATEMENT = 800_000
 _MOST_ROWS = 16_000
@@ -43,7 +45,7 @@ class SnowflakeStagingArea(StagingArea):
         return getattr(error, "sqlstate", None) == "42501"
 
     def run(self, *statements: str, live: bool = False) -> list[tuple[Any, ...]]:
-        with self._worded(errors.Error), self._session.connection.cursor() as cursor:
+        with self._translated(errors.Error), self._session.connection.cursor() as cursor:
             if not live:
                 return list([cursor.execute(sql).fetchall() for sql in statements][-1])
             try:
@@ -65,17 +67,16 @@ class SnowflakeStagingArea(StagingArea):
         types = {field.sql: field.type for field in self.columns(name)}
         casts = ", ".join(_read_as(f"column{number}", types[column]) for number, column in enumerate(columns, 1))
         inserting = f"INSERT INTO {self.place(name)} ({', '.join(columns)}) SELECT {casts} FROM VALUES "
-        for batch in batches:
-            waiting: list[str] = []
-            size = 0
-            for row in zip(*(each.to_pylist(maps_as_pydicts="strict") for each in batch.columns), strict=True):
-                waiting.append(f"({', '.join(map(_spelled, row))})")
-                size += len(waiting[-1].encode())
-                if size > _LONGEST_STATEMENT or len(waiting) == _MOST_ROWS:
-                    self.run(inserting + ", ".join(waiting))
-                    waiting, size = [], 0
-            if waiting:
+        waiting: list[str] = []
+        size = 0
+        for row in rows_of(batches):
+            waiting.append(f"({', '.join(map(_spelled, row))})")
+            size += len(waiting[-1].encode())
+            if size > _LONGEST_STATEMENT or len(waiting) == _MOST_ROWS:
                 self.run(inserting + ", ".join(waiting))
+                waiting, size = [], 0
+        if waiting:
+            self.run(inserting + ", ".join(waiting))
 
     def _reshaped(self, name: str) -> list[str]:
         # Not in this session, whose current schema changed when it made one.
@@ -94,16 +95,15 @@ class SnowflakeStagingArea(StagingArea):
         return f"CREATE OR REPLACE TRANSIENT TABLE {new} CLONE {old}"
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self.writer, self.connection, self.settings.root)
+    def _session(self) -> SnowflakeSession:
+        return SnowflakeSession(self.writer, self.connection, self.settings.root)
 
 
 def _read_as(text: str, wanted: DataType) -> str:
     if wanted.kind is Kind.BINARY:
         return f"TO_BINARY({text}, 'HEX')"
-    return (
-        f"CAST({f'PARSE_JSON({text})' if wanted.kind is Kind.JSON else text} AS {wanted.name.partition(' COLLATE')[0]})"
-    )
+    value = f"PARSE_JSON({text})" if wanted.kind is Kind.JSON else text
+    return f"CAST({value} AS {wanted.name.partition(' COLLATE')[0]})"
 
 
 def _spelled(value: Any) -> str:
@@ -111,6 +111,6 @@ def _spelled(value: Any) -> str:
         return "NULL"
     if isinstance(value, list | dict):
         return literal(json.dumps(value, default=str))
-    return literal(
-        value.hex() if isinstance(value, bytes) else format(value, "f" if hasattr(value, "as_tuple") else "")
-    )
+    if isinstance(value, bytes):
+        return literal(value.hex())
+    return literal(format(value, "f" if isinstance(value, Decimal) else ""))

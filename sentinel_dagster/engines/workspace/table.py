@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -75,7 +76,7 @@ class WorkspaceTable(Table):
 def result_fields(database: duckdb.DuckDBPyConnection, sql: str) -> tuple[Field, ...]:
     result = database.sql(sql)
     pairs = zip(result.columns, result.types, strict=True)
-    return tuple(Field(name, _data_type(native), WORKSPACE.quote(name)) for name, native in pairs)
+    return tuple(WORKSPACE.field(name, _data_type(native)) for name, native in pairs)
 
 
 def _data_type(native: Any) -> DataType:
@@ -88,5 +89,4 @@ def _data_type(native: Any) -> DataType:
         case "struct" | "map":
             children = tuple((child, _data_type(inner)) for child, inner in native.children)
             return DataType(Kind(native.id), children=children, name=name)
-    known = _TYPES.get("json" if name == "JSON" else native.id, DataType(Kind.PRINTED))
-    return DataType(known.kind, known.precision, known.scale, name=name)
+    return replace(_TYPES.get("json" if name == "JSON" else native.id, DataType(Kind.PRINTED)), name=name)
