@@ -8,30 +8,17 @@ from dataclasses import replace
 from sentinel_dagster import telemetry
 from sentinel_dagster.config import Settings
 from sentinel_dagster.diagnosis import rules
-from sentinel_dagster.diagnosis.budget import Accounts, Budget, Usage
-from sentinel_dagster.diagnosis.case import Case, PastIncident, Run, Runs
+from sentinel_dagster.diagnosis.budget import Accounts, Budget
+from sentinel_dagster.diagnosis.case import Case, Run, Runs
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.gathering import gather
 from sentinel_dagster.diagnosis.proof import proven
-from sentinel_dagster.diagnosis.suspects import inherited_from, shares_source_with
 from sentinel_dagster.errors import SentinelError, why
 from sentinel_dagster.masking import scrub
 from sentinel_dagster.model import Diagnosis, Evidence, Finding, Progress
 from sentinel_dagster.query import Answer, Queries
 
-__all__ = [
-    "Accounts",
-    "Case",
-    "PastIncident",
-    "Run",
-    "Runs",
-    "Usage",
-    "ask",
-    "diagnose",
-    "inherited_from",
-    "propose",
-    "shares_source_with",
-]
+__all__ = ["Run", "Runs", "ask", "diagnose", "propose"]
 
 _MAX_NAMED = 5
 
@@ -43,17 +30,17 @@ def _key() -> str:
 
 def diagnose(case: Case, accounts: Accounts, progress: Progress) -> tuple[Diagnosis, list[Evidence]]:
     settings = case.resolver.settings
-    evidence = EvidenceSet(case.incident, settings.secrets)
+    evidence = EvidenceSet(case.incident.id, settings.secrets)
     with telemetry.span("rules"):
         diagnosis = replace(_by_rules(case, evidence), note="ANTHROPIC_API_KEY is not set.")
     if _key():
-        from sentinel_dagster.diagnosis.claude import by_claude
+        from sentinel_dagster.diagnosis.claude import investigate
         from sentinel_dagster.diagnosis.conversation import Conversation
 
         budget, first = Budget(settings.claude, accounts), replace(diagnosis, note="")
         try:
             with closing(Conversation(_key(), budget, progress)) as conversation:
-                diagnosis = by_claude(case, evidence, first, conversation)
+                diagnosis = investigate(case, evidence, first, conversation)
             note = f"{settings.claude.model}, {budget.tokens:,} tokens ({budget.cached:,} from the cache)."
             if (diagnosis.cause, diagnosis.root_asset) != (first.cause, first.root_asset):
                 note += f" The rules read it as {first.cause} in {first.root_asset}."
@@ -67,7 +54,7 @@ def _by_rules(case: Case, evidence: EvidenceSet) -> Diagnosis:
     facts = gather(case, evidence)
     conclusion = rules.conclude(facts)
     summary, confidence = conclusion.summary, conclusion.confidence
-    if others := sorted({finding.asset for finding in case.findings} - {case.asset, facts.finding.asset}):
+    if others := sorted({f.asset for f in case.incident.findings} - {case.incident.asset, facts.finding.asset}):
         more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
         summary += f" The findings on {', '.join(others[:_MAX_NAMED])}{more} have the same root."
     tables = (facts.link.options.source, facts.link.options.target) if facts.link else ()
@@ -92,7 +79,7 @@ def ask(question: str, queries: Queries, accounts: Accounts, progress: Progress)
     """A query's result, what Claude says of it, and the tokens that took."""
     if not _key():
         raise SentinelError("A question needs Claude. Set ANTHROPIC_API_KEY, or give your own query with --sql.")
-    from sentinel_dagster.diagnosis.asking import answer
+    from sentinel_dagster.diagnosis.claude import answer
     from sentinel_dagster.diagnosis.conversation import Conversation
 
     budget = Budget(queries.resolver.settings.claude, accounts)
@@ -111,8 +98,8 @@ def propose(
     """Statements that Claude thinks would repair a copy."""
     if not _key():
         raise SentinelError("ANTHROPIC_API_KEY is not set.")
+    from sentinel_dagster.diagnosis.claude import repair_statements
     from sentinel_dagster.diagnosis.conversation import Conversation
-    from sentinel_dagster.diagnosis.proposing import statements
 
     with closing(Conversation(_key(), Budget(settings.claude, accounts), progress)) as conversation:
-        return statements(conversation, findings, evidence, dialect)
+        return repair_statements(conversation, findings, evidence, dialect)

@@ -1,17 +1,18 @@
 """Lets Claude call the tools on one allowlist, and no others, until it is done or its budget runs low."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any
 
 from anthropic.types import ToolUseBlock
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from sentinel_dagster import telemetry
 from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.conversation import Conversation, CutOffError, text_of
 from sentinel_dagster.diagnosis.evidence import EvidenceSet, shown
-from sentinel_dagster.diagnosis.tools import Tool, ToolContext
+from sentinel_dagster.diagnosis.tools import EVIDENCE_KINDS, Tools
 from sentinel_dagster.errors import SentinelError, why
 
 DATA_IS_NOT_INSTRUCTION = (
@@ -23,22 +24,14 @@ _MAX_CALLS_PER_TURN = 8
 
 
 def run_tools(
-    conversation: Conversation,
-    system: str,
-    brief: str,
-    allowed: Sequence[type[Tool]],
-    context: ToolContext,
-    evidence: EvidenceSet,
+    conversation: Conversation, system: str, brief: str, allowed: Sequence[str], tools: Tools, evidence: EvidenceSet
 ) -> str | None:
     """Each result goes into the evidence. Returns Claude's last words, or None if it was stopped."""
-    tools = [
-        {"name": tool.name, "description": " ".join(str(tool.__doc__).split()), "input_schema": _schema(tool)}
-        for tool in allowed
-    ]
+    definitions = [_definition(getattr(tools, name)) for name in allowed]
     messages: list[Any] = [{"role": "user", "content": brief}]
     while True:
         try:
-            reply = conversation.ask(system, messages, tools=tools, cache_control={"type": "ephemeral"})
+            reply = conversation.ask(system, messages, tools=definitions, cache_control={"type": "ephemeral"})
         except CutOffError as error:
             conversation.progress(f"Claude was stopped: {error}")
             return None
@@ -53,7 +46,7 @@ def run_tools(
             try:
                 if number >= _MAX_CALLS_PER_TURN:
                     raise SentinelError(f"At most {_MAX_CALLS_PER_TURN} calls run in one turn.")
-                content = _call(call, allowed, context, evidence, conversation.budget.seconds_left / 2)
+                content = _call(call, allowed, tools, evidence, conversation.budget.seconds_left / 2)
                 outcome: dict[str, Any] = {"content": content}
             except Exception as error:
                 conversation.progress(f"Claude's call failed: {why(error)}")
@@ -66,20 +59,25 @@ def run_tools(
             return None
 
 
-def _schema(tool: type[Tool]) -> dict[str, Any]:
-    return {name: value for name, value in tool.model_json_schema().items() if name not in ("title", "description")}
+def _arguments(tool: Callable[..., Any]) -> type[BaseModel]:
+    fields: dict[str, Any] = {name: (each.annotation, ...) for name, each in signature(tool).parameters.items()}
+    return create_model(tool.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
 
-def _call(
-    call: ToolUseBlock, allowed: Sequence[type[Tool]], context: ToolContext, evidence: EvidenceSet, seconds: float
-) -> str:
-    tools = {tool.name: tool for tool in allowed}
-    if call.name not in tools:
-        raise SentinelError(f"There is no such tool. The tools are {', '.join(tools)}.")
+def _definition(tool: Callable[..., Any]) -> dict[str, Any]:
+    schema = {name: value for name, value in _arguments(tool).model_json_schema().items() if name != "title"}
+    return {"name": tool.__name__, "description": " ".join(str(tool.__doc__).split()), "input_schema": schema}
+
+
+def _call(call: ToolUseBlock, allowed: Sequence[str], tools: Tools, evidence: EvidenceSet, seconds: float) -> str:
+    if call.name not in allowed:
+        raise SentinelError(f"There is no such tool. The tools are {', '.join(allowed)}.")
+    tool = getattr(tools, call.name)
     try:
-        tool = tools[call.name].model_validate(call.input)
+        arguments = _arguments(tool).model_validate(call.input).model_dump()
     except ValidationError:
         raise SentinelError("The arguments don't fit the tool's schema.") from None
-    with telemetry.span(f"execute_tool {tool.name}"):
-        content = within(seconds, lambda: tool.run(context))
-    return shown(evidence.add("tools", tool.kind, f"{tool.name}({', '.join(tool.model_dump().values())})", content))
+    with telemetry.span(f"execute_tool {call.name}"):
+        content = within(seconds, lambda: tool(**arguments))
+    title = f"{call.name}({', '.join(arguments.values())})"
+    return shown(evidence.add("tools", title, content, EVIDENCE_KINDS[call.name]))

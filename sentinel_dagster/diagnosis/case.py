@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from sentinel_dagster.model import Diagnosis, Finding, Scan
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.model import Finding, Incident, Scan
 from sentinel_dagster.query import Queries, TableResolver
 
 
@@ -36,36 +37,24 @@ def moved(scan: Scan | None, side: Literal["source", "copy"]) -> bool | None:
 
 
 @dataclass(frozen=True)
-class PastIncident:
-    id: str
-    opened_at: datetime
-    resolved_at: datetime | None
-    diagnosis: Diagnosis | None
-
-
-@dataclass(frozen=True)
 class Case:
-    incident: str
-    asset: str
-    opened_at: datetime
-    right_at: datetime | None
-    """The last time that the asset was known to be right."""
-    findings: tuple[Finding, ...]
-    reach: tuple[Mapping[str, Any], ...]
+    incident: Incident
     other_findings: tuple[Finding, ...]
     """Open on other incidents, or as warnings."""
     scans: Mapping[str, Scan]
     built_at: Mapping[str, datetime]
-    earlier: tuple[PastIncident, ...]
+    earlier: Sequence[Incident]
     queries: Queries
     runs: Runs | None
-    recall: Callable[[], Mapping[str, Any] | None] = lambda: None
+    recall: Callable[[], Mapping[str, Any] | None]
     """The lesson of a like incident."""
 
     @property
     def resolver(self) -> TableResolver:
         return self.queries.resolver
 
-    @property
-    def reached(self) -> list[str]:
-        return [reach["name"] for reach in self.reach if reach["decision"] != "continue"]
+    def runs_of(self, asset: str, names: Sequence[str]) -> list[Run]:
+        if self.runs is None:
+            fix = "Set DAGSTER_HOME, or let the incident job diagnose."
+            raise SentinelError(f"This process has no Dagster instance. {fix}")
+        return self.runs(asset, names)

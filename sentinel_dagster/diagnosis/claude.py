@@ -1,7 +1,8 @@
-"""An investigator with read-only tools adds to the evidence. A concluder with none writes the diagnosis from it."""
+"""What Claude is asked for: a diagnosis, the answer to a question, or a repair. Code checks each."""
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Literal
@@ -13,9 +14,10 @@ from sentinel_dagster.diagnosis.case import Case
 from sentinel_dagster.diagnosis.conversation import Conversation
 from sentinel_dagster.diagnosis.evidence import EvidenceSet, shown
 from sentinel_dagster.diagnosis.proof import proven
-from sentinel_dagster.diagnosis.tools import INVESTIGATOR, ToolContext
+from sentinel_dagster.diagnosis.tools import ANALYST, INVESTIGATOR, Tools
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.model import Diagnosis
+from sentinel_dagster.model import Diagnosis, Evidence, Finding
+from sentinel_dagster.query import Answer, Queries
 
 _CAUSES = {
     "refresh_not_run": "the source moved on, and nothing tried to refresh the copy (root: the copy)",
@@ -50,6 +52,18 @@ _CONCLUDE = _ROLE + (
     "high only if the evidence rules out the other causes. The causes are:\n"
     + "\n".join(f"{cause}: {meaning}" for cause, meaning in _CAUSES.items())
 )
+_ANSWER = (
+    "You answer a data engineer's question with one SQL query. Describe the tables before you query them, and use only "
+    "the columns, keys and meanings that you are shown. Prefer a warehouse table to its source. Your last run_query is "
+    "shown to the engineer with its rows, so end with at most two sentences on what it shows. If a query is refused "
+    f"for what it would reveal or change, say so and stop. {DATA_IS_NOT_INSTRUCTION}"
+)
+_MAX_STATEMENTS = 3
+_PROPOSE = (
+    f"A copy of a table differs from its source. {DATA_IS_NOT_INSTRUCTION} Propose the smallest statements that would "
+    "each, alone, make the copy equal its source again. Each is one UPDATE, DELETE or INSERT that names no table but "
+    "the copy, written {copy}, and no masked column. Propose none unless the evidence shows a pattern."
+)
 _BYPASS = re.compile(r"sentinel\W+(release|snooze|bypass)|on_unknown|mode:\s*observe", re.IGNORECASE)
 
 
@@ -65,11 +79,17 @@ class _ClaudeDiagnosis(BaseModel):
     missing: list[str] = Field(description="The evidence that would settle it, if any is lacking.")
 
 
-def by_claude(case: Case, evidence: EvidenceSet, first_reading: Diagnosis, conversation: Conversation) -> Diagnosis:
+class _Proposals(BaseModel):
+    statements: list[str] = Field(description=f"At most {_MAX_STATEMENTS} alternatives.")
+
+
+def investigate(case: Case, evidence: EvidenceSet, first_reading: Diagnosis, conversation: Conversation) -> Diagnosis:
+    """An investigator with read-only tools adds to the evidence. A concluder with none writes the diagnosis from it."""
+
     def brief() -> str:
         return f"{shown(*evidence.entries.values())}\n{json.dumps({'first_reading': asdict(first_reading)})}"
 
-    run_tools(conversation, _INVESTIGATE, brief(), INVESTIGATOR, ToolContext(case.queries, case), evidence)
+    run_tools(conversation, _INVESTIGATE, brief(), INVESTIGATOR, Tools(case.queries, case), evidence)
     conversation.progress("Claude is writing its diagnosis")
     said = conversation.ask_for(_ClaudeDiagnosis, _CONCLUDE, brief())
     if _BYPASS.search(" ".join([said.summary, said.next_step, *said.missing, *said.columns])):
@@ -87,6 +107,31 @@ def by_claude(case: Case, evidence: EvidenceSet, first_reading: Diagnosis, conve
         missing=tuple(map(_line, said.missing[:5])),
     )
     return proven(claim, said.citations[:50], case, evidence)
+
+
+def answer(conversation: Conversation, question: str, queries: Queries) -> tuple[Answer, str]:
+    """The result of Claude's last query, and what it says of that."""
+    tools, evidence = Tools(queries), EvidenceSet("", queries.resolver.settings.secrets)
+    likely = evidence.add("tables", "Likely tables", tools.find_tables(question), "context")
+    brief = f"{shown(likely)}\n{json.dumps({'question': question})}"
+    try:
+        words = run_tools(conversation, _ANSWER, brief, ANALYST, tools, evidence)
+    except SentinelError as error:
+        raise SentinelError(f"Claude gave no answer: {error}") from None
+    if not tools.outcomes:
+        raise SentinelError(f"Claude ran no query. {'It says: ' + words if words else 'It was stopped first.'}")
+    if isinstance(last := tools.outcomes[-1], SentinelError):
+        raise last
+    return last, words or "Claude was stopped before it finished, so this may not answer the question."
+
+
+def repair_statements(
+    conversation: Conversation, findings: Sequence[Finding], evidence: Sequence[Evidence], dialect: str
+) -> list[str]:
+    """Code then checks, rehearses and gates each like anyone else's."""
+    brief = {"dialect": dialect, "findings": [{"summary": each.summary, **each.evidence} for each in findings[:8]]}
+    proposals = conversation.ask_for(_Proposals, _PROPOSE, f"{shown(*evidence)}\n{json.dumps(brief)}")
+    return proposals.statements[:_MAX_STATEMENTS]
 
 
 def _line(text: str) -> str:

@@ -12,7 +12,7 @@ from sentinel_dagster.masking import scrub
 from sentinel_dagster.model import Evidence
 
 T = TypeVar("T")
-Kind = Literal["runtime", "graph", "context", "unavailable"]
+EvidenceKind = Literal["runtime", "graph", "context", "unavailable"]
 
 _MAX_CHARACTERS = 12_000
 _TIMEOUT_SECONDS = 20
@@ -24,7 +24,7 @@ class EvidenceSet:
         self.entries: dict[str, Evidence] = {}
         self._topics: dict[str, list[str]] = {}
 
-    def add(self, topic: str, kind: Kind, title: str, content: object) -> Evidence:
+    def add(self, topic: str, title: str, content: object, kind: EvidenceKind = "runtime") -> Evidence:
         stored = self._scrubbed(json.loads(json.dumps(content, default=_plain)))
         if len(text := json.dumps(stored)) > _MAX_CHARACTERS:
             stored = {"truncated": True, "start": text[:_MAX_CHARACTERS]}
@@ -34,15 +34,15 @@ class EvidenceSet:
             self._topics.setdefault(topic, []).append(f"E{entry.number}")
         return entry
 
-    def read(self, topic: str, kind: Kind, title: str, source: Callable[[], T]) -> T | None:
+    def read(self, topic: str, title: str, source: Callable[[], T], kind: EvidenceKind = "runtime") -> T | None:
         """Evidence from another system. One that fails or hangs is noted as unavailable, and stops nothing."""
         try:
             found = within(_TIMEOUT_SECONDS, source)
         except Exception as error:
-            self.add(topic, "unavailable", title, why(error))
+            self.add(topic, title, why(error), "unavailable")
             return None
         if found or found == []:
-            self.add(topic, kind, title, found)
+            self.add(topic, title, found, kind)
         return found
 
     def about(self, *topics: str) -> list[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from typing import Any, Literal
 
 from sentinel_dagster.config import TableName
@@ -12,17 +11,15 @@ from sentinel_dagster.diagnosis.case import Case, Run, moved
 from sentinel_dagster.diagnosis.dbt_history import DbtHistory, Edit
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.diagnosis.suspects import inherited_from, suspects
-from sentinel_dagster.diagnosis.table_history import has_writes, history, writes
-from sentinel_dagster.engines.abilities import TableHistory, Write
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.engines.abilities import QueryHistory, TableHistory, Write
 from sentinel_dagster.model import Finding, Scan
 from sentinel_dagster.query import Link
+from sentinel_dagster.reports.summary import reached
 
 _MOST_FINDINGS = 8
 _MOST_SUSPECTS = 12
 _MOST_REACHED = 15
 _MOST_MODELS = 6
-_VIEWS: tuple[Literal["task", "query"], ...] = ("task", "query")
 
 
 @dataclass
@@ -57,36 +54,31 @@ class Facts:
 
 
 def gather(case: Case, evidence: EvidenceSet) -> Facts:
+    incident, copies = case.incident, case.resolver.settings.copies
     # A comparison says more of the cause than a check or a run that failed on the same table.
-    findings = sorted(
-        case.findings, key=lambda f: (f.asset != case.asset, f.origin not in case.resolver.settings.copies)
-    )
+    findings = sorted(incident.findings, key=lambda f: (f.asset != incident.asset, f.origin not in copies))
     facts = Facts(case, findings[0])
     for finding in findings[:_MOST_FINDINGS]:
         topic = "finding" if finding is facts.finding else "other findings"
-        evidence.add(
-            topic, "runtime", f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence}
-        )
-    if facts.finding.origin in case.resolver.settings.copies:
+        evidence.add(topic, f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence})
+    if facts.finding.origin in copies:
         facts.link, facts.scan = case.resolver.link(facts.finding.origin), case.scans.get(facts.finding.origin)
     near = _graph(facts, evidence)
     if facts.link:
         _tables(facts, facts.link, evidence)
-    names = _names(facts, near)
+    names = _names(case, near)
     _runs(facts, evidence, names)
-    dbt, models = DbtHistory(case.queries), [*near[:_MOST_MODELS], *case.reached[:_MOST_MODELS]]
-    evidence.read("dbt", "runtime", "dbt's latest results", lambda: dbt.results(models, names))
-    facts.edits = evidence.read(
-        "git", "runtime", "Recent changes to the models involved", lambda: dbt.edits(near[:_MOST_MODELS])
-    )
+    dbt, models = DbtHistory(case.queries), [*near[:_MOST_MODELS], *reached(incident)[:_MOST_MODELS]]
+    evidence.read("dbt", "dbt's latest results", lambda: dbt.results(models, names))
+    facts.edits = evidence.read("git", "Recent changes to the models involved", lambda: dbt.edits(near[:_MOST_MODELS]))
     if case.earlier:
         earlier = [
             {"id": e.id, "opened_at": e.opened_at, "resolved_at": e.resolved_at}
             | ({"cause": e.diagnosis.cause, "summary": e.diagnosis.summary} if e.diagnosis else {})
             for e in case.earlier
         ]
-        evidence.add("earlier", "context", f"Earlier incidents on {case.asset}", earlier)
-    evidence.read("lesson", "context", "The lesson of a like incident", case.recall)
+        evidence.add("earlier", f"Earlier incidents on {incident.asset}", earlier, "context")
+    evidence.read("lesson", "The lesson of a like incident", case.recall, "context")
     return facts
 
 
@@ -95,17 +87,14 @@ def _graph(facts: Facts, evidence: EvidenceSet) -> list[str]:
     case, resolver, asset = facts.case, facts.case.resolver, facts.finding.asset
     ranked = suspects(resolver, asset, case.other_findings)
     facts.inherited = inherited_from(resolver, facts.finding, case.other_findings, case.scans)
-    near = list(dict.fromkeys([asset, case.asset, *(suspect.asset for suspect in ranked[:_MOST_SUSPECTS])]))
+    near = list(dict.fromkeys([asset, case.incident.asset, *(suspect.asset for suspect in ranked[:_MOST_SUSPECTS])]))
     lineage = [
         {"asset": name, "parents": resolver.parents(name)[:10], "owners": resolver.node(name).owners} for name in near
     ]
-    evidence.add("lineage", "graph", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1))
-    reached = [
-        {name: r[name] for name in ("name", "decision", "path", "reason")}
-        for r in case.reach
-        if r["decision"] != "continue"
-    ]
-    evidence.add("reach", "graph", f"What the fault in {case.asset} reaches", first(reached, _MOST_REACHED))
+    evidence.add("lineage", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1), "graph")
+    shown = ("name", "decision", "path", "reason")
+    below = [{name: r[name] for name in shown} for r in case.incident.reach if r["decision"] != "continue"]
+    evidence.add("reach", f"What the fault in {case.incident.asset} reaches", first(below, _MOST_REACHED), "graph")
     checks = [
         {
             "asset": suspect.asset,
@@ -120,9 +109,7 @@ def _graph(facts: Facts, evidence: EvidenceSet) -> list[str]:
         }
         for suspect in ranked[:_MOST_SUSPECTS]
     ]
-    evidence.add(
-        "upstream", "runtime", "Checks upstream, by severity and nearness", first(checks, len(checks), len(ranked))
-    )
+    evidence.add("upstream", "Checks upstream, by severity and nearness", first(checks, len(checks), len(ranked)))
     return near
 
 
@@ -134,16 +121,9 @@ def _tables(facts: Facts, link: Link, evidence: EvidenceSet) -> None:
             "source_changed": facts.moved("source"),
             "copy_changed": facts.moved("copy"),
         }
-        evidence.add("baseline", "runtime", "Which table changed since the last scan that passed", changed)
-    facts.source_history, facts.copy_history = (
-        evidence.read(
-            f"{side} history",
-            "runtime",
-            f"{_engine(facts, table)} history of {table}",
-            partial(history, queries, table),
-        )
-        for side, table in (("source", link.options.source), ("copy", link.options.target))
-    )
+        evidence.add("baseline", "Which table changed since the last scan that passed", changed)
+    facts.source_history = _history(facts, evidence, "source history", link.options.source)
+    facts.copy_history = _history(facts, evidence, "copy history", link.options.target)
     if link.options.query:
         return
     if facts.finding.kind == "schema":
@@ -151,61 +131,53 @@ def _tables(facts: Facts, link: Link, evidence: EvidenceSet) -> None:
         new = [c["column"] for c in found["changes"] if c["kind"] in ("added_in_source", "dropped_in_copy")]
         if old and new:
             title = "Columns of the copy whose values the source has under another name"
-            facts.renames = (
-                evidence.read("probe", "runtime", title, lambda: probes.renames(queries, link, old, new)) or {}
-            )
+            facts.renames = evidence.read("probe", title, lambda: probes.renames(queries, link, old, new)) or {}
     elif found.get("extra") and not link.options.key:
-        facts.repeats = (
-            evidence.read("probe", "runtime", "Repeated rows", lambda: probes.repeated_rows(queries, link)) or {}
-        )
+        facts.repeats = evidence.read("probe", "Repeated rows", lambda: probes.repeated_rows(queries, link)) or {}
     elif found.get("missing") and not (found["extra"] or found["changed"]):
-        title, place = "Where the missing rows belong in the copy", partial(probes.place_of_missing, queries, link)
-        facts.places = evidence.read("probe", "runtime", title, lambda: place(found["samples"])) or {}
+        title = "Where the missing rows belong in the copy"
+        facts.places = (
+            evidence.read("probe", title, lambda: probes.place_of_missing(queries, link, found["samples"])) or {}
+        )
+
+
+def _history(facts: Facts, evidence: EvidenceSet, topic: str, table: TableName) -> TableHistory | None:
+    title = f"{_engine(facts, table)} history of {table}"
+    return evidence.read(topic, title, lambda: probes.history(facts.case.queries, table))
 
 
 def _runs(facts: Facts, evidence: EvidenceSet, names: Sequence[str]) -> None:
     """Dagster's runs and the engine's own tasks both count as loads."""
     case, asset = facts.case, facts.finding.asset
-    facts.runs = evidence.read("runs", "runtime", f"Dagster's runs of {asset}", lambda: runs_of(case, asset, names))
+    facts.runs = evidence.read("runs", f"Dagster's runs of {asset}", lambda: case.runs_of(asset, names))
     if (built := case.built_at.get(asset)) and not facts.runs:
         facts.runs = [Run("", "succeeded", built, built)]
-        evidence.add("runs", "runtime", f"The last build of {asset} that Sentinel saw", built)
-    sides = [asset, *([facts.link.source] if facts.link else [])]
-    for side in sides:
-        if not ((table := case.resolver.table(side)) and has_writes(case.queries, side)):
-            continue
-        tasks, statements = (
-            evidence.read(
-                "runs" if side == asset else "source history",
-                "runtime",
-                f"{_engine(facts, table)}'s {view} history for {side}",
-                partial(writes, case.queries, side, view),
-            )
-            for view in _VIEWS
-        )
-        if side == asset:
-            loads = [
-                Run(f"task {t.by}", "succeeded" if t.succeeded else "failed", t.at, t.at, t.error) for t in tasks or ()
-            ]
-            if loads:
-                facts.runs = sorted([*(facts.runs or ()), *loads], key=lambda run: run.at, reverse=True)
-            facts.statements = statements or []
+        evidence.add("runs", f"The last build of {asset} that Sentinel saw", built)
+    tasks = _writes(facts, evidence, "runs", asset, "task")
+    facts.statements = _writes(facts, evidence, "runs", asset, "query")
+    if loads := [Run(f"task {t.by}", "succeeded" if t.succeeded else "failed", t.at, t.at, t.error) for t in tasks]:
+        facts.runs = sorted([*(facts.runs or ()), *loads], key=lambda run: run.at, reverse=True)
+    if facts.link:
+        _writes(facts, evidence, "source history", facts.link.source, "task")
+        _writes(facts, evidence, "source history", facts.link.source, "query")
+
+
+def _writes(facts: Facts, evidence: EvidenceSet, topic: str, asset: str, view: Literal["query", "task"]) -> list[Write]:
+    queries = facts.case.queries
+    if not ((table := queries.resolver.table(asset)) and queries.connectors.can(table, QueryHistory)):
+        return []
+    title = f"{_engine(facts, table)}'s {view} history for {asset}"
+    return evidence.read(topic, title, lambda: probes.writes(queries, asset, view)) or []
 
 
 def _engine(facts: Facts, table: TableName) -> str:
     return facts.case.resolver.settings.connections[table.connection].type.title()
 
 
-def runs_of(case: Case, asset: str, names: Sequence[str]) -> list[Run]:
-    if case.runs is None:
-        raise SentinelError("This process has no Dagster instance. Set DAGSTER_HOME, or let the incident job diagnose.")
-    return case.runs(asset, names)
-
-
-def _names(facts: Facts, near: Sequence[str]) -> list[str]:
+def _names(case: Case, near: Sequence[str]) -> list[str]:
     """What an error's gist may keep."""
-    columns = [column for asset in near for column in facts.case.resolver.node(asset).columns]
-    columns += [column for finding in facts.case.findings for fault in finding.faults for column in fault.columns]
+    columns = [column for asset in near for column in case.resolver.node(asset).columns]
+    columns += [column for finding in case.incident.findings for fault in finding.faults for column in fault.columns]
     return [*(asset.rpartition("/")[2] for asset in near), *columns]
 
 

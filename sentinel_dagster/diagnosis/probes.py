@@ -1,24 +1,37 @@
-"""Small questions put to the tables themselves. Each answer is a name or a count, never a value."""
+"""Small questions put to the tables themselves, and to their engines' histories. No answer is a cell's value."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
+from sentinel_dagster.config import TableName
 from sentinel_dagster.engines import Family, Field, Table
+from sentinel_dagster.engines.abilities import QueryHistory, TableHistory, Write, WriteHistory
 from sentinel_dagster.query import Link, Queries
 
 _MIN_CORRELATION = 0.95
 """The correlation from which a column is taken to grow with the key."""
 
 
-def _row(table: Table, *expressions: str) -> list[Any]:
+def _row(table: Table, *expressions: str) -> Any:
     selected = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expressions))
-    [batch] = table.run(f"SELECT {selected} FROM {table.relation()} AS probed")
-    return [column[0].as_py() for column in batch.columns]
+    return table.fetch(f"SELECT {selected} FROM {table.relation()} AS probed")[0]
 
 
 def _field(table: Table, name: str | None) -> Field | None:
     return next((field for field in table.fields if name and field.name.lower() == name.lower()), None)
+
+
+def history(queries: Queries, name: TableName | None) -> TableHistory | None:
+    if not (name and queries.connectors.can(name, WriteHistory)):
+        return None
+    with queries.connectors.open(name) as table:
+        return table.history() if isinstance(table, WriteHistory) else None
+
+
+def writes(queries: Queries, asset: str, view: Literal["query", "task"]) -> list[Write]:
+    with queries.open(asset) as table:
+        return table.writes(view) if isinstance(table, QueryHistory) else []
 
 
 def renames(queries: Queries, link: Link, only_in_copy: Sequence[str], only_in_source: Sequence[str]) -> dict[str, str]:

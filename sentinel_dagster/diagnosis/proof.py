@@ -17,14 +17,15 @@ def proven(claim: Diagnosis, citations: Sequence[str], case: Case, evidence: Evi
     cited = {number: evidence.entries[number] for number in citations if number in evidence.entries}
     lacks = [f"{number[:20]}, which it cites and which does not exist" for number in citations if number not in cited]
     lacks += [words for kind, words in _KINDS.items() if all(entry.kind != kind for entry in cited.values())]
-    involved = {case.asset, *(finding.asset for finding in case.findings)}
+    incident = case.incident
+    involved = {incident.asset, *(finding.asset for finding in incident.findings)}
     if claim.root_asset not in involved.union(*map(case.resolver.upstream, involved)):
-        lacks.append(f"a path from {claim.root_asset[:100]} to {case.asset}")
-        claim = replace(claim, root_asset=case.asset)
+        lacks.append(f"a path from {claim.root_asset[:100]} to {incident.asset}")
+        claim = replace(claim, root_asset=incident.asset)
     if lacks and claim.cause != UNKNOWN:
-        finding = case.findings[0]
+        finding = incident.findings[0]
         summary = f"{finding.summary} The cause that was proposed is not backed by evidence."
-        claim = Diagnosis(claim.by, UNKNOWN, summary, case.asset, finding.clears_when, "low", missing=tuple(lacks))
+        claim = Diagnosis(claim.by, UNKNOWN, summary, incident.asset, finding.clears_when, "low", missing=tuple(lacks))
     if claim.cause == UNKNOWN:
         claim = replace(claim, confidence="low", missing=claim.missing or ("evidence of what caused it",))
     lessons = {number: evidence.entries[number] for number in evidence.about("lesson")}
@@ -33,6 +34,6 @@ def proven(claim: Diagnosis, citations: Sequence[str], case: Case, evidence: Evi
         claim,
         recalls=next((entry.content.get("recalled", "") for entry in lessons.values()), ""),
         evidence=tuple(f"{number}: {entry.title}" for number, entry in cited.items()),
-        owners=case.resolver.node(claim.root_asset).owners or case.resolver.node(case.asset).owners,
-        since=claim.since or (case.right_at.isoformat(timespec="seconds") if case.right_at else None),
+        owners=case.resolver.node(claim.root_asset).owners or case.resolver.node(incident.asset).owners,
+        since=claim.since or (incident.wrong_since.isoformat(timespec="seconds") if incident.wrong_since else None),
     )

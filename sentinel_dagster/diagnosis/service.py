@@ -6,8 +6,9 @@ from datetime import timedelta
 from typing import Any
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.diagnosis import Accounts, Case, PastIncident, Runs, Usage
-from sentinel_dagster.diagnosis import diagnose as explain
+from sentinel_dagster.diagnosis import diagnose
+from sentinel_dagster.diagnosis.budget import Accounts, Usage
+from sentinel_dagster.diagnosis.case import Case, Runs
 from sentinel_dagster.ledger import Job
 from sentinel_dagster.ledger.records import Spending
 from sentinel_dagster.ledger.worker import Drained, Retries, Worker
@@ -59,12 +60,11 @@ class Diagnoser:
         if not (incident.needs_diagnosis or job.payload):
             return
         with telemetry.exported(), telemetry.span("diagnose", incident.id, asset=incident.asset) as span:
-            diagnosis, evidence = explain(self._case(incident, runs), self.accounts(incident.id), progress)
+            diagnosis, evidence = diagnose(self._case(incident, runs), self.accounts(incident.id), progress)
             span.set_attributes({"sentinel.by": diagnosis.by, "sentinel.cause": diagnosis.cause})
         with self.ledger.write() as tx:
-            tx.incidents.put(
-                replace(tx.incident(incident.id), diagnosis=diagnosis, diagnosed_revision=incident.revision)
-            )
+            current = tx.incident(incident.id)
+            tx.incidents.put(replace(current, diagnosis=diagnosis, diagnosed_revision=incident.revision))
             tx.evidence.clear(incident=incident.id)
             for entry in evidence:
                 tx.evidence.put(entry)
@@ -76,16 +76,11 @@ class Diagnoser:
         with self.ledger.read() as tx:
             earlier = tx.incidents.page("-opened", _MOST_EARLIER, asset=incident.asset, state="resolved")
             return Case(
-                incident.id,
-                incident.asset,
-                incident.opened_at,
-                incident.wrong_since,
-                incident.findings,
-                incident.reach,
+                incident,
                 tuple(finding for finding in tx.findings.all() if finding.incident != incident.id),
                 {scan.check: scan for scan in tx.scans.all()},
                 {build.asset: build.at for build in sorted(tx.builds.all(), key=lambda b: b.finished) if build.at},
-                tuple(PastIncident(e.id, e.opened_at, e.resolved_at, e.diagnosis) for e in reversed(earlier)),
+                earlier[::-1],
                 queries,
                 runs,
                 lambda: self.recall(incident),

@@ -8,7 +8,8 @@ from sentinel_dagster.checks.copy import Copies
 from sentinel_dagster.checks.runner import CheckRunner
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
-from sentinel_dagster.diagnosis import Accounts, propose
+from sentinel_dagster.diagnosis import propose
+from sentinel_dagster.diagnosis.budget import Accounts
 from sentinel_dagster.engines.staging import staging_area
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action, Invariant

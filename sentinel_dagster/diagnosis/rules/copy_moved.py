@@ -1,8 +1,7 @@
 """The copy holds what its source never did. These rules come after those for a copy that is only behind."""
 
 from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, Confidence, high_if
-from sentinel_dagster.diagnosis.rules.difference import Difference, counted, named, on_rows
+from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, Confidence, Difference, counted, high_if, named
 from sentinel_dagster.engines.abilities import CountedCommit, Write
 
 
@@ -23,7 +22,6 @@ def _by_hand(facts: Facts, rows: Difference) -> Write | None:
     return next((each for each in edits if not rows.passed_at or each.at > rows.passed_at), None)
 
 
-@on_rows
 def doubled(facts: Facts, rows: Difference) -> Conclusion | None:
     repeats = max(facts.new_duplicates, facts.repeats.get("copy", 0) - facts.repeats.get("source", 0))
     if not (rows.extra and repeats > 0) or facts.moved("copy") is False:
@@ -35,7 +33,6 @@ def doubled(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion("double_load", rows.copy, high_if(is_proven), summary, advice, load.at if load else None)
 
 
-@on_rows
 def partial_load(facts: Facts, rows: Difference) -> Conclusion | None:
     commits, load = _source_commits(facts, rows), next(iter(facts.runs_since(rows.passed_at)), None)
     if rows.only == "extra" and load and any(commit.rewrites for commit in commits or ()):
@@ -59,7 +56,6 @@ def partial_load(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion("partial_load", rows.copy, confidence, summary, advice, load.at if load else None)
 
 
-@on_rows
 def edited(facts: Facts, rows: Difference) -> Conclusion | None:
     commits = _source_commits(facts, rows)
     if commits is None or any(commit.rewrites for commit in commits):

@@ -27,10 +27,8 @@ def inherited(facts: Facts) -> Conclusion | None:
 def model_changed(facts: Facts) -> Conclusion | None:
     """Only where one model alone changed lately, and in the column at fault if that is known."""
     finding, case = facts.finding, facts.case
-    if finding.kind not in ("failed_run", "failed_check"):
-        return None
     # A build that failed was last right when it last succeeded.
-    start = (finding.kind == "failed_run" and case.built_at.get(finding.asset)) or case.opened_at - _RECENT
+    start = (finding.kind == "failed_run" and case.built_at.get(finding.asset)) or case.incident.opened_at - _RECENT
     edits = [edit for edit in facts.edits or () if edit.at >= start.replace(microsecond=0) and not edit.is_new_file]
     if column := finding.evidence.get("missing_column"):
         edits = [edit for edit in edits if re.search(rf"\b{re.escape(column)}\b", edit.diff, re.IGNORECASE)]
@@ -46,9 +44,7 @@ def model_changed(facts: Facts) -> Conclusion | None:
 
 
 def failed_build(facts: Facts) -> Conclusion | None:
-    finding, root = facts.finding, facts.case.asset
-    if finding.kind != "failed_run":
-        return None
+    finding, root = facts.finding, facts.case.incident.asset
     if (column := finding.evidence.get("missing_column")) and finding.asset != root:
         summary = f"{root} no longer has the column {column}, which {finding.asset} reads."
         advice = f"Restore {column} in {root}, or update the models that name it."
@@ -63,7 +59,7 @@ def failed_build(facts: Facts) -> Conclusion | None:
 def faithful_copy(facts: Facts) -> Conclusion | None:
     """A check fails on a copy that equals its source."""
     finding, case = facts.finding, facts.case
-    for link in case.resolver.links(finding.asset) if finding.kind == "failed_check" else ():
+    for link in case.resolver.links(finding.asset):
         scan, built = case.scans.get(link.name), case.built_at.get(link.asset)
         is_equal = scan and scan.verdict is Verdict.IN_SYNC and scan.started_at >= (built or scan.started_at)
         if link.asset == finding.asset and is_equal:
@@ -72,10 +68,3 @@ def faithful_copy(facts: Facts) -> Conclusion | None:
             columns = _columns(finding)
             return Conclusion("upstream_fault", link.source, "medium", summary, advice, None, columns, ("upstream",))
     return None
-
-
-def undeclared(facts: Facts) -> Conclusion | None:
-    finding = facts.finding
-    if finding.kind != "phantom":
-        return None
-    return Conclusion("undeclared_copy", finding.asset, "medium", finding.summary, finding.clears_when)

@@ -3,13 +3,13 @@
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, high_if
 from sentinel_dagster.engines.abilities import TableHistory
+from sentinel_dagster.query import Link
 
 _TOPICS = ("baseline", "source history", "copy history", "probe")
 
 
 def _columns(facts: Facts, *kinds: str) -> tuple[str, ...]:
-    changes = facts.finding.evidence["changes"] if facts.link and facts.finding.kind == "schema" else ()
-    return tuple(change["column"] for change in changes if change["kind"] in kinds)
+    return tuple(change["column"] for change in facts.finding.evidence["changes"] if change["kind"] in kinds)
 
 
 def _logged(history: TableHistory | None, columns: tuple[str, ...], *events: str) -> dict[str, str]:
@@ -31,14 +31,14 @@ def _conclusion(
     return Conclusion(cause, root, high_if(is_proven), summary, advice, since, columns, _TOPICS)
 
 
-def renamed(facts: Facts) -> Conclusion | None:
+def renamed(facts: Facts, link: Link) -> Conclusion | None:
     gone = _columns(facts, "dropped_in_source", "dropped_in_both")
     logged = _logged(facts.source_history, gone, "renamed")
     # Iceberg knows a column by its id, so a drop in its history outweighs look-alike values.
     alike = {old: new for old, new in facts.renames.items() if not _logged(facts.source_history, (old,), "dropped")}
-    if not (pairs := logged or alike) or not facts.link:
+    if not (pairs := logged or alike):
         return None
-    source, copy = facts.link.source, facts.link.asset
+    source, copy = link.source, link.asset
     if not logged and _only_the_copy_moved(facts):
         summary = f"{copy} renamed {', '.join(f'{new} to {old}' for old, new in pairs.items())}. Its source did not."
         advice = f"Rename it back, or declare it under `rename`, then scan {copy}."
@@ -49,10 +49,8 @@ def renamed(facts: Facts) -> Conclusion | None:
     return _conclusion(facts, "column_renamed", source, logged, summary, advice, tuple(pairs))
 
 
-def dropped(facts: Facts) -> Conclusion | None:
-    if not facts.link:
-        return None
-    source, copy = facts.link.source, facts.link.asset
+def dropped(facts: Facts, link: Link) -> Conclusion | None:
+    source, copy = link.source, link.asset
     if gone := _columns(facts, "dropped_in_source", "dropped_in_both"):
         names, logged = ", ".join(gone), _logged(facts.source_history, gone, "dropped")
         never_had = facts.source_history and facts.source_history.is_complete and facts.moved("source") is None
@@ -72,8 +70,8 @@ def dropped(facts: Facts) -> Conclusion | None:
     return None
 
 
-def retyped(facts: Facts) -> Conclusion | None:
-    if not (columns := _columns(facts, "type_changed")) or not facts.link:
+def retyped(facts: Facts, link: Link) -> Conclusion | None:
+    if not (columns := _columns(facts, "type_changed")):
         return None
     # Across type families, Iceberg can only drop a column and add it again.
     in_source, in_copy = (_logged(h, columns, "dropped", "retyped") for h in (facts.source_history, facts.copy_history))
@@ -81,10 +79,10 @@ def retyped(facts: Facts) -> Conclusion | None:
     copy_did = facts.moved("source") is False or in_copy or (facts.source_history and not in_source)
     if not (source_did or copy_did):
         return None
-    root = facts.link.source if source_did else facts.link.asset
+    root = link.source if source_did else link.asset
     changes = (change for change in facts.finding.evidence["changes"] if change["kind"] == "type_changed")
     details = "; ".join(f"{change['column']} ({change['detail']})" for change in changes)
     summary = f"{root} changed the type of {details}."
-    advice = f"Check that the held assets can take the source's type, then rebuild {facts.link.asset} with it."
+    advice = f"Check that the held assets can take the source's type, then rebuild {link.asset} with it."
     is_proven = False in (facts.moved("source"), facts.moved("copy"))
     return _conclusion(facts, "column_retyped", root, is_proven, summary, advice, columns)

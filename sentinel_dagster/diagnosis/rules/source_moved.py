@@ -1,8 +1,7 @@
 """The copy is as it was, and its source is not."""
 
 from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, high_if
-from sentinel_dagster.diagnosis.rules.difference import Difference, counted, named, on_rows
+from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, Difference, counted, high_if, named
 
 _ROUTINE = 2
 """A source that has rewritten rows this often before does so in the ordinary way."""
@@ -21,7 +20,6 @@ def _in_full(rows: Difference) -> str:
     return f"Ask whether that was meant. If so, refresh {rows.copy} in full: an incremental load may miss old rows."
 
 
-@on_rows
 def rolled_back(facts: Facts, rows: Difference) -> Conclusion | None:
     history = facts.source_history
     if not (history and history.abandoned and (at := history.rolled_back_at)) or rows.behind_since:
@@ -38,7 +36,6 @@ def rolled_back(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion("source_rolled_back", rows.source, high_if(is_proven), summary, _in_full(rows), at)
 
 
-@on_rows
 def doubled(facts: Facts, rows: Difference) -> Conclusion | None:
     repeats = facts.new_duplicates
     if not (_is_behind(facts, rows) and rows.passed_at and rows.missing and not rows.extra and repeats > 0):
@@ -48,7 +45,6 @@ def doubled(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion("double_load", rows.source, "medium", summary, advice)
 
 
-@on_rows
 def refresh_failed(facts: Facts, rows: Difference) -> Conclusion | None:
     tries = facts.runs_since(rows.behind_since or rows.passed_at)
     if not (_is_behind(facts, rows) and tries and tries[0].status == "failed"):
@@ -59,7 +55,6 @@ def refresh_failed(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion("refresh_failed", rows.copy, "high", summary, advice)
 
 
-@on_rows
 def rewritten(facts: Facts, rows: Difference) -> Conclusion | None:
     """Old rows changed or went, in a source that does not usually do that."""
     history, start = facts.source_history, rows.behind_since or rows.passed_at
@@ -80,7 +75,6 @@ def rewritten(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion("source_backfilled", rows.source, high_if(is_proven), summary, _in_full(rows))
 
 
-@on_rows
 def backdated(facts: Facts, rows: Difference) -> Conclusion | None:
     column = next((column for column, place in facts.places.items() if place == "among"), None)
     if not (_is_behind(facts, rows) and column):
@@ -89,7 +83,6 @@ def backdated(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion("source_backfilled", rows.source, "medium", summary, _in_full(rows))
 
 
-@on_rows
 def refresh_fell_short(facts: Facts, rows: Difference) -> Conclusion | None:
     """A run began after the changes that the copy lacks, and reported success."""
     since = rows.behind_since
@@ -102,7 +95,6 @@ def refresh_fell_short(facts: Facts, rows: Difference) -> Conclusion | None:
     return Conclusion(cause, rows.copy, "medium", summary, advice)
 
 
-@on_rows
 def refresh_not_run(facts: Facts, rows: Difference) -> Conclusion | None:
     if not _is_behind(facts, rows):
         return None
