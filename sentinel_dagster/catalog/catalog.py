@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 
-from sentinel_dagster.catalog.dry_run import DryRun
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.local import LocalStore
 from sentinel_dagster.catalog.mcp import McpStore
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.reader import Reader
 from sentinel_dagster.catalog.server import DataHubStore
-from sentinel_dagster.catalog.store import Json, Store
+from sentinel_dagster.catalog.store import DryRun, Json, Store
 from sentinel_dagster.catalog.writing import Writer, lessons_urn
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.errors import SentinelError

@@ -4,8 +4,9 @@ import json
 import os
 import shutil
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class McpStore:
 
     def _call(self, tool: str, **arguments: Any) -> Json:
         try:
-            portal, session = self._connect()
+            _, portal, session = self._running
             result = portal.call(session.call_tool, tool, arguments)
             said = "".join(getattr(part, "text", "") for part in result.content)
             if not result.is_error:
@@ -82,30 +83,29 @@ class McpStore:
         if running := vars(self).pop("_running", None):
             running[0]()
 
-    def _connect(self) -> tuple[Any, Any]:
+    @cached_property
+    def _running(self) -> tuple[Callable[[], Any], Any, Any]:
         """Starts the server on first use, and keeps it until this store or the process goes."""
-        if "_running" not in vars(self):
-            with needs_extra("`datahub.via: mcp`", "mcp"):
-                from anyio.from_thread import start_blocking_portal
-                from mcp import ClientSession, StdioServerParameters, stdio_client
-            program, *arguments = self._settings.mcp_command
-            if not (path := shutil.which(self._root / program if os.sep in program else program)):
-                raise SentinelError(
-                    f"`datahub.mcp_command` names {program}, which isn't there. "
-                    "Install it in an environment of its own: pipx install mcp-server-datahub"
-                )
-            server = StdioServerParameters(command=str(path), args=arguments, env=self._environment())
-            with ExitStack() as stack:
-                # Its log is thrown away, as it can quote requests.
-                log = stack.enter_context(Path(os.devnull).open("w"))
-                portal = stack.enter_context(start_blocking_portal())
-                streams = stack.enter_context(portal.wrap_async_context_manager(stdio_client(server, log)))
-                timeout = _SECONDS_TO_START + self._settings.timeout.total_seconds()
-                client = ClientSession(*streams, read_timeout_seconds=timeout)
-                session = stack.enter_context(portal.wrap_async_context_manager(client))
-                portal.call(session.initialize)
-                self._running = weakref.finalize(self, stack.pop_all().close), portal, session
-        return self._running[1:]
+        with needs_extra("`datahub.via: mcp`", "mcp"):
+            from anyio.from_thread import start_blocking_portal
+            from mcp import ClientSession, StdioServerParameters, stdio_client
+        program, *arguments = self._settings.mcp_command
+        if not (path := shutil.which(self._root / program if os.sep in program else program)):
+            raise SentinelError(
+                f"`datahub.mcp_command` names {program}, which isn't there. "
+                "Install it in an environment of its own: pipx install mcp-server-datahub"
+            )
+        server = StdioServerParameters(command=str(path), args=arguments, env=self._environment())
+        with ExitStack() as stack:
+            # Its log is thrown away, as it can quote requests.
+            log = stack.enter_context(Path(os.devnull).open("w"))
+            portal = stack.enter_context(start_blocking_portal())
+            streams = stack.enter_context(portal.wrap_async_context_manager(stdio_client(server, log)))
+            timeout = _SECONDS_TO_START + self._settings.timeout.total_seconds()
+            client = ClientSession(*streams, read_timeout_seconds=timeout)
+            session = stack.enter_context(portal.wrap_async_context_manager(client))
+            portal.call(session.initialize)
+            return weakref.finalize(self, stack.pop_all().close), portal, session
 
     def _environment(self) -> dict[str, str]:
         token = self._settings.token

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from sentinel_dagster.catalog.catalog import Catalog
@@ -41,23 +42,22 @@ def probe(name: str, attempt: Callable[[], Probe | str], fix: str = "") -> Probe
 
 def probe_datahub(catalog: Catalog, settings: DataHubSettings, tables: Mapping[str, Sequence[str]]) -> Iterator[Probe]:
     """`tables` has the URNs that each copy's table may have."""
-    doctor = _Doctor(catalog, settings)
-    for name, attempt in {"DataHub": doctor.server, "DataHub login": doctor.login}.items():
+    checks = _ServerChecks(catalog, settings)
+    for name, attempt in {"DataHub": checks.server, "DataHub login": checks.login}.items():
         yield (result := probe(name, attempt))
         if result.state not in ("working", "warn"):
             return
-    yield from doctor.warnings
+    yield from checks.warnings
     for name, urns in tables.items():
-        yield probe(f"DataHub dataset of {name}", lambda: doctor.dataset(name, urns))  # noqa: B023
-    sample = next(iter(doctor.found.values()), None)
-    yield probe("DataHub search", lambda: _counted(catalog.reader.tagged(settings.tags.target), "tagged as copies"))
-    for name, entity in doctor.found.items():
-        yield probe(f"DataHub lineage of {name}", lambda: doctor.lineage(name, entity))  # noqa: B023
+        yield probe(f"DataHub dataset of {name}", partial(checks.dataset, name, urns))
+    reader = catalog.reader
+    sample = next(iter(checks.found.values()), None)
+    yield probe("DataHub search", lambda: _counted(reader.tagged(settings.tags.target), "tagged as copies"))
+    for name, entity in checks.found.items():
+        yield probe(f"DataHub lineage of {name}", partial(checks.lineage, name, entity))
     if sample:
-        yield probe(
-            "DataHub open incidents", lambda: _counted(catalog.reader.attached(sample.urn, "incidents"), "open")
-        )
-        yield probe("DataHub queries", lambda: _counted(catalog.reader.attached(sample.urn, "queries"), "recorded"))
+        yield probe("DataHub open incidents", lambda: _counted(reader.attached(sample.urn, "incidents"), "open"))
+        yield probe("DataHub queries", lambda: _counted(reader.attached(sample.urn, "queries"), "recorded"))
     dataset = [sample.urn] if sample else [urns[0] for urns in tables.values()][:1]
     targets = {
         "incidents": [own_urn("incident", "probe")],
@@ -68,7 +68,7 @@ def probe_datahub(catalog: Catalog, settings: DataHubSettings, tables: Mapping[s
         "documents": [own_urn("document", "probe")],
     }
     for write in settings.writes:
-        yield probe(f"DataHub writes: {write}", lambda: doctor.may_write(write, targets[write]))  # noqa: B023
+        yield probe(f"DataHub writes: {write}", partial(checks.may_write, write, targets[write]))
     if settings.poll_events:
         fix = "Grant GET_PLATFORM_EVENTS and switch on GMS's events API, or use the Actions plugin."
         yield probe("DataHub events", lambda: f"The stream is at {catalog.server().events(None)[1]}.", fix)
@@ -80,7 +80,7 @@ def _counted(read: ReadResult, what: str) -> str:
     return f"{len(read.entities):,} {what}."
 
 
-class _Doctor:
+class _ServerChecks:
     def __init__(self, catalog: Catalog, settings: DataHubSettings) -> None:
         self._catalog, self._settings, self._api = catalog, settings, catalog.server()
         self._actor, self._version = "", ""

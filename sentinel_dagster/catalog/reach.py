@@ -18,14 +18,14 @@ _NO_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class CatalogLineage:
+class DownstreamLineage:
     nodes: tuple[Node, ...]
     urns: dict[str, list[str]]
     receipts: tuple[Receipt, ...]
     problem: str | None
 
 
-def reach(reader: Reader, names: Names, root: str) -> CatalogLineage:
+def reach(reader: Reader, names: Names, root: str) -> DownstreamLineage:
     """What the catalog has below an asset. `names.graph` is the project's own graph."""
     graph, read = names.graph, ReadResult()
     try:
@@ -47,10 +47,10 @@ def reach(reader: Reader, names: Names, root: str) -> CatalogLineage:
         urns[assets[urn]].append(urn)
     nodes = _nodes(read, assets, urns, names)
     kept = {node.name: urns[node.name] for node in nodes}
-    return CatalogLineage(tuple(nodes), kept, tuple(read.receipts), read.problem)
+    return DownstreamLineage(tuple(nodes), kept, tuple(read.receipts), read.problem)
 
 
-def doubted(nodes: Iterable[Node], root: str, problem: str) -> list[Node]:
+def mark_incomplete(nodes: Iterable[Node], root: str, problem: str) -> list[Node]:
     """After an incomplete read, a path to any of the catalog's assets may be missing. None of them may continue."""
     unknown = f"its lineage could not be read in full ({problem.rstrip('.')})\nScan again once it can."
     changed = (

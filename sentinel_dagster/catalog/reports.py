@@ -1,4 +1,4 @@
-"""What the loop has to tell the catalog, and its wording."""
+"""What Sentinel has to tell the catalog, and its wording."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -59,12 +59,3 @@ class Flag:
     note: str
     columns: tuple[str, ...] = ()
     incidents: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class AssertionResult:
-    copy: str
-    check: str
-    at: datetime
-    result: Literal["SUCCESS", "FAILURE", "ERROR"]
-    summary: str

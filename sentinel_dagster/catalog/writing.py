@@ -3,17 +3,18 @@
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import get_args
+from typing import Literal, get_args
 
 from sentinel_dagster.catalog import marks
 from sentinel_dagster.catalog.entities import Entity, column_of, plain_path
 from sentinel_dagster.catalog.reader import tag_urn
-from sentinel_dagster.catalog.reports import AssertionResult, Flag, IncidentReport, Status
+from sentinel_dagster.catalog.reports import Flag, IncidentReport, Status
 from sentinel_dagster.catalog.store import Json, Store, entity_type, update
 from sentinel_dagster.config.datahub import CatalogSettings
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Clock
 
+Outcome = Literal["SUCCESS", "FAILURE", "ERROR"]
 FLAGGABLE = ("dataset", "chart", "dashboard", "dataJob", "mlModel", "mlModelGroup", "mlFeature", "mlPrimaryKey")
 _TAKE_INCIDENTS = ("dataset", "chart", "dashboard", "dataJob")
 _INCIDENT_TYPES = {"schema": "DATA_SCHEMA", "stale": "FRESHNESS", "rows": "FIELD", "failed_check": "FIELD"}
@@ -140,20 +141,20 @@ class Writer:
     def assertion_urn(self, copy: str, check: str, dataset: str) -> str:
         return own_urn("assertion", _digest(self._environment, copy, check, dataset))
 
-    def assertion(self, result: AssertionResult, dataset: str) -> None:
+    def assertion(self, copy: str, check: str, dataset: str, at: datetime, outcome: Outcome, summary: str) -> None:
         """By proposals, since `reportAssertionResult` needs the index to have caught up with a new assertion."""
         if "assertions" not in self.options.writes or entity_type(dataset) != "dataset":
             return
-        urn, at = self.assertion_urn(result.copy, result.check, dataset), self.stamp(result.at)["time"]
+        urn, time = self.assertion_urn(copy, check, dataset), self.stamp(at)["time"]
         info = {
             "type": "CUSTOM",
             "customAssertion": {"type": "Sentinel", "entity": dataset},
-            "description": f"The copy {result.copy} matches its source in {result.check}",
+            "description": f"The copy {copy} matches its source in {check}",
             "source": {"type": "EXTERNAL"},
         }
         update(self.store, urn, "assertionInfo", lambda old: old or info)
-        event = {"timestampMillis": at, "runId": str(at), "asserteeUrn": dataset, "assertionUrn": urn}
-        event |= {"status": "COMPLETE", "result": {"type": result.result, "nativeResults": {"summary": result.summary}}}
+        event = {"timestampMillis": time, "runId": str(time), "asserteeUrn": dataset, "assertionUrn": urn}
+        event |= {"status": "COMPLETE", "result": {"type": outcome, "nativeResults": {"summary": summary}}}
         # Results live only in the search index, so they can't be read back. A repeat of the same time overwrites.
         self.store.write(urn, "assertionRunEvent", event, None)
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from sentinel_dagster import markdown
 from sentinel_dagster.ledger import Lesson
-from sentinel_dagster.model import Finding
+from sentinel_dagster.model import Change, Fault, Finding, Incident
 from sentinel_dagster.signing import Signer, attested, digest
 
 _TYPE = "urn:sentinel-dagster:lesson:v1"
@@ -23,6 +23,17 @@ def fingerprint(asset: str, findings: Iterable[Finding]) -> str:
         (f.kind, fault.change, column.lower()) for f in own for fault in f.faults for column in fault.columns or [""]
     }
     return digest(asset.lower(), sorted(ways))[:16]
+
+
+def faults_of(incident: Incident) -> list[Fault]:
+    """Those of its own asset, and each column that a build below found missing."""
+    faults = [fault for finding in incident.findings if finding.asset == incident.asset for fault in finding.faults]
+    missing = [f.evidence["missing_column"] for f in incident.findings if "missing_column" in f.evidence]
+    return faults + [Fault(Change.DROPPED, (column,)) for column in missing]
+
+
+def dropped_columns(faults: Iterable[Fault]) -> list[str]:
+    return [column.lower() for fault in faults if fault.change is Change.DROPPED for column in fault.columns]
 
 
 def best(lessons: Sequence[Lesson], wanted: str) -> Lesson | None:

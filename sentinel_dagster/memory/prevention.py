@@ -15,7 +15,8 @@ from sentinel_dagster.engines import Family, Field, Table
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action
 from sentinel_dagster.masking import HIDDEN
-from sentinel_dagster.model import Change, Finding, Incident
+from sentinel_dagster.memory.lessons import dropped_columns
+from sentinel_dagster.model import Finding, Incident
 
 _TABLE = "\0"
 _JINJA = re.compile(r"\{[{%#]")
@@ -25,14 +26,14 @@ def test_name(incident_id: str) -> str:
     return f"sentinel_{incident_id.replace('-', '_')}"
 
 
-def dbt_test(incident: Incident, table: Table, reference: str, options: CopySettings | None) -> str | None:
+def dbt_test(incident: Incident, table: Table, unique_id: str | None, options: CopySettings | None) -> str | None:
     """The most general test that the finding shows to fail on the bad data, and that passes on the table now."""
     fields = {field.name.lower(): field for field in table.fields}
     renames, names = (options.rename, options.key) if options else ({}, ())
     fields |= {old.lower(): fields[new.lower()] for old, new in renames.items() if new.lower() in fields}
     key = [fields.get(name.lower()) for name in names]
     own = f"(select * from {{}} c where {options.copy_where}\n)" if options and options.copy_where else "{}"
-    relation, reference = (own.replace("{}", name, 1) for name in (table.relation(), reference))
+    relation, reference = (own.replace("{}", name, 1) for name in (table.relation(), _reference(table, unique_id)))
     for finding in incident.findings:
         for why, sql in _tests(finding, incident.asset, table, fields, [field for field in key if field]):
             with suppress(SentinelError):
@@ -42,11 +43,19 @@ def dbt_test(incident: Incident, table: Table, reference: str, options: CopySett
     return None
 
 
+def _reference(table: Table, unique_id: str | None) -> str:
+    """How a dbt test names the table."""
+    if not unique_id:
+        return table.sql or ".".join(table.name.parts)
+    kind, _, *words = unique_id.split(".")
+    return f"{{{{ source('{words[0]}', '{words[-1]}') }}}}" if kind == "source" else f"{{{{ ref('{words[0]}') }}}}"
+
+
 def _tests(
     finding: Finding, asset: str, table: Table, fields: Mapping[str, Field], key: list[Field]
 ) -> Iterator[tuple[str, str]]:
     facts = finding.evidence
-    lost = [column for fault in finding.faults if fault.change is Change.DROPPED for column in fault.columns]
+    lost = dropped_columns(finding.faults)
     lost += [facts["missing_column"]] if "missing_column" in facts else []
     if back := [fields[column.lower()].sql for column in lost if column.lower() in fields]:
         yield "Fails when a column that models need is gone", f"select {', '.join(back)} from {_TABLE} t where 1 = 0"
@@ -100,8 +109,7 @@ def _is_plain(value: str | None) -> bool:
 
 
 def _one(table: Table, sql: str) -> str:
-    [batch] = table.run(sql)
-    return str(batch.column(0)[0].as_py())
+    return str(table.fetch(sql)[0][0])
 
 
 def write_pack(folder: Path, incident: Incident, test: str | None, fix: Action | None, post_mortem: str) -> None:

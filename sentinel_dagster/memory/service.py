@@ -8,12 +8,12 @@ from typing import Any
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.errors import SentinelError, suggest
-from sentinel_dagster.ledger import Action, Lesson, Transaction
+from sentinel_dagster.ledger import Action, Job, Lesson, Transaction
 from sentinel_dagster.ledger.worker import Drained, Retries, Worker
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.memory import lessons
-from sentinel_dagster.model import Change, Fault, Incident
+from sentinel_dagster.model import Incident
 from sentinel_dagster.project import Project, resolver_of
 from sentinel_dagster.reports.views import report_of
 from sentinel_dagster.signing import digest
@@ -30,31 +30,23 @@ class Lessons:
 
     def learn(self, *, at_once: bool = True) -> Drained:
         """From each incident that was resolved since the last call. A failure is returned, and tried again."""
-        drained = Worker(self.ledger, "lesson", lambda job: self._remember(job.subject), _RETRIES).drain(
-            at_once=at_once
-        )
-        return replace(
-            drained, error=drained.error and f"Nothing was learnt from a resolved incident yet. {drained.error}"
-        )
+        drained = Worker(self.ledger, "lesson", self._remember, _RETRIES).drain(at_once=at_once)
+        if drained.error:
+            return replace(drained, error=f"Nothing was learnt from a resolved incident yet. {drained.error}")
+        return drained
 
-    def _remember(self, incident_id: str) -> None:
+    def _remember(self, job: Job) -> None:
         """Once for each incident whose fault was really put right."""
         with self.ledger.read() as tx:
-            incident, events = tx.incidents.get(id=incident_id), tx.events.all(incident=incident_id)
-            if not (incident and incident.resolved_at and incident.findings) or tx.lessons.get(id=incident_id):
+            incident, events = tx.incidents.get(id=job.subject), tx.events.all(incident=job.subject)
+            if not (incident and incident.resolved_at and incident.findings) or tx.lessons.get(id=job.subject):
                 return
             if incident.joined or any(event.type == "closed" for event in events):
                 return
-            graph, fix = self.project.graphs.union(tx), _fix(tx.actions.all(incident=incident_id))
+            graph, fix = self.project.graphs.union(tx), _fix(tx.actions.all(incident=job.subject))
             proven_on = _context_of(tx, graph, incident.asset)
             columns = {c.lower() for scan in tx.scans.all() if scan.asset == incident.asset for c in scan.table.columns}
-        faults = [fault for finding in incident.findings if finding.asset == incident.asset for fault in finding.faults]
-        faults += [
-            Fault(Change.DROPPED, (f.evidence["missing_column"],))
-            for f in incident.findings
-            if "missing_column" in f.evidence
-        ]
-        lost = [column.lower() for fault in faults if fault.change is Change.DROPPED for column in fault.columns]
+        faults = lessons.faults_of(incident)
         lesson = Lesson(
             incident.id,
             incident.asset,
@@ -64,7 +56,7 @@ class Lessons:
             incident.diagnosis.summary if incident.diagnosis else incident.findings[0].summary,
             incident.diagnosis.cause if incident.diagnosis else "",
             tuple(faults),
-            tuple(column for column in lost if column not in columns),
+            tuple(column for column in lessons.dropped_columns(faults) if column not in columns),
             fix.summary if fix else None,
             proven_on,
             signer=self.ledger.signer.public,
@@ -86,16 +78,8 @@ class Lessons:
         resolver, test = resolver_of(self.project.with_declared(), graph), None
         options = next((link.options for link in resolver.links(incident.asset) if link.asset == incident.asset), None)
         if name := resolver.table(incident.asset):
-            with suppress(SentinelError), Connectors(self.project.settings)[name.connection].open(name) as table:
-                reference = table.sql or ".".join(name.parts)
-                if unique_id := resolver.node(incident.asset).unique_id:
-                    kind, _, *words = unique_id.split(".")
-                    reference = (
-                        f"{{{{ source('{words[0]}', '{words[-1]}') }}}}"
-                        if kind == "source"
-                        else f"{{{{ ref('{words[0]}') }}}}"
-                    )
-                test = prevention.dbt_test(incident, table, reference, options)
+            with suppress(SentinelError), Connectors(self.project.settings).open(name) as table:
+                test = prevention.dbt_test(incident, table, resolver.node(incident.asset).unique_id, options)
         try:
             prevention.write_pack(self.ledger.folder / "prevention" / incident.id, incident, test, fix, post_mortem)
         except OSError as error:
@@ -147,10 +131,8 @@ def _fix(actions: Iterable[Action]) -> Action | None:
     """The last repair that was applied and not undone. Another process may see it work before it is read back."""
     actions = sorted(actions, key=lambda action: action.at)
     undone = {action.details["of"] for action in actions if action.kind == "undo" and action.state == "applied"}
-    return next(
-        (a for a in actions[::-1] if a.state in ("applied", "applying") and a.kind in _REPAIRS and a.id not in undone),
-        None,
-    )
+    fixes = [a for a in actions if a.state in ("applied", "applying") and a.kind in _REPAIRS and a.id not in undone]
+    return fixes[-1] if fixes else None
 
 
 def _reviewed(tx: Transaction, graph: Graph, lesson: Lesson) -> Lesson:

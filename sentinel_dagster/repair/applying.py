@@ -17,7 +17,7 @@ from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.masking import load_salt
 from sentinel_dagster.model import Asker, Progress, quietly
 from sentinel_dagster.project import Project
-from sentinel_dagster.repair.approvals import POLICY, Approvals, find_action, moved
+from sentinel_dagster.repair.approvals import POLICY, Approvals, find_action, set_state
 from sentinel_dagster.repair.policy import OF_HOLDS
 from sentinel_dagster.signing import digest
 
@@ -61,14 +61,14 @@ class Executor:
                 if find_action(tx, action.id) != action:
                     raise SentinelError(f"{action.id} is refused. It was rejected or approved anew just now.")
                 spent = replace(action, permit=None, receipt=receipt)
-                return moved(tx, spent, "applying", "It was begun.", permit=claims["jti"])
+                return set_state(tx, spent, "applying", "It was begun.", permit=claims["jti"])
 
             check()
             if not execute:
                 return action
             if _is_of_holds(action):
                 return self.recorder.release(
-                    lambda tx: claim(tx, {}), lambda tx, begun, said: moved(tx, begun, "applied", said)
+                    lambda tx: claim(tx, {}), lambda tx, begun, said: set_state(tx, begun, "applied", said)
                 )
             if "term" in action.details:
                 entity = self._entity(action)
@@ -77,7 +77,7 @@ class Executor:
                 return self._write_term(begun, entity)
             if "copy" not in action.details:
                 with self.ledger.write() as tx:
-                    return moved(tx, claim(tx, {}), "applied", "No table needs a change. Merge the branch.")
+                    return set_state(tx, claim(tx, {}), "applied", "No table needs a change. Merge the branch.")
             return self._write_table(action, check, claim, progress)
 
     @contextmanager
@@ -100,41 +100,24 @@ class Executor:
 
         with self.ledger.read() as tx:
             action = find_action(tx, action_id)
-            spent = {event.details.get("permit") for event in tx.events.all(incident=action.incident)}
-        try:
-            if action.state != "approved" or not action.permit:
-                raise SentinelError(
-                    f"It is {action.state.replace('_', ' ')}, and has no unused permit. {action.reason}"
-                )
-            claims = permits.read(
-                self.ledger.signer,
-                self.project.settings.environment,
-                action,
-                permit or action.permit,
-                self.ledger.clock(),
-            )
-            if claims["jti"] in spent or permit not in (None, action.permit):
-                raise SentinelError("The permit was used or replaced already.")
-        except SentinelError as error:
-            raise self.approvals.refusal(action, str(error)) from None
-        return action, claims
+            try:
+                return action, permits.verify(tx, self.ledger.signer, action, permit)
+            except SentinelError as error:
+                why = str(error)
+        raise self.approvals.refusal(action, why)
 
     def _write_table(self, action: Action, check: Callable[[], None], claim: _Claim, progress: Progress) -> Action:
-        from sentinel_dagster.repair.staging import Stage, content
+        from sentinel_dagster.repair.staging import Stage, table_digest
 
         name = action.details["copy"]
-        with self._staging_area(name) as shop:
+        with self._staging_area(name) as area:
             progress("Making the repaired table beside the real one")
-            stage = Stage(shop, name, self.copies.diff(name), self.copies.masker(name))
+            stage = Stage(area, name, self.copies.diff(name), self.copies.masker(name))
             stage.make(action.kind, action.details)
             staged = stage.compare()
             if action.kind != "undo" and staged.verdict != "in_sync":
                 raise self.approvals.refusal(action, "Made again, it does not equal the source. Rehearse it again.")
-            salt = load_salt(self.project.settings.folder)
-            if (
-                action.kind == "undo"
-                and content(shop.settings, shop.named(stage.table), salt) != action.details["rows"]
-            ):
+            if action.kind == "undo" and table_digest(area.settings, area.named(stage.table)) != action.details["rows"]:
                 raise self.approvals.refusal(action, "The earlier rows are no longer as they were set aside.")
             check()
             receipt = {"before": self.approvals.contexts.content_of(name), "after": self._rows(staged)}
@@ -142,22 +125,22 @@ class Executor:
                 action = claim(tx, receipt)
             try:
                 progress("Writing")
-                shop.keep(action.id)
+                area.keep(action.id)
                 stage.install(action.kind)
             except SentinelError as error:
                 # The commit may have gone through all the same.
-                return self._settle(shop, action, str(error))
+                return self._record_outcome(area, action, str(error))
             progress("Reading it back")
             why_not = "It did not read back as it was rehearsed."
             if not self._is_done(action):
                 # They may hold another writer's rows, so they are not thrown away.
-                shop.keep(f"{action.id}-failed")
+                area.keep(f"{action.id}-failed")
                 why_not += f" The rows that it found are kept in sentinel_undo, under {action.id}-failed."
-                shop.recall(action.id, stage.table)
-                shop.replace(stage.table)
-            return self._settle(shop, action, why_not)
+                area.recall(action.id, stage.table)
+                area.replace(stage.table)
+            return self._record_outcome(area, action, why_not)
 
-    def _settle(self, shop: "StagingArea", action: Action, why_not: str) -> Action:
+    def _record_outcome(self, area: "StagingArea", action: Action, why_not: str) -> Action:
         """The table says what became of a write. While it can't be read, the action stays `applying`."""
         name = action.details["copy"]
         now = self.approvals.contexts.content_of(name)
@@ -171,11 +154,12 @@ class Executor:
             reason += "`sentinel undo` restores it."
         with self.ledger.write() as tx:
             earlier = [a for a in tx.actions.all(state="applied") if a.details.get("copy") == name and a.receipt]
-            action = moved(tx, replace(action, receipt=action.receipt | {"left": now}), state, reason)
-        unneeded = {"applied": sorted(earlier, key=lambda each: each.at)[-1:], "rolled_back": [action]}.get(state, [])
-        for each in unneeded:
-            with suppress(SentinelError):
-                shop.forget(each.id)
+            action = set_state(tx, replace(action, receipt=action.receipt | {"left": now}), state, reason)
+        with suppress(SentinelError):
+            if state == "rolled_back":
+                area.forget(action.id)
+            elif state == "applied" and earlier:
+                area.forget(sorted(earlier, key=lambda each: each.at)[-1].id)
         self.checks.run(self.copies.check(name))
         return action
 
@@ -205,8 +189,8 @@ class Executor:
             if "term" in action.details:
                 found[action.id] = self._write_term(action, self._entity(action))
             else:
-                with self._staging_area(action.details["copy"]) as shop:
-                    found[action.id] = self._settle(shop, action, "The process that applied it was stopped.")
+                with self._staging_area(action.details["copy"]) as area:
+                    found[action.id] = self._record_outcome(area, action, "The process that applied it was stopped.")
         return found
 
     def _entity(self, action: Action) -> Entity:
@@ -224,7 +208,7 @@ class Executor:
                 raise SentinelError(f"{error} Apply {action.id} again to finish.", transient=True) from None
             state, reason = "rolled_back", str(error)
         with self.ledger.write() as tx:
-            return moved(tx, action, state, reason)
+            return set_state(tx, action, state, reason)
 
     def undo(self, action_id: str, by: str, asker: Asker = "person") -> Action:
         """Ask for an applied action to be undone. That goes through the policy like any other."""
@@ -241,9 +225,8 @@ class Executor:
                 raise SentinelError(f"{done.asset} was written to after {done.id}, and an undo would lose that write.")
             details["rows"] = done.receipt["before"]
         summary = f"Undo {done.id}: {done.summary}"
-        return self.approvals.request(
-            self.approvals.draft("undo", done.asset, done.incident, summary, details | {"of": done.id}, by, asker)
-        )
+        draft = self.approvals.draft("undo", done.asset, done.incident, summary, details | {"of": done.id}, by, asker)
+        return self.approvals.request(draft)
 
 
 def _is_of_holds(action: Action) -> bool:

@@ -25,18 +25,10 @@ class Approvals:
     contexts: ContextReader
 
     def draft(
-        self,
-        kind: ActionKind,
-        asset: str,
-        incident: str,
-        summary: str,
-        details: dict[str, Any],
-        by: str,
-        asker: Asker,
+        self, kind: ActionKind, asset: str, incident: str, summary: str, details: dict[str, Any], by: str, asker: Asker
     ) -> Action:
-        return Action(
-            f"act-{secrets.token_hex(5)}", kind, asset, incident, summary, details, by, asker, self.ledger.clock()
-        )
+        action_id = f"act-{secrets.token_hex(5)}"
+        return Action(action_id, kind, asset, incident, summary, details, by, asker, self.ledger.clock())
 
     def request(
         self, action: Action, judged_on: ApprovalContext | None = None, proof: Sequence[Invariant] = ()
@@ -64,13 +56,13 @@ class Approvals:
             asked = {"kind": action.kind, "asset": action.asset, "summary": action.summary, "by": action.by}
             tx.log("requested", action.incident, action=action.id, **asked, answer=answer, risk=risk.score)
             if broken:
-                return moved(tx, action, "uncertified", f"{'. '.join(map(_capital, broken))}.")
+                return set_state(tx, action, "uncertified", f"{'. '.join(map(_capital, broken))}.")
             if answer == "block":
-                return moved(tx, action, "blocked", f"It is blocked: {why}.")
+                return set_state(tx, action, "blocked", f"It is blocked: {why}.")
             if answer == "allow":
                 return self._permit(tx, action, POLICY, f"It is allowed: {why}.")
             owners = f"of {' or '.join(now.owners)}" if now.owners else "of an owner, and none is known"
-            return moved(tx, action, "waiting", f"It needs the approval {owners}.")
+            return set_state(tx, action, "waiting", f"It needs the approval {owners}.")
 
     def approve(self, action_id: str, person: str) -> Action:
         action = self._to_decide(action_id)
@@ -89,7 +81,7 @@ class Approvals:
             self.require_owner(action, person, self.contexts.read(action, with_data=False))
         with self.ledger.write() as tx:
             taken_back = replace(_undecided(tx, action), permit=None)
-            return moved(tx, taken_back, "rejected", f"{person} rejected it: {given(reason)}", by=person)
+            return set_state(tx, taken_back, "rejected", f"{person} rejected it: {given(reason)}", by=person)
 
     def require_context(self, action: Action, judged: dict[str, str], now: ApprovalContext) -> None:
         if changed := [name for name in judged | now.context if judged.get(name) != now.context.get(name)]:
@@ -97,7 +89,7 @@ class Approvals:
             why = f"The {' and the '.join(changed)} changed after it was judged. {again}"
             with self.ledger.write() as tx:
                 if find_action(tx, action.id) == action:
-                    moved(tx, replace(action, permit=None), "outdated", why)
+                    set_state(tx, replace(action, permit=None), "outdated", why)
             raise SentinelError(f"{action.id} is refused. {why}")
 
     def refusal(self, action: Action, why: str) -> SentinelError:
@@ -122,13 +114,12 @@ class Approvals:
     def _permit(self, tx: Transaction, action: Action, approver: str, reason: str) -> Action:
         from sentinel_dagster.repair import permits
 
-        lasts = self.project.settings.policy.permit_lasts
-        permit = permits.issue(self.ledger.signer, self.project.settings.environment, action, approver, tx.now, lasts)
+        permit = permits.issue(tx, self.ledger.signer, action, approver, self.project.settings.policy.permit_lasts)
         approved = replace(action, approver=approver, permit=permit)
-        return moved(tx, approved, "approved", reason, by=approver, digest=permits.exactly(action))
+        return set_state(tx, approved, "approved", reason, by=approver, digest=permits.action_digest(action))
 
 
-def moved(tx: Transaction, action: Action, state: Any, reason: str, **details: Any) -> Action:
+def set_state(tx: Transaction, action: Action, state: Any, reason: str, **details: Any) -> Action:
     action = replace(action, state=state, reason=reason)
     tx.actions.put(action)
     tx.log(state, action.incident, action=action.id, reason=reason, **details)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -15,9 +15,10 @@ from sentinel_dagster.engines.staging import Staging
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.lineage.impact import listing
-from sentinel_dagster.model import ActionKind, Asker, Change, Incident
+from sentinel_dagster.memory.lessons import dropped_columns, faults_of
+from sentinel_dagster.model import ActionKind, Asker, Incident
 from sentinel_dagster.repair import branches
-from sentinel_dagster.repair.dbt import Manifest
+from sentinel_dagster.repair.dbt import Manifest, entries_of
 from sentinel_dagster.repair.sql_edits import edited
 from sentinel_dagster.repair.staging import can_patch
 
@@ -26,21 +27,23 @@ from sentinel_dagster.repair.staging import can_patch
 class Candidate:
     kind: ActionKind
     summary: str
-    details: dict[str, Any]
+    details: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """The new text of each dbt model that it edits."""
     by: str = "sentinel"
     asker: Asker = "sentinel"
 
 
 def for_rows(settings: Settings, before: Comparison, incident: Incident, now: datetime) -> Iterator[Candidate]:
-    options, details = settings.copies[before.name], {"copy": before.name}
-    yield Candidate("refresh", f"Refresh {options.target} from {options.source}.", details)
+    options = settings.copies[before.name]
+    yield Candidate("refresh", f"Refresh {options.target} from {options.source}.")
     count = before.missing + before.extra + before.changed
     engine = Connectors(settings)[options.target.connection]
     if count and can_patch(options, before) and isinstance(engine, Staging) and engine.staging_area.can_patch:
-        yield Candidate("patch", f"Patch the {count:,} rows of {options.target} that differ from its source.", details)
+        yield Candidate("patch", f"Patch the {count:,} rows of {options.target} that differ from its source.")
     if incident.wrong_since and (version := _version_at(settings, options.target, incident.wrong_since, now)):
         summary = f"Restore {options.target} from its version {version}, when its check last passed."
-        yield Candidate("restore", summary, details | {"version": version, "at": incident.wrong_since.isoformat()})
+        yield Candidate("restore", summary, {"version": version, "at": incident.wrong_since.isoformat()})
 
 
 def _version_at(settings: Settings, name: TableName, moment: datetime, now: datetime) -> str | None:
@@ -54,15 +57,12 @@ def _version_at(settings: Settings, name: TableName, moment: datetime, now: date
 
 def lost_columns(settings: Settings, incident: Incident, before: Comparison | None) -> dict[str, str | None]:
     """Each column that went missing, with its new name where there is evidence of one. The rehearsal tests that."""
-    own = [finding for finding in incident.findings if finding.asset == incident.asset]
-    lost = [c for finding in own for fault in finding.faults if fault.change is Change.DROPPED for c in fault.columns]
-    lost += [f.evidence["missing_column"] for f in incident.findings if "missing_column" in f.evidence]
-    found: dict[str, str | None] = {column.lower(): None for column in lost}
+    found: dict[str, str | None] = dict.fromkeys(dropped_columns(faults_of(incident)))
     if before is None:
         return found
-    in_source = [column for column in before.columns if column.source]
-    for column in in_source:
-        found.pop((column.copy or column.source or "").lower(), None)
+    for column in before.columns:
+        if column.source:
+            found.pop((column.copy or column.source).lower(), None)
     source = settings.copies[before.name].source
     with suppress(SentinelError), Connectors(settings).open(source) as table:
         if isinstance(table, WriteHistory):
@@ -74,11 +74,11 @@ def lost_columns(settings: Settings, incident: Incident, before: Comparison | No
 
 def for_models(
     settings: Settings, graph: Graph, manifest: Manifest, asset: str, columns: Mapping[str, str | None]
-) -> Iterator[Candidate]:
-    assert settings.dbt
-    entries = {**manifest["nodes"], **manifest["sources"]}
+) -> Candidate | None:
+    entries = entries_of(manifest)
     if not columns or asset not in graph.nodes or not (root := entries.get(graph.nodes[asset].unique_id)):
-        return
+        return None
+    assert settings.dbt
     names = [root["source_name"], root["name"]] if "source_name" in root else [root["name"]]
     call = "source" if "source_name" in root else "ref"
 
@@ -92,7 +92,8 @@ def for_models(
             text = branches.read(settings.dbt.project / entry["original_file_path"])
             if (new := edited(text, child.dialect or "", is_table, columns)) != text:
                 files[entry["original_file_path"]] = new
-    if files:
-        changes = listing(f"read {old} as {new}" if new else f"stop selecting {old}" for old, new in columns.items())
-        models = listing(sorted(path.rpartition("/")[2].removesuffix(".sql") for path in files))
-        yield Candidate("dbt_change", f"In {models}, {changes}.", {"columns": dict(columns), "files": files})
+    if not files:
+        return None
+    changes = listing(f"read {old} as {new}" if new else f"stop selecting {old}" for old, new in columns.items())
+    models = listing(sorted(path.rpartition("/")[2].removesuffix(".sql") for path in files))
+    return Candidate("dbt_change", f"In {models}, {changes}.", {"columns": dict(columns)}, files)

@@ -8,7 +8,6 @@ from sentinel_dagster.checks.copy import Copies, schema_digest
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.ledger import Action
-from sentinel_dagster.masking import load_salt
 from sentinel_dagster.project import Project
 from sentinel_dagster.signing import digest
 
@@ -48,25 +47,21 @@ class ContextReader:
                 context["incident"] = digest(incident.state, incident.revision)
         is_personal = bool(node and node.protected)
         if (name := action.details.get("copy")) and with_data:
-            from sentinel_dagster.repair.staging import content
+            from sentinel_dagster.repair.staging import table_digest
 
             masker, found = self.copies.masker(name), self.copies.diff(name)
             if found.error:
                 raise SentinelError(found.error)
             is_personal = any(masker.protects(column.copy) for column in found.columns if column.copy)
-            options, salt = self.project.with_declared().copies[name], load_salt(self.project.settings.folder)
-            source = content(self.project.settings, options.source, salt, options.where)
+            options = self.project.with_declared().copies[name]
+            source = table_digest(self.project.settings, options.source, options.where)
             context["data"] = digest(self.content_of(name), source, found.contents, schema_digest(found), repr(options))
         return ApprovalContext(context, tuple(owners), is_personal, problem)
 
     def content_of(self, name: str) -> str:
-        from sentinel_dagster.repair.staging import content
+        from sentinel_dagster.repair.staging import table_digest
 
-        return content(
-            self.project.settings,
-            self.project.with_declared().select([name])[name].target,
-            load_salt(self.project.settings.folder),
-        )
+        return table_digest(self.project.settings, self.project.with_declared().select([name])[name].target)
 
     def groups_of(self, person: str) -> list[str]:
         urn = f"urn:li:corpuser:{person}"

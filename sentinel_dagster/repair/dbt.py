@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sysconfig
+from collections import ChainMap
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,10 +20,15 @@ Manifest = Mapping[str, Any]
 _READ = (".sql", ".yml", ".yaml", ".py", ".csv", ".md", ".jinja", ".j2")
 
 
+def entries_of(manifest: Manifest) -> Mapping[str, Any]:
+    """Its nodes and sources, by unique id."""
+    return ChainMap(manifest.get("nodes", {}), manifest.get("sources", {}))
+
+
 def compiled(settings: Settings, manifest: Manifest, unique_ids: Collection[str], files: Mapping[str, str]) -> Manifest:
     """The manifest with these nodes and their tests compiled, as if `files` had that text."""
     assert settings.dbt
-    project, entries = settings.dbt.project, {**manifest["nodes"], **manifest["sources"]}
+    project, entries = settings.dbt.project, entries_of(manifest)
     selectors = [
         f"source:{entry['source_name']}.{entry['name']}" if "source_name" in entry else f"fqn:{'.'.join(entry['fqn'])}"
         for unique_id in unique_ids

@@ -53,7 +53,7 @@ def _totals(stage: Stage, after: Comparison) -> Invariant:
     with stage.source() as source:
         ours = _sums(source, set(pairs))
     name = stage.area.named(stage.table)
-    with Connectors(stage.area.settings)[name.connection].open(name) as table:
+    with Connectors(stage.area.settings).open(name) as table:
         theirs = _sums(Selection.of(table, "copy_where", stage.options.copy_where), set(pairs.values()))
     off = []
     for column, (expected, is_float) in ours.items():
@@ -76,9 +76,8 @@ def _sums(rows: Selection, names: set[str | None]) -> dict[str, tuple[Decimal, b
         for f, is_inexact in zip(fields, inexact, strict=True)
     )
     sums = ", ".join(f"CAST(SUM({term}) AS VARCHAR) AS s{number}" for number, term in enumerate(terms))
-    [batch] = rows.table.run(f"SELECT {sums} FROM {rows.sql()}")
-    totals = (Decimal(column[0].as_py() or 0) for column in batch.columns)
-    return {field.name: (total, is_inexact) for field, total, is_inexact in zip(fields, totals, inexact, strict=True)}
+    [totals] = rows.table.fetch(f"SELECT {sums} FROM {rows.sql()}")
+    return {f.name: (Decimal(n or 0), is_inexact) for f, n, is_inexact in zip(fields, totals, inexact, strict=True)}
 
 
 def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> Invariant:

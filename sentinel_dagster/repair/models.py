@@ -130,5 +130,4 @@ class Rebuilding:
 
     def _entry(self, asset: str) -> Mapping[str, Any]:
         unique_id = self.graph.nodes[asset].unique_id if asset in self.graph.nodes else None
-        sections = (self.manifest.get(section, {}) for section in ("nodes", "sources"))
-        return next((section[unique_id] for section in sections if unique_id in section), {})
+        return dbt.entries_of(self.manifest).get(unique_id or "") or {}

@@ -18,7 +18,7 @@ from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Inci
 from sentinel_dagster.project import Project, resolver_of
 from sentinel_dagster.repair import branches, candidates, dbt, invariants
 from sentinel_dagster.repair.applying import Executor
-from sentinel_dagster.repair.approvals import Approvals, moved
+from sentinel_dagster.repair.approvals import Approvals, set_state
 from sentinel_dagster.repair.candidates import Candidate
 from sentinel_dagster.repair.models import Rebuilding
 from sentinel_dagster.repair.staging import Stage, retargeted
@@ -30,8 +30,8 @@ from sentinel_dagster.signing import digest
 class RepairRequest:
     """What someone adds to Sentinel's own candidates."""
 
-    by: str = "sentinel"
-    asker: Asker = "sentinel"
+    by: str
+    asker: Asker
     statements: Sequence[str] = ()
     renames: Mapping[str, str] = field(default_factory=dict)
     from_claude: bool = False
@@ -48,15 +48,13 @@ class Repairs:
     accounts: Callable[[], Accounts]
     """For what Claude uses."""
 
-    def rehearse(
-        self, incident_id: str, request: RepairRequest | None = None, progress: Progress = quietly
-    ) -> list[Action]:
+    def rehearse(self, incident_id: str, request: RepairRequest, progress: Progress = quietly) -> list[Action]:
         with self.ledger.read() as tx:
             incident = tx.incident(incident_id)
         with self.executor.alone(incident.asset):
             self.executor.recover(incident.asset)
             rehearsal = _Rehearsal(self, self._still_open(incident, progress), progress)
-            return [rehearsal.of(candidate) for candidate in rehearsal.candidates(request or RepairRequest())]
+            return [rehearsal.of(candidate) for candidate in rehearsal.candidates(request)]
 
     def _still_open(self, incident: Incident, progress: Progress) -> Incident:
         for name in _copies(self.project.with_declared(), incident) if incident.state == "open" else ():
@@ -78,29 +76,28 @@ class _Rehearsal:
         project, self.incident, self.progress = repairs.project, incident, progress
         self.ledger, self.approvals, self.copies = repairs.ledger, repairs.approvals, repairs.copies
         self.settings, self.graph, self.accounts = project.with_declared(), project.graph(), repairs.accounts
-        self.manifest = project.dbt_manifest() if self.settings.dbt else None
+        self.manifest = project.dbt_manifest() if self.settings.dbt else {}
         # Findings with one root share an incident, and the root comes first.
         self.name = next(iter(_copies(self.settings, incident)), None)
         self.asset = project.asset_of(self.name) if self.name else incident.asset
         self.before = self.copies.diff(self.name, progress) if self.name else None
         if self.before and self.before.error:
             raise SentinelError(self.before.error)
+        target = self.settings.copies[self.name].target if self.name else None
+        self.dialect = self.settings.connections[target.connection].dialect_name if target else ""
         self._compiled: dict[str, dbt.Manifest] = {}
 
     def candidates(self, request: RepairRequest) -> list[Candidate]:
-        found = (
-            list(candidates.for_rows(self.settings, self.before, self.incident, self.ledger.clock()))
-            if self.before
-            else []
-        )
+        found: list[Candidate] = []
+        if self.before:
+            found += candidates.for_rows(self.settings, self.before, self.incident, self.ledger.clock())
         lost = candidates.lost_columns(self.settings, self.incident, self.before)
         lost |= {old.lower(): new for old, new in request.renames.items()}
-        for each in (
-            candidates.for_models(self.settings, self.graph, self.manifest, self.asset, lost) if self.manifest else ()
-        ):
-            found.append(replace(each, by=request.by, asker=request.asker) if request.renames else each)
+        if edit := candidates.for_models(self.settings, self.graph, self.manifest, self.asset, lost):
+            found.append(replace(edit, by=request.by, asker=request.asker) if request.renames else edit)
         found += [self._statement(sql, request.by, request.asker) for sql in request.statements]
-        found += self._from_claude() if request.from_claude else ()
+        if request.from_claude:
+            found += self._from_claude()
         if not found:
             raise SentinelError(f"Sentinel knows no repair for this. {self.incident.findings[0].clears_when}")
         return found
@@ -108,27 +105,20 @@ class _Rehearsal:
     def of(self, candidate: Candidate) -> Action:
         self.progress(f"Rehearsing: {candidate.summary}")
         details = candidate.details | ({"copy": self.name} if self.name else {})
-        files = details.pop("files", {})
         action = self.approvals.draft(
-            candidate.kind,
-            self.asset,
-            self.incident.id,
-            candidate.summary,
-            details,
-            candidate.by,
-            candidate.asker,
+            candidate.kind, self.asset, self.incident.id, candidate.summary, details, candidate.by, candidate.asker
         )
         judged_on, proof = self.approvals.contexts.read(action), list[Invariant]()
         try:
-            proof.extend(self._invariants(action, files))
+            proof.extend(self._invariants(action, candidate.files))
         except SentinelError as error:
             proof.append(Invariant("the rehearsal runs", False, str(error)))
-        if files:
-            action = self._with_branch(action, files, is_certified=all(each.holds is not False for each in proof))
+        if candidate.files:
+            action = self._with_branch(action, candidate.files, proof)
         with self.ledger.write() as tx:
             for earlier in tx.actions.all(incident=self.incident.id, state="waiting"):
                 if (earlier.kind, earlier.summary) == (action.kind, action.summary):
-                    moved(tx, earlier, "outdated", f"It was rehearsed again as {action.id}.")
+                    set_state(tx, earlier, "outdated", f"It was rehearsed again as {action.id}.")
         return self.approvals.request(action, judged_on, proof)
 
     def _invariants(self, action: Action, files: Mapping[str, str]) -> Iterator[Invariant]:
@@ -138,25 +128,20 @@ class _Rehearsal:
         columns = action.details.get("columns", {})
         affected = self._affected(columns)
         manifest = self._compile(affected, files)
-        with staging_area(self.settings, table) as shop:
-            shop.names |= {*columns, *(name.rpartition("/")[2] for name in affected)}
+        with staging_area(self.settings, table) as area:
+            area.names |= {*columns, *(name.rpartition("/")[2] for name in affected)}
             if self.before and self.name:
-                stage = Stage(shop, self.name, self.before, self.copies.masker(self.name))
+                stage = Stage(area, self.name, self.before, self.copies.masker(self.name))
                 stage.make(action.kind, action.details)
                 renames = {old: new for old, new in columns.items() if new}
                 yield from invariants.of_copy(stage, renames, self._findings)
                 staged = stage.table
             else:
-                shop.clone(staged := shop.folded(table.parts[-1]))
-            rebuilding = Rebuilding(shop, self.graph, manifest, {self.asset: staged})
+                area.clone(staged := area.folded(table.parts[-1]))
+            rebuilding = Rebuilding(area, self.graph, manifest, {self.asset: staged})
             yield from rebuilding.run(affected)
-        if files and (
-            unproven := [
-                name
-                for name in self.graph.children(self.asset)
-                if name in rebuilding.untried and self.graph.nodes[name].sql
-            ]
-        ):
+        unproven = [n for n in self.graph.children(self.asset) if n in rebuilding.untried and self.graph.nodes[n].sql]
+        if files and unproven:
             yield Invariant("every edited model was tried", False, f"{unproven[0]} was not")
 
     def _findings(self, after: Comparison) -> list[Finding]:
@@ -179,58 +164,43 @@ class _Rehearsal:
             self._compiled[key] = dbt.compiled(self.settings, self.manifest, unique_ids, files)
         return self._compiled[key]
 
-    def _with_branch(self, action: Action, files: Mapping[str, str], *, is_certified: bool) -> Action:
+    def _with_branch(self, action: Action, files: Mapping[str, str], proof: Sequence[Invariant]) -> Action:
         assert self.settings.dbt
         patch = branches.as_patch(self.settings.dbt.project, files)
         action = replace(action, details=action.details | {"patch": patch})
-        if not is_certified:
+        if any(each.holds is False for each in proof):
             return action
         branch = f"sentinel/{self.incident.id}-{digest(patch)[:6]}"
+        message = f"{action.summary.rstrip('.')}\n\n{self.incident.findings[0].summary}\n"
         try:
-            branches.commit(
-                self.settings.dbt.project,
-                branch,
-                patch,
-                f"{action.summary.rstrip('.')}\n\n{self.incident.findings[0].summary}\n",
-            )
+            branches.commit(self.settings.dbt.project, branch, patch, message)
         except SentinelError as error:
             path = self.settings.folder / "patches" / f"{branch.partition('/')[2]}.patch"
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(patch.encode(errors="surrogateescape"))
             return replace(action, summary=f"{action.summary} No branch was made, as {error} The change is in {path}.")
-        return replace(
-            action,
-            summary=f"{action.summary} The change is on the branch {branch}.",
-            details=action.details | {"branch": branch},
-        )
+        summary = f"{action.summary} The change is on the branch {branch}."
+        return replace(action, summary=summary, details=action.details | {"branch": branch})
 
     def _statement(self, sql: str, by: str, asker: Asker) -> Candidate:
         if not (self.name and self.before):
             raise SentinelError(f"{self.asset} is no copy, so a repair in SQL has no source to be checked against.")
         columns = [column.copy for column in self.before.columns if column.copy]
-        checked = retargeted(sql, self._dialect, "sentinel_copy", self.copies.masker(self.name), columns)
+        checked = retargeted(sql, self.dialect, "sentinel_copy", self.copies.masker(self.name), columns)
         sql = checked.replace("sentinel_copy", "{copy}")
-        return Candidate("sql", f"Run: {sql}", {"sql": sql}, by, asker)
+        return Candidate("sql", f"Run: {sql}", {"sql": sql}, by=by, asker=asker)
 
     def _from_claude(self) -> Iterator[Candidate]:
         with self.ledger.read() as tx:
             evidence = tx.evidence.all(incident=self.incident.id)
         try:
-            spending = self.accounts()
-            statements = propose(
-                self.settings, self.incident.findings, evidence, self._dialect, spending, self.progress
-            )
+            accounts = self.accounts()
+            found = propose(self.settings, self.incident.findings, evidence, self.dialect, accounts, self.progress)
         except SentinelError as error:
             raise SentinelError(f"Claude proposed no repair: {error} Run this without --claude.") from None
-        for sql in statements:
+        for sql in found:
             try:
                 yield self._statement(sql, "claude", "agent")
             except SentinelError as error:
                 with self.ledger.write() as tx:
                     tx.log("refused", self.incident.id, by="claude", reason=str(error))
-
-    @property
-    def _dialect(self) -> str:
-        if not self.name:
-            return ""
-        return self.settings.connections[self.settings.copies[self.name].target.connection].dialect_name

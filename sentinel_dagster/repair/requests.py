@@ -55,30 +55,26 @@ class Requests:
                 incident, names = held[0].incident, [hold.asset for hold in held]
                 asset = tx.incident(incident).asset if target == incident else names[0]
                 details |= {"assets": names, "seconds": None if length is None else length.total_seconds()}
-                what = f"{kind.capitalize()} {listing(names)} from {incident}" + (
-                    "" if length is None else f" for {length}"
-                )
+                what = f"{kind.capitalize()} {listing(names)} from {incident}"
+                if length is not None:
+                    what += f" for {length}"
                 details["seen"] = extent_of(tx.incident(incident).findings)
-        action = self.approvals.request(
-            self.approvals.draft(kind, asset, incident, f"{what}: {reason}", details, by, asker)
-        )
-        return (
-            self.executor.apply(action.id, execute=True) if (action.state, asker) == ("approved", "person") else action
-        )
+        draft = self.approvals.draft(kind, asset, incident, f"{what}: {reason}", details, by, asker)
+        action = self.approvals.request(draft)
+        if action.state == "approved" and asker == "person":
+            return self.executor.apply(action.id, execute=True)
+        return action
 
     def add_term(self, asset: str, column: str | None, term: str, by: str, asker: Asker = "person") -> Action:
-        asset, urn = (
-            self.project.graph().resolve(asset),
-            f"urn:li:glossaryTerm:{term.strip().removeprefix('urn:li:glossaryTerm:')}",
-        )
+        asset = self.project.graph().resolve(asset)
+        urn = f"urn:li:glossaryTerm:{term.strip().removeprefix('urn:li:glossaryTerm:')}"
         if set(term) & set(",()") or not term.strip():
             raise SentinelError("A glossary term is named by its URN or its id, such as Classification.PII.")
         if not (self.catalog.store.is_local or self.catalog.reader.entities([urn])):
             raise SentinelError(f"{self.catalog.name} has no glossary term {urn}. Create it there first.")
         summary = f"Add the glossary term {urn} to {'.'.join(filter(None, [asset, column]))}."
-        return self.approvals.request(
-            self.approvals.draft("add_term", asset, "", summary, {"term": urn, "column": column}, by, asker)
-        )
+        draft = self.approvals.draft("add_term", asset, "", summary, {"term": urn, "column": column}, by, asker)
+        return self.approvals.request(draft)
 
 
 def _holds_named(tx: Transaction, graph: Graph, target: str, incident: str | None) -> list[Hold]:

@@ -19,7 +19,7 @@ from sentinel_dagster.engines.abilities import TimeTravel
 from sentinel_dagster.engines.staging import StagingArea
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.masking import NO_VALUES, Masker
+from sentinel_dagster.masking import NO_VALUES, Masker, load_salt
 from sentinel_dagster.model import now
 from sentinel_dagster.signing import digest
 
@@ -155,11 +155,13 @@ def compared(settings: Settings, name: str, **changes: Any) -> Comparison:
     return found
 
 
-def content(settings: Settings, table: TableName, salt: bytes, where: str | None = None) -> str:
+def table_digest(settings: Settings, table: TableName, where: str | None = None) -> str:
     """A digest of all of a table's columns and rows, whatever its copy's options leave out."""
     copies = {"table": CopySettings.model_construct(source=table, target=table, where=where, copy_where=where)}
     found = compared(settings.model_copy(update={"copies": copies}), "table")
-    return digest(salt.hex(), found.contents[1], sorted(column.copy or "" for column in found.columns))
+    return digest(
+        load_salt(settings.folder).hex(), found.contents[1], sorted(column.copy or "" for column in found.columns)
+    )
 
 
 def retargeted(sql: str, dialect: str, table: str, masker: Masker | None = None, columns: Sequence[str] = ()) -> str:

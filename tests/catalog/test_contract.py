@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 
-from sentinel_dagster.catalog.reports import AssertionResult, Flag, IncidentReport
+from sentinel_dagster.catalog.reports import Flag, IncidentReport
 from sentinel_dagster.catalog.store import ABSENT, CatalogError
 from sentinel_dagster.containment.failures import failed_run
 from tests.catalog.metadata import STAMP, dataset, lineage, schema, shown, tags
@@ -156,7 +156,7 @@ def test_a_flag_comes_off_and_leaves_what_was_there(bench):
 def test_an_assertion_is_defined_once_for_all_its_results(bench):
     urn = bench.put("orders", schemaMetadata=schema("id"))
     assertion = bench.put(bench.writer.assertion_urn("orders", "rows", urn))
-    bench.writer.assertion(AssertionResult("orders", "rows", NOW, "FAILURE", "1 changed"), urn)
+    bench.writer.assertion("orders", "rows", urn, NOW, "FAILURE", "1 changed")
     defined = bench.get(assertion, "assertionInfo")
-    bench.writer.assertion(AssertionResult("orders", "rows", NOW, "SUCCESS", "Equal"), urn)
+    bench.writer.assertion("orders", "rows", urn, NOW, "SUCCESS", "Equal")
     assert bench.get(assertion, "assertionInfo") == defined and defined.value["customAssertion"]["entity"] == urn

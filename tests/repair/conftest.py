@@ -4,9 +4,9 @@ from sentinel_dagster.repair import rehearsal as repairing
 from tests.compare.conftest import live, postgres, site, snowflake  # noqa: F401
 
 
-def rehearse(app, incident, *statements, **wishes):
+def rehearse(app, incident, *statements, **options):
     """The candidates, by kind."""
-    found = app.repairs.rehearse(incident.id, repairing.RepairRequest("owner", "person", statements, **wishes))
+    found = app.repairs.rehearse(incident.id, repairing.RepairRequest("owner", "person", statements, **options))
     return {action.kind: action for action in found}
 
 

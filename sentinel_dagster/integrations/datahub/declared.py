@@ -1,15 +1,17 @@
-"""Keeps the list of copies that are declared in DataHub alone, and says when they are due for a scan."""
+"""Copies that only DataHub declares: a dataset with one tag, downstream of a dataset with another."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from sentinel_dagster.catalog import Catalog
-from sentinel_dagster.catalog.declared import declared_copies
+from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
+from sentinel_dagster.catalog.reader import Reader, tag_urn
 from sentinel_dagster.checks.copy import Copies
+from sentinel_dagster.config import TableName
 from sentinel_dagster.containment import Recorder, rules
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger.records import DeclaredCopy
@@ -26,7 +28,7 @@ def read_declared(project: Project, recorder: Recorder, catalog: Catalog) -> lis
         earlier = [each.urn for each in tx.declared_copies.all()]
     in_settings = [urn for entry in copies.values() for urn in names.of_table(entry.target)]
     try:
-        found, problem = declared_copies(catalog.reader, names, earlier, in_settings)
+        found, problem = _tagged_copies(catalog.reader, names, earlier, in_settings)
     except SentinelError as error:
         found, problem = dict.fromkeys(earlier, ""), str(error)
     with recorder.recording() as recording:
@@ -67,6 +69,54 @@ def due_copies(copies: Copies) -> Iterator[str]:
                 if (versions.source, versions.copy) == scan.versions:
                     continue
         yield name
+
+
+def _tagged_copies(
+    reader: Reader, names: Names, earlier: Iterable[str], in_settings: Iterable[str]
+) -> tuple[dict[str, dict[str, Any] | str], str | None]:
+    """For each tagged dataset, its entry for `copies:` or why it has none; and why there may be more."""
+    tag = tag_urn(names.options.tags.target)
+    tagged = reader.tagged(tag)
+    found: dict[str, dict[str, Any] | str] = {}
+    done = {urn.lower() for urn in in_settings}
+    # The index may lag, or drop an entry. Only its own aspects say that a copy is no longer one.
+    for urn in dict.fromkeys([*earlier, *tagged.entities]):
+        if urn.lower() in done:
+            continue
+        siblings = list(reader.find([urn], search=False).values())
+        if done.isdisjoint(e.urn.lower() for e in siblings) and any(tag in entity.marks for entity in siblings):
+            try:
+                found[urn] = _entry(reader, names, siblings)
+            except SentinelError as error:
+                found[urn] = f"{urn} is tagged {names.options.tags.target}, and can't be checked. {error}"
+        done.update(entity.urn.lower() for entity in siblings)
+    return found, tagged.problem
+
+
+def _entry(reader: Reader, names: Names, copy: list[Entity]) -> dict[str, Any]:
+    read = reader.lineage((entity.urn for entity in copy), "upstream")
+    if read.problem:
+        raise SentinelError(read.problem)
+    edges = [edge for entity in read.entities.values() for edge in entity.edges]
+    seen = level = {entity.urn for entity in copy}
+    while level := {above for above, below in edges if below in level and above in read.entities} - seen:
+        level |= {other for urn in level for other in read.entities[urn].siblings if other in read.entities}
+        seen = seen | level
+        if sources := sorted(urn for urn in level if tag_urn(names.options.tags.source) in read.entities[urn].marks):
+            source = list(reader.find(sources[:1], search=False).values())
+            if not set(sources) <= {entity.urn for entity in source}:
+                raise SentinelError(f"It has {len(sources)} sources. Declare it in sentinel.yaml instead.")
+            key = next(filter(None, (entity.key for entity in (*source, *copy))), [])
+            return {"source": str(_table(names, source)), "copy": str(_table(names, copy)), "key": key}
+    raise SentinelError(f"Nothing upstream of it is tagged {names.options.tags.source}.")
+
+
+def _table(names: Names, siblings: list[Entity]) -> TableName:
+    if table := next(filter(None, (names.table(entity.urn) for entity in siblings)), None):
+        return table
+    raise SentinelError(
+        f"No single connection leads to {siblings[0].urn}. Add one, or give the table's name under `datahub.urns`."
+    )
 
 
 def _name(entry: dict[str, Any], taken: set[str]) -> str:

@@ -46,9 +46,9 @@ class CatalogEvents:
         names = names_of(self.project)
         if event.actor == names.options.actor or event.subject.startswith(own_urn("assertion", "")):
             return "It is Sentinel's own write."
-        key = f"{event.urn} {event.subject}"
+        report = LastReport(f"{event.urn} {event.subject}", datetime.fromtimestamp(event.time / 1000, UTC), event.kind)
         with self.ledger.read() as tx:
-            if _is_seen(tx, key, event):
+            if _is_seen(tx, report):
                 return "It, or a later one, was taken before."
         copies = [
             name
@@ -64,11 +64,9 @@ class CatalogEvents:
         if not (copies or assets):
             return "It is about no asset that Sentinel knows."
         with self.recorder.recording() as recording:
-            if _is_seen(recording.tx, key, event):
+            if _is_seen(recording.tx, report):
                 return "It, or a later one, was taken before."
-            recording.tx.catalog_reports.put(
-                LastReport(key, datetime.fromtimestamp(event.time / 1000, UTC), event.kind)
-            )
+            recording.tx.catalog_reports.put(report)
             for asset in assets:
                 _file(recording, asset, event)
         return f"Scanned {', '.join(copies)}." if copies else f"Recorded for {', '.join(assets)}."
@@ -125,10 +123,10 @@ class CatalogEvents:
         return said
 
 
-def _is_seen(tx: Transaction, key: str, event: ChangeEvent) -> bool:
+def _is_seen(tx: Transaction, report: LastReport) -> bool:
     """Events have no id. One change can also come as a removal and an addition of the same moment."""
-    last, at = tx.catalog_reports.get(subject=key), datetime.fromtimestamp(event.time / 1000, UTC)
-    return bool(last and (at < last.at or (at == last.at and last.event in (event.kind, "added"))))
+    last = tx.catalog_reports.get(subject=report.subject)
+    return bool(last and (report.at < last.at or (report.at == last.at and last.event in (report.event, "added"))))
 
 
 def _file(recording: Recording, asset: str, event: ChangeEvent) -> None:

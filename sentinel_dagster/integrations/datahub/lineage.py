@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
-from sentinel_dagster.catalog.reach import doubted, reach
+from sentinel_dagster.catalog.reach import mark_incomplete, reach
 from sentinel_dagster.config import TableName
 from sentinel_dagster.containment import Recorder
 from sentinel_dagster.containment.graphs import asset_of
@@ -52,7 +52,7 @@ class CatalogLineage:
             return self.project.graph()
         names = names_of(self.project, with_catalog=False)
         found = reach(self.catalog.reader, names, asset)
-        nodes = doubted(found.nodes, asset, found.problem) if found.problem else found.nodes
+        nodes = mark_incomplete(found.nodes, asset, found.problem) if found.problem else found.nodes
         return Graph([*names.graph.nodes.values(), *nodes], self.project.settings.folder / "cache" / "lineage")
 
     def extend(self) -> None:
@@ -79,7 +79,7 @@ class CatalogLineage:
                 # What an earlier read knew still stands.
                 whole = [*(last.nodes if last else ()), *whole]
                 whole = list({json.dumps(node, sort_keys=True): node for node in whole}.values())
-                nodes = doubted(map(Node.from_dict, whole), asset, found.problem)
+                nodes = mark_incomplete(map(Node.from_dict, whole), asset, found.problem)
                 urns = (last.urns if last else {}) | urns
             receipts = [receipt.to_dict() for receipt in found.receipts]
             tx.lineage_reads.put(LineageRead(asset, started, incident, found.problem, receipts, urns, whole))

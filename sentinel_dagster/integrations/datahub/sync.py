@@ -7,8 +7,8 @@ from functools import cache
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
-from sentinel_dagster.catalog.reports import AssertionResult, Flag, Status
-from sentinel_dagster.catalog.writing import lessons_urn
+from sentinel_dagster.catalog.reports import Flag, Status
+from sentinel_dagster.catalog.writing import Outcome, lessons_urn
 from sentinel_dagster.integrations.datahub.lineage import CatalogLineage, names_of
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.ledger.records import FlaggedEntities
@@ -59,14 +59,12 @@ class CatalogSync:
         report = replace(report_of(incident, events), link=self.project.settings.serve.link(incident.id))
         family = self.catalog.family(names, incident.asset)
         # Raised even where DataHub lacks the table, under the name it will have. The incident's notes say so.
-        for urn in ([entity.urn for entity in family] or names.of_asset(incident.asset))[:1]:
-            owners = [owner for entity in family for owner in entity.owners] or self.catalog.owners(
-                names, incident.asset
-            )
-            self.catalog.writer.incident(report, urn, list(dict.fromkeys(owners)))
+        if urns := [entity.urn for entity in family] or names.of_asset(incident.asset):
+            owners = list(dict.fromkeys(owner for entity in family for owner in entity.owners))
+            self.catalog.writer.incident(report, urns[0], owners or self.catalog.owners(names, incident.asset))
             if report.resolved_at:
                 title = f"Post-mortem: {report.title}"
-                self.catalog.writer.document(incident.id, title, report.post_mortem(), [urn], report.resolved_at)
+                self.catalog.writer.document(incident.id, title, report.post_mortem(), urns[:1], report.resolved_at)
         with self.ledger.write() as tx:
             if (last := tx.events.last(incident=incident_id)) and last.type != "written_back":
                 tx.log("written_back", incident_id, catalog=self.catalog.name)
@@ -94,17 +92,15 @@ class CatalogSync:
     def _write_checks(self, names: Names, copy: str) -> None:
         with self.ledger.read() as tx:
             scan, found = tx.scans.get(check=copy), {f.kind: f for f in tx.findings.all(origin=copy)}
-        for entity in self.catalog.family(names, scan.asset)[:1] if scan else ():
-            assert scan
-            for check, kind in _CHECKS.items():
-                finding = found.get(kind)
-                summary = finding.summary if finding else f"The verdict is {scan.verdict}."
-                result = AssertionResult(
-                    copy, check, scan.started_at, "FAILURE" if finding and finding.incident else "SUCCESS", summary
-                )
-                if scan.verdict is Verdict.ERROR:
-                    result = AssertionResult(copy, check, scan.started_at, "ERROR", "The tables could not be compared.")
-                self.catalog.writer.assertion(result, entity.urn)
+        if not (scan and (family := self.catalog.family(names, scan.asset))):
+            return
+        for check, kind in _CHECKS.items():
+            finding = found.get(kind)
+            outcome: Outcome = "FAILURE" if finding and finding.incident else "SUCCESS"
+            summary = finding.summary if finding else f"The verdict is {scan.verdict}."
+            if scan.verdict is Verdict.ERROR:
+                outcome, summary = "ERROR", "The tables could not be compared."
+            self.catalog.writer.assertion(copy, check, family[0].urn, scan.started_at, outcome, summary)
 
     def retract(self) -> None:
         """Remove all that this ledger had written, history included. For `sentinel demo reset`."""
