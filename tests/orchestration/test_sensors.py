@@ -1,6 +1,7 @@
 import dagster as dg
 import pytest
 
+from sentinel_dagster.integrations.dagster.failures import failed_models
 from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from tests.orchestration.assets import asked_for, built, checks, reader, reads
 
@@ -220,3 +221,11 @@ def test_the_repair_job_rehearses_and_applies_only_what_an_owner_approved(projec
         {"hurt", "below"},
     )
     assert (step("apply", action=action, execute=True), project.held()) == (True, set())
+
+
+@pytest.mark.parametrize(("model", "asset"), [("totals", "marts/totals"), ("ids", "ids_v2"), ("ids_v2", "ids_v2")])
+def test_a_failed_dbt_model_is_filed_under_its_asset_with_the_column_that_it_lacks(model, asset):
+    ids = {"marts/totals": "model.shop.totals", "ids_v2": "model.shop.ids.v2", "seeded": "seed.shop.totals"}
+    error = RuntimeError(f'Runtime Error in model {model} (models/x.sql)\n  Referenced column "Amount" not found')
+    reports = failed_models({dg.AssetKey.from_user_string(name): each for name, each in ids.items()}, error)
+    assert {key: each.evidence for key, each in reports.items()} == {(asset, "run"): {"missing_column": "amount"}}

@@ -13,7 +13,6 @@ from sentinel_dagster.app import App
 from sentinel_dagster.containment import GateDecision
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
-from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
 from sentinel_dagster.integrations.dagster.presentation import CHECKS, check_result, could_not_check, hold_status
 from sentinel_dagster.integrations.dagster.project import name_of
 
@@ -53,7 +52,7 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
         selected = [check.name for check in context.selected_asset_check_keys]
         scanned = None
         try:
-            require_shared_ledger(app.settings, context.instance)
+            internals.require_shared_ledger(app.settings, context.instance)
             scanned = app.checks.run(app.copies.check(name), context.log.info)
             results = {check: check_result(aspects[check], scanned, app.settings) for check in selected}
             if scanned.released:
@@ -83,8 +82,7 @@ def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
         except SentinelError as error:
             decisions = [GateDecision(name, unknown=(str(error),)) for name in selected]
         for each in decisions:
-            yield dg.AssetCheckResult(
-                asset_key=selected[each.asset], check_name=HOLD_CHECK, **hold_status(each, app.settings)
-            )
+            status = hold_status(each, app.settings)
+            yield dg.AssetCheckResult(asset_key=selected[each.asset], check_name=HOLD_CHECK, **status)
 
     return internals.without_inputs(show)

@@ -1,13 +1,13 @@
 """Reads failed asset checks and failed dbt models out of Dagster."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
 from sentinel_dagster.containment import failures
-from sentinel_dagster.integrations.dagster import internals
+from sentinel_dagster.integrations.dagster.internals import AssetGraph, latest_evaluations
 from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
 from sentinel_dagster.model import Finding, Severity
 
@@ -23,12 +23,12 @@ _JUDGE_ONE_VALUE = ("not_null", "accepted_values", "relationships", "accepted_ra
 
 
 def check_results(
-    instance: dg.DagsterInstance, assets: internals.AssetGraph, specs: Iterable[dg.AssetCheckSpec]
+    instance: dg.DagsterInstance, assets: AssetGraph, specs: Iterable[dg.AssetCheckSpec]
 ) -> failures.Reports:
     """Each check's latest result: a finding, or None where it passed."""
     by_key = {spec.key: spec for spec in specs}
     results: dict[tuple[str, str], Finding | None] = {}
-    for key, evaluation in internals.latest_evaluations(instance, by_key).items():
+    for key, evaluation in latest_evaluations(instance, by_key).items():
         severity = Severity.ERROR if evaluation.severity == dg.AssetCheckSeverity.ERROR else Severity.WARN
         columns = () if evaluation.passed else _columns(assets, by_key[key], evaluation)
         finding = failures.failed_check(name_of(key.asset_key), key.name, severity, columns)
@@ -36,9 +36,7 @@ def check_results(
     return results
 
 
-def _columns(
-    assets: internals.AssetGraph, spec: dg.AssetCheckSpec, evaluation: dg.AssetCheckEvaluation
-) -> Sequence[str]:
+def _columns(assets: AssetGraph, spec: dg.AssetCheckSpec, evaluation: dg.AssetCheckEvaluation) -> Sequence[str]:
     for metadata in (evaluation.metadata, spec.metadata):
         given = metadata.get("columns") or metadata.get("column")
         names: Any = getattr(given, "value", given)
@@ -52,22 +50,16 @@ def _columns(
     return [column] if is_about_values and re.fullmatch(r"[\w ]+", column) else []
 
 
-def failed_models(assets_def: dg.AssetsDefinition, error: Exception | None) -> failures.Reports:
+def failed_models(dbt_ids: Mapping[dg.AssetKey, str], error: Exception | None) -> failures.Reports:
     """From dbt's error. Only names are kept: the rest may quote cell values."""
-    keys = {
-        (parts[0], "_".join(parts[2:])): spec.key
-        for spec in assets_def.specs
-        if len(parts := str(spec.metadata.get(DBT_ID, "")).split(".")) > 2
-    }
-    _, *pieces = _FAILED_MODEL.split(str(error) if error and keys else "")
+    ids = {name_of(key): str(unique_id).split(".") for key, unique_id in dbt_ids.items()}
+    _, *pieces = _FAILED_MODEL.split(str(error) if error and ids else "")
     found = {}
     for resource, model, message in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
-        versions = [
-            key
-            for (kind, name), key in keys.items()
-            if kind == resource and re.fullmatch(rf"{re.escape(model)}(_v\w+)?", name)
-        ]
-        if key := keys.get((resource, model)) or next(iter(versions), None):
+        assets = {"_".join(parts[2:]): asset for asset, parts in ids.items() if parts[0] == resource}
+        versions = (asset for name, asset in assets.items() if re.fullmatch(rf"{re.escape(model)}_v\w+", name))
+        if asset := assets.get(model) or next(versions, None):
             match = _MISSING_COLUMN.search(message)
-            found[key] = failures.failed_run(name_of(key), match and next(filter(None, match.groups())).lower())
-    return {(finding.asset, finding.origin): finding for finding in found.values()}
+            column = next(filter(None, match.groups())).lower() if match else None
+            found[asset, failures.RUN] = failures.failed_run(asset, column)
+    return found

@@ -9,13 +9,11 @@ from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.catalog_sensor import catalog_definitions
-from sentinel_dagster.integrations.dagster.checks import CopyChecks, copy_checks, hold_checks, name_checks
-from sentinel_dagster.integrations.dagster.holding import StepGuard
-from sentinel_dagster.integrations.dagster.holds_sensor import holds_sensor
-from sentinel_dagster.integrations.dagster.incident_job import incident_job
-from sentinel_dagster.integrations.dagster.incident_sensor import incident_sensor
+from sentinel_dagster.integrations.dagster.checks import copy_checks, hold_checks, name_checks
+from sentinel_dagster.integrations.dagster.holding import GuardedStep
+from sentinel_dagster.integrations.dagster.holds_sensor import holds_definitions
+from sentinel_dagster.integrations.dagster.incident_sensor import incident_definitions
 from sentinel_dagster.integrations.dagster.project import ADDED, describe, name_of
-from sentinel_dagster.integrations.dagster.rebuild_job import rebuild_job
 from sentinel_dagster.integrations.dagster.repair_job import repair_job
 from sentinel_dagster.integrations.dagster.scan_job import scan_job, scan_schedules
 from sentinel_dagster.integrations.dagster.scan_sensor import scan_sensor
@@ -35,64 +33,42 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     matched = app.graphs.copy_assets(graph)
     # One that matches no asset gets its own, whose checks say so.
     copies = {name: matched.get(name) or str(c.asset or c.target) for name, c in app.settings.copies.items() if checks}
-    step_guard = StepGuard(app, assets, graph, {*matched.values()})
     for each in assets.assets_defs:
         if each.is_executable:
-            internals.intercept(each, step_guard)
+            internals.intercept(each, lambda step: GuardedStep(app, assets, graph, {*matched.values()}, step).run())
 
     # Copies and dashboards that the project has no asset for get one, to carry their checks.
     dashboards = [node.name for node in graph.nodes.values() if node.kind == "dashboard"] if checks else []
     added = [_spec(name, graph, assets, keys) for name in sorted({*copies.values(), *dashboards}) if name not in keys]
     keys |= {name_of(spec.key): spec.key for spec in added}
     own = {name: key for name, key in keys.items() if assets.has(key) and assets.get(key).is_materializable}
-    below = (
-        {name for copy in step_guard.copies for name in graph.downstream(copy)} if app.settings.hold_checks else set()
-    )
+    below = {name for copy in matched.values() if app.settings.hold_checks for name in graph.downstream(copy)}
     flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
 
-    rebuild = rebuild_job(app, own, lambda: guarded)
     parts = [
-        defs,
-        dg.Definitions(
-            assets=added,
-            asset_checks=[hold_checks(app, flagged.values())] if flagged else [],
-            jobs=[rebuild],
-            sensors=[holds_sensor(app, assets, own, flagged, rebuild)],
-        ),
+        dg.Definitions(assets=added, asset_checks=[hold_checks(app, flagged.values())] if flagged else []),
+        holds_definitions(app, assets, own, flagged, lambda: guarded),
     ]
     if checks:
-        incident = incident_job(app)
-        named = name_checks({name: keys[asset] for name, asset in copies.items()})
-        parts += [
-            dg.Definitions(jobs=[incident, repair_job(app)], sensors=[incident_sensor(app, incident)]),
-            catalog_definitions(app),
-            *([_scanning(app, named)] if named else []),
-        ]
-        others = [sensor.name for part in parts[1:] for sensor in part.sensors or ()]
+        parts += [incident_definitions(app), dg.Definitions(jobs=[repair_job(app)]), catalog_definitions(app)]
+        if named := name_checks({name: keys[asset] for name, asset in copies.items()}):
+            job = scan_job(app, named)
+            parts += [
+                dg.Definitions(asset_checks=[copy_checks(app, name, each) for name, each in named.items()]),
+                dg.Definitions(jobs=[job], schedules=scan_schedules(app, job), sensors=[scan_sensor(app, job)]),
+            ]
+        others = [sensor.name for part in parts for sensor in part.sensors or ()]
         parts.append(dg.Definitions(sensors=[watch_sensor(app, others, named)]))
-    guarded = dg.Definitions.merge(*parts)
+    guarded = dg.Definitions.merge(defs, *parts)
     return guarded
 
 
-def _key(name: str) -> dg.AssetKey:
-    return dg.AssetKey(name.split("/"))
-
-
 def _spec(name: str, graph: Graph, assets: internals.AssetGraph, keys: Mapping[str, dg.AssetKey]) -> dg.AssetSpec:
+    key = dg.AssetKey.from_user_string(name)
     node = graph.nodes.get(name)
     if node and node.kind == "dashboard":
         deps = [keys[parent] for parent in (*node.parents, *sorted(graph.inlined(name))) if parent in keys]
         group = assets.get(deps[0]).group_name if deps else None
-        return dg.AssetSpec(_key(name), deps=deps, group_name=group, kinds={"dashboard"}, metadata={ADDED: True})
+        return dg.AssetSpec(key, deps=deps, group_name=group, kinds={"dashboard"}, metadata={ADDED: True})
     about = "A copy in sentinel.yaml that no asset here builds or reads. If one does, name it with `asset:`."
-    return dg.AssetSpec(_key(name), description=about, group_name="sentinel", metadata={ADDED: True})
-
-
-def _scanning(app: App, checks: Mapping[str, CopyChecks]) -> dg.Definitions:
-    job = scan_job(app, checks)
-    return dg.Definitions(
-        asset_checks=[copy_checks(app, name, own) for name, own in checks.items()],
-        jobs=[job],
-        schedules=scan_schedules(app, job),
-        sensors=[scan_sensor(app, job)],
-    )
+    return dg.AssetSpec(key, description=about, group_name="sentinel", metadata={ADDED: True})

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Container, Iterator, Set
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -11,10 +11,10 @@ import dagster as dg
 
 from sentinel_dagster.app import App
 from sentinel_dagster.containment import BuildTarget, GateDecision, bypass_reason
+from sentinel_dagster.containment.failures import Reports
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import failures, partitions
-from sentinel_dagster.integrations.dagster.internals import AssetGraph, Key, Step
-from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
+from sentinel_dagster.integrations.dagster.internals import AssetGraph, Key, Step, require_shared_ledger
 from sentinel_dagster.integrations.dagster.presentation import held_observation
 from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
 from sentinel_dagster.lineage import Graph
@@ -22,25 +22,16 @@ from sentinel_dagster.lineage import Graph
 _LEAVE_OUT = "SENTINEL_LEAVE_OUT"
 
 
-class StepGuard:
-    def __init__(self, app: App, assets: AssetGraph, graph: Graph, copies: Set[str]) -> None:
-        self.app = app
-        self.assets = assets
-        self.graph = graph
-        self.copies = copies
-
-    def __call__(self, step: Step) -> Iterator[Any]:
-        return _GuardedStep(self, step).run()
-
-
-class _GuardedStep:
-    def __init__(self, guard: StepGuard, step: Step) -> None:
-        self._guard, self._app, self._step, self._context = guard, guard.app, step, step.context
+class GuardedStep:
+    def __init__(self, app: App, assets: AssetGraph, graph: Graph, copies: Set[str], step: Step) -> None:
+        self._app, self._assets, self._graph, self._copies = app, assets, graph, copies
+        self._step, self._context = step, step.context
         # Without subsetting, one held asset stops them all.
         keys = step.keys if step.assets_def.can_subset else step.assets_def.keys
         materializes = step.assets_def.is_materializable
         self._pending = {name_of(key): key for key in keys if isinstance(key, dg.AssetKey) and materializes}
         self._checks = {spec.key: spec for spec in step.assets_def.check_specs if spec.key in step.keys}
+        self._dbt_ids = {spec.key: spec.metadata[DBT_ID] for spec in step.assets_def.specs if DBT_ID in spec.metadata}
         self._selected = self._context.job_def.asset_layer.selected_asset_keys
         self._left_out: set[Key] = set()
         self._spared: set[str] = set()
@@ -48,10 +39,9 @@ class _GuardedStep:
         self._errors: list[Exception] = []
 
     def run(self) -> Iterator[Any]:
-        while True:
+        yield from self._run_wave()
+        while self._pending:
             yield from self._run_wave()
-            if not self._pending:
-                break
         yield from self._step.leave_out(self._left_out, self._was_built)
         if self._errors:
             raise self._errors[0]
@@ -65,7 +55,8 @@ class _GuardedStep:
             self._context.log.warning(why)
             for partition in self._partitions(wave[name]):
                 yield held_observation(wave[name], why, decisions[name].holds, partition or None)
-        self._left_out |= {wave[name] for name in blocked}
+        held = {wave[name] for name in blocked}
+        self._left_out |= held
         keys: set[Key] = {*(key for name, key in wave.items() if name not in blocked), *self._take_checks()}
         if not self._step.assets_def.can_subset or not self._step.assets_def.is_materializable:
             keys = set() if blocked else self._step.keys
@@ -85,20 +76,18 @@ class _GuardedStep:
         except Exception as failure:
             self._errors.append(error := failure)
             unbuilt = {name for name, key in wave.items() if key in keys and key not in built}
-            for name in [name for name in self._pending if unbuilt & self._guard.graph.upstream(name)]:
+            for name in [name for name in self._pending if unbuilt & self._graph.upstream(name)]:
                 self._left_out.add(self._pending.pop(name))
-        self._record(started, targets, built, {wave[name] for name in blocked}, keys, error)
+        checks = [spec for spec in self._step.assets_def.check_specs if spec.key in keys]
+        if targets or built or held or checks or error:
+            reports = failures.check_results(self._context.instance, self._assets, checks)
+            self._record(started, targets, built, held, {**reports, **failures.failed_models(self._dbt_ids, error)})
 
     @contextmanager
     def _telling_dbt(self) -> Iterator[None]:
         """A narrowed context does not stop `dbt.cli()` without `context=`, or another model's test of a held table."""
         absent = self._left_out | set(self._pending.values())
-        ids = [
-            spec.metadata[DBT_ID]
-            for spec in self._step.assets_def.specs
-            if spec.key in absent and DBT_ID in spec.metadata
-        ]
-        if ids:
+        if ids := [unique_id for key, unique_id in self._dbt_ids.items() if key in absent]:
             os.environ[_LEAVE_OUT] = json.dumps(ids)
         try:
             yield
@@ -106,29 +95,22 @@ class _GuardedStep:
             os.environ.pop(_LEAVE_OUT, None)
 
     def _next_wave(self) -> dict[str, dg.AssetKey]:
-        copies = self._guard.copies & self._pending.keys()
-        later = {name for copy in copies for name in self._guard.graph.downstream(copy)} & self._pending.keys()
+        copies = self._copies & self._pending.keys()
+        later = {name for copy in copies for name in self._graph.downstream(copy)} & self._pending.keys()
         if later and not self._can_wait(later):
             later = set()
         return {name: self._pending.pop(name) for name in list(self._pending) if name not in later}
 
     def _can_wait(self, later: Set[str]) -> bool:
         """Waves call the function twice. dbt takes that well; other code is put to it only to lift a hold."""
-        assets_def = self._step.assets_def
-        if (
-            not assets_def.can_subset
-            or later == self._pending.keys()
-            or bypass_reason()
-            or self._app.settings.mode == "observe"
-        ):
+        is_enforced = not bypass_reason() and self._app.settings.mode != "observe"
+        if not (is_enforced and self._step.assets_def.can_subset) or later == self._pending.keys():
             return False
-        if any(DBT_ID in spec.metadata for spec in assets_def.specs):
-            return True
-        return not all(decision.may_run for decision in self._app.gate.decide(later).values())
+        return bool(self._dbt_ids) or not all(each.may_run for each in self._app.gate.decide(later).values())
 
     def _gate(self, wave: dict[str, dg.AssetKey]) -> dict[str, GateDecision]:
         """An asset with no parents can't be held, so it runs whatever state the ledger is in."""
-        nodes = self._guard.graph.nodes
+        nodes = self._graph.nodes
         asked = [name for name in wave if name not in nodes or nodes[name].parents or nodes[name].stray]
         try:
             if not bypass_reason():
@@ -151,21 +133,16 @@ class _GuardedStep:
             why = f"may not run: it is built in one step with {', '.join(blocked)}. {next(iter(blocked.values()))}"
             return {name: blocked.get(name, f"{name} {why}") for name in wave}
         # Below a table that was left out and has never been built, there is no old input to go on with.
-        for name in self._guard.graph.ordered(wave.keys() - blocked.keys()):
-            for parent in self._guard.assets.get(wave[name]).parent_keys if self._guard.assets.has(wave[name]) else ():
-                is_absent = name_of(parent) in blocked or parent in self._left_out
-                if (
-                    parent in self._selected
-                    and (is_absent or self._was_skipped(parent))
-                    and not self._was_built(parent)
-                ):
+        for name in self._graph.ordered(wave.keys() - blocked.keys()):
+            for parent in self._assets.get(wave[name]).parent_keys if self._assets.has(wave[name]) else ():
+                if parent in self._selected and self._is_absent(parent, blocked):
                     blocked[name] = f"{name} waits for {name_of(parent)}, which is held and has never been built."
         return blocked
 
     def _is_spared(self, key: dg.AssetKey, decision: GateDecision) -> bool:
         if decision.unknown or self._partitions(key) == [""]:
             return False
-        bad = partitions.held(self._app.ledger, self._guard.assets, self._context.instance, key, decision.holds)
+        bad = partitions.held(self._app.ledger, self._assets, self._context.instance, key, decision.holds)
         return bad is not None and not bad.intersection(self._partitions(key))
 
     def _take_checks(self) -> set[Key]:
@@ -190,26 +167,21 @@ class _GuardedStep:
     def _record(
         self,
         started: int,
-        targets: Sequence[BuildTarget],
-        built: Set[dg.AssetKey],
-        skipped: Set[dg.AssetKey],
-        ran: Set[Key],
-        error: Exception | None,
+        targets: list[BuildTarget],
+        built: set[dg.AssetKey],
+        held: set[dg.AssetKey],
+        reports: Reports,
     ) -> None:
-        checks = [spec for spec in self._step.assets_def.check_specs if spec.key in ran]
-        if not (targets or built or skipped or checks or error):
-            return
-        results = failures.check_results(self._context.instance, self._guard.assets, checks)
         # Dagster skips the steps below too, and those never reach their gates.
-        below = {name for key in skipped for name in self._guard.graph.downstream(name_of(key))}
-        left_out = {*skipped, *(key for key in self._selected if name_of(key) in below)}
+        below = {name for key in held for name in self._graph.downstream(name_of(key))}
+        left_out = {*held, *(key for key in self._selected if name_of(key) in below)}
         try:
             self._app.recorder.finish_build(
                 started,
                 list({*targets, *(target for key in built for target in self._targets(key))}),
                 {name_of(key) for key in built},
                 skipped=[target for key in left_out for target in self._targets(key)],
-                reports={**results, **failures.failed_models(self._step.assets_def, error)},
+                reports=reports,
                 bypass=bypass_reason(),
             )
         except SentinelError as problem:
@@ -221,14 +193,14 @@ class _GuardedStep:
 
     def _partitions(self, key: dg.AssetKey) -> list[str]:
         """Those that this run builds, or "" for the whole asset."""
-        spec = self._guard.assets.get(key) if self._guard.assets.has(key) else None
-        is_partitioned = (
-            spec and spec.partitions_def and (self._context.has_partition_key or self._context.has_partition_key_range)
-        )
-        return list(self._context.partition_keys) if is_partitioned and self._step.assets_def.partitions_def else [""]
+        is_partitioned = self._assets.has(key) and self._assets.get(key).partitions_def
+        has_keys = self._context.has_partition_key or self._context.has_partition_key_range
+        if is_partitioned and has_keys and self._step.assets_def.partitions_def:
+            return list(self._context.partition_keys)
+        return [""]
 
     def _materialized_at(self, asset: str) -> datetime | None:
-        event = self._context.instance.get_latest_materialization_event(dg.AssetKey(asset.split("/")))
+        event = self._context.instance.get_latest_materialization_event(dg.AssetKey.from_user_string(asset))
         return event and datetime.fromtimestamp(event.timestamp, UTC)
 
     def _was_built(self, key: dg.AssetKey) -> bool:
@@ -236,13 +208,13 @@ class _GuardedStep:
             return set(wanted) <= self._context.instance.get_materialized_partitions(key)
         return self._materialized_at(name_of(key)) is not None
 
-    def _was_skipped(self, parent: dg.AssetKey) -> bool:
-        """By an earlier step of this run, which let this step start for the sake of its other assets."""
-        if parent in self._step.assets_def.keys or self._was_built(parent):
+    def _is_absent(self, parent: dg.AssetKey, blocked: Container[str]) -> bool:
+        """Whether it has never been built, and this run leaves it out."""
+        if parent in self._step.assets_def.keys:
+            return (name_of(parent) in blocked or parent in self._left_out) and not self._was_built(parent)
+        if self._was_built(parent):
             return False
-        seen = self._context.instance.fetch_observations(parent, limit=1).records
-        return any(
-            r.run_id == self._context.run_id and "sentinel/held" in r.asset_observation.metadata
-            for r in seen
-            if r.asset_observation
-        )
+        # An earlier step may have left it out, and let this step start for the sake of its other assets.
+        latest = self._context.instance.fetch_observations(parent, limit=1).records
+        seen = [record.asset_observation for record in latest if record.run_id == self._context.run_id]
+        return any(observation and "sentinel/held" in observation.metadata for observation in seen)

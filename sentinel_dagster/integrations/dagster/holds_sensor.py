@@ -1,8 +1,9 @@
-"""The sensor that keeps holds in line with Dagster's checks, and shows them in its UI."""
+"""The sensor that keeps holds in line with Dagster and shows them in its UI, and the job that rebuilds afterwards."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 import dagster as dg
@@ -15,22 +16,54 @@ from sentinel_dagster.integrations.dagster import failures
 from sentinel_dagster.integrations.dagster.checks import HOLD_CHECK
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, latest_evaluations, location_of
 from sentinel_dagster.integrations.dagster.presentation import held_observation, hold_status, released_observation
-from sentinel_dagster.integrations.dagster.rebuild_job import AUTOMATIC_TAG
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
 
 _A_TURN = 200
+_AUTOMATIC_TAG = "sentinel/automatic"
 
 
-def holds_sensor(
+def holds_definitions(
     app: App,
     assets: AssetGraph,
     own: Mapping[str, dg.AssetKey],
     flagged: Mapping[str, dg.AssetKey],
-    rebuild: dg.JobDefinition,
-) -> dg.SensorDefinition:
+    guarded: Callable[[], dg.Definitions],
+) -> dg.Definitions:
     check_specs = [spec for each in assets.assets_defs for spec in each.check_specs]
 
-    @dg.sensor(name="sentinel_holds", job=rebuild, **ON)
+    # One run can't hold assets with different partitions, so the op launches a run for each batch, in order.
+    @dg.op(name="sentinel_rebuild_in_order")
+    def rebuild(context: dg.OpExecutionContext) -> None:
+        with app.ledger.read() as tx:
+            graph, pending, held = app.graphs.union(tx), tx.rebuilds.all(), set(tx.holds.keys())
+        plan = plan_rebuild(graph, pending, held, own, automatic=_AUTOMATIC_TAG in context.run.tags)
+        for note in plan.notes:
+            context.log.warning(note)
+        repository = context.repository_def if context.run.job_code_origin else guarded().get_repository_def()
+        batches = groupby(plan.rebuilds, lambda each: (each.partition, assets.get(own[each.asset]).partitions_def))
+        failed: list[str] = []
+        for (partition, _), batch in batches:
+            names = [each.asset for each in batch if not graph.upstream(each.asset).intersection(failed)]
+            keys = [own[name] for name in names]
+            if keys and (run := repository.get_implicit_job_def_for_assets(keys)):
+                context.log.info(f"Rebuilding {', '.join(names)} {partition}")
+                result = run.execute_in_process(
+                    instance=context.instance,
+                    asset_selection=keys,
+                    partition_key=partition or None,
+                    raise_on_error=False,
+                )
+                failed += [] if result.success else names
+        context.add_output_metadata({"assets": [each.asset for each in plan.rebuilds], "notes": list(plan.notes)})
+        if failed:
+            raise dg.Failure(f"The rebuild of {', '.join(failed)} failed. See the runs that this one launched.")
+
+    @dg.job(name="sentinel_rebuild", executor_def=dg.in_process_executor)
+    def job() -> None:
+        """Rebuilds, parents first, the released assets that a hold skipped or that were built from bad data."""
+        rebuild.alias("rebuild")()
+
+    @dg.sensor(name="sentinel_holds", job=job, **ON)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Keeps holds in line with the deployed assets and their checks, and shows each hold on its asset."""
         app.recorder.deploy_graph(location_of(context))
@@ -45,11 +78,10 @@ def holds_sensor(
         events: list[Any] = []
         for name in (own.keys() & holds.keys()) - shown.keys():
             _catch_up(context.instance, app.recorder, name, own[name])
+        waived = "`mode: observe`" if app.settings.mode == "observe" else None
         for name, key in own.items():
             if held := holds.get(name):
-                current[name] = str(
-                    GateDecision(name, held, waived="`mode: observe`" if app.settings.mode == "observe" else None)
-                )
+                current[name] = str(GateDecision(name, held, waived=waived))
                 events += [held_observation(key, current[name], held)] if current[name] != shown.get(name) else []
             elif name in shown:
                 events.append(released_observation(key))
@@ -60,17 +92,13 @@ def holds_sensor(
         events += _status_changes(context.instance, app.settings, [c for c in decisions if c.asset in asked], flagged)
         cursor = {"held": current, "unclear": sorted(unclear), "turn": turn + _A_TURN}
         requests = []
-        if app.settings.rebuild == "auto" and plan.rebuilds and not unfinished(context.instance, rebuild.name):
-            requests = [
-                dg.RunRequest(
-                    max(each.since for each in plan.rebuilds).isoformat() + f"/{len(plan.rebuilds)}",
-                    tags={AUTOMATIC_TAG: "true"},
-                )
-            ]
+        if app.settings.rebuild == "auto" and plan.rebuilds and not unfinished(context.instance, job.name):
+            run_key = f"{max(each.since for each in plan.rebuilds).isoformat()}/{len(plan.rebuilds)}"
+            requests.append(dg.RunRequest(run_key, tags={_AUTOMATIC_TAG: "true"}))
         app.heartbeats.beat("sentinel_holds", location_of(context))
         return dg.SensorResult(run_requests=requests, asset_events=events, cursor=json.dumps(cursor))
 
-    return sensor
+    return dg.Definitions(jobs=[job], sensors=[sensor])
 
 
 def _catch_up(instance: dg.DagsterInstance, recorder: Recorder, name: str, key: dg.AssetKey) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import dagster as dg
 
+from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
 
 _UNSUPPORTED = (
@@ -16,9 +17,7 @@ _UNSUPPORTED = (
 )
 
 try:
-    from dagster._core.definitions.asset_checks.asset_check_evaluation import (
-        AssetCheckEvaluationTargetMaterializationData,
-    )
+    from dagster._core.definitions.asset_checks import asset_check_evaluation
     from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
     from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
     from dagster._core.definitions.partitions.context import partition_loading_context
@@ -27,6 +26,7 @@ try:
     from dagster._core.execution.plan.compute import gen_from_async_gen
     from dagster._core.execution.plan.compute_generator import validate_and_coerce_op_result_to_iterator
     from dagster._core.execution.plan.outputs import StepOutputData, StepOutputHandle
+    from dagster._core.launcher.sync_in_memory_run_launcher import SyncInMemoryRunLauncher
     from dagster.components.definitions import LazyDefinitions
     from dagster_shared.record import replace
 except ImportError:
@@ -39,9 +39,8 @@ Key = dg.AssetKey | dg.AssetCheckKey
 
 def definitions_among(names: Mapping[str, Any]) -> dg.Definitions | None:
     """A module's definitions: `defs`, or else the last ones that it makes."""
-    found = [
-        value for value in [*names.values(), names.get("defs")] if isinstance(value, dg.Definitions | LazyDefinitions)
-    ]
+    values = [*names.values(), names.get("defs")]
+    found = [value for value in values if isinstance(value, dg.Definitions | LazyDefinitions)]
     return resolved(found[-1]) if found else None
 
 
@@ -55,12 +54,10 @@ def resolved(defs: Any) -> dg.Definitions:
 def asset_graph(defs: dg.Definitions) -> AssetGraph:
     """All assets and checks, also those that only a schedule, sensor or job brings along."""
     automations: list[Any] = [*(defs.schedules or ()), *(defs.sensors or ())]
-    targets = [
-        t for each in automations for t in getattr(each, "targets", None) or [getattr(each, "target", None)] if t
-    ]
-    jobs = [job for job in defs.jobs or () if isinstance(job, dg.JobDefinition) and job.is_asset_job]
     assets: list[Any] = [*(defs.assets or ()), *(defs.asset_checks or ())]
-    assets += [asset for target in targets for asset in target.assets_defs]
+    for automation in automations:
+        targets: Any = getattr(automation, "targets", None) or [getattr(automation, "target", None)]
+        assets += [asset for target in targets if target for asset in target.assets_defs]
     for asset in assets:
         if not isinstance(asset, dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset):
             raise SentinelError(
@@ -68,9 +65,9 @@ def asset_graph(defs: dg.Definitions) -> AssetGraph:
                 "Merge it in after `guard`, or move to the integration's component."
             )
     known = {key for asset in assets for key in (asset.keys if isinstance(asset, dg.AssetsDefinition) else [asset.key])}
-    assets += [
-        each for job in jobs for each in job.asset_layer.asset_graph.assets_defs if not known & each.keys and each.keys
-    ]
+    for job in defs.jobs or ():
+        if isinstance(job, dg.JobDefinition) and job.is_asset_job:
+            assets += [each for each in job.asset_layer.asset_graph.assets_defs if each.keys and not known & each.keys]
     unique = {id(asset): asset for asset in assets}.values()
     return AssetGraph.from_assets(
         [dg.AssetsDefinition(specs=[a]) if isinstance(a, dg.AssetSpec) else a for a in unique]
@@ -108,7 +105,7 @@ def evaluate(context: dg.AssetCheckExecutionContext, result: dg.AssetCheckResult
 def latest_materialization(instance: dg.DagsterInstance, key: dg.AssetKey) -> Any:
     """What a check's result must point at for Dagster to show it as current."""
     for record in instance.fetch_materializations(key, limit=1).records:
-        return AssetCheckEvaluationTargetMaterializationData(
+        return asset_check_evaluation.AssetCheckEvaluationTargetMaterializationData(
             storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
         )
     return None
@@ -192,22 +189,22 @@ class Step:
             output: self._layer.downstream_dep_assets_and_checks(context.op_handle, output)
             for output in context.selected_output_names
         }
+        self._asset_of = functools.partial(self._layer.get_asset_key_for_node_output, context.op_handle)
         selected = self.assets_def.asset_and_check_keys
         self.keys: set[Key] = set().union(*self._feeds.values()) & selected or set(selected)
         """What this op helps to make. In a graph, that may be less than the whole definition."""
 
     def call(self, keys: Set[Key]) -> Iterator[Any]:
         """Run the user's function, as Dagster would, for these of its assets and checks."""
+        op = self.context.op_def
         with self._narrowed(keys):
             result = self._call()
             if inspect.iscoroutine(result):
                 result = self._step.event_loop.run_until_complete(result)
             if inspect.isasyncgen(result):
                 yield from gen_from_async_gen(self._step, result)
-            elif isinstance(self.context.op_def.compute_fn, DecoratedOpFunction):
-                yield from validate_and_coerce_op_result_to_iterator(
-                    result, self.context, self.context.op_def.output_defs
-                )
+            elif isinstance(op.compute_fn, DecoratedOpFunction):
+                yield from validate_and_coerce_op_result_to_iterator(result, self.context, op.output_defs)
             else:
                 yield from result or ()
 
@@ -230,14 +227,13 @@ class Step:
         if isinstance(event, dg.MaterializeResult):
             return event.asset_key or next(iter(self.context.selected_asset_keys), None)
         if isinstance(event, dg.Output):
-            return self._layer.get_asset_key_for_node_output(self.context.op_handle, event.output_name)
+            return self._asset_of(event.output_name)
         return event.asset_key if isinstance(event, dg.AssetMaterialization) else None
 
     def assets_made_by_returning(self) -> set[dg.AssetKey]:
         """Dagster materializes a required output of type Nothing that the function never yields."""
         implicit = [o.name for o in self.context.op_def.output_defs if o.is_required and o.dagster_type.is_nothing]
-        made = (self._layer.get_asset_key_for_node_output(self.context.op_handle, output) for output in implicit)
-        return {key for key in made if key in self.keys and key}
+        return {key for key in map(self._asset_of, implicit) if key in self.keys and key}
 
     def leave_out(self, keys: Set[Key], has_old_value: Callable[[dg.AssetKey], bool]) -> Iterator[dg.DagsterEvent]:
         """End the step without these. Dagster then skips the steps below, unless one has other assets to build."""
@@ -246,25 +242,20 @@ class Step:
                 continue
             self._step.observe_output(output)
             handle = StepOutputHandle(self._step.step.key, output)
-            asset = self._layer.get_asset_key_for_node_output(self.context.op_handle, output)
-            readers = list(self._readers(handle))
-            if (
-                asset
-                and any(shared for shared, _ in readers)
-                and (has_old_value(asset) or not any(loads for _, loads in readers))
-            ):
+            readers, asset = list(self._readers(handle)), self._asset_of(output)
+            is_shared = any(self._leads_to_shared_step(step) for step, _ in readers)
+            is_loaded = any(not its_input.dagster_type.is_nothing for _, its_input in readers)
+            if asset and is_shared and (not is_loaded or has_old_value(asset)):
                 # An output event alone: nothing is stored, and nothing is materialized.
                 yield dg.DagsterEvent.step_output_event(self._step, StepOutputData(step_output_handle=handle))
 
-    def _readers(self, handle: StepOutputHandle) -> Iterable[tuple[bool, bool]]:
-        """For each step that takes this output: if it leads to a step of several assets, and if it loads it."""
-        plan, job = self._step.execution_plan, self.context.job_def
-        for step in plan.steps:
+    def _readers(self, handle: StepOutputHandle) -> Iterator[tuple[Any, Any]]:
+        """Each step that takes this output, with the input that it takes it as."""
+        for step in self._step.execution_plan.steps:
             for step_input in getattr(step, "step_inputs", ()):
                 sources: Any = getattr(step_input, "get_step_output_handle_dependencies", tuple)()
                 if handle in sources:
-                    loads = not job.get_node(step.node_handle).input_def_named(step_input.name).dagster_type.is_nothing
-                    yield self._leads_to_shared_step(step), loads
+                    yield step, self.context.job_def.get_node(step.node_handle).input_def_named(step_input.name)
 
     def _leads_to_shared_step(self, step: Any) -> bool:
         reader = self._layer.get_assets_def_for_node(step.node_handle)
@@ -274,11 +265,13 @@ class Step:
         return any(each.can_subset and len(each.keys) > 1 for each in definitions)
 
 
-def launches_here(instance: dg.DagsterInstance) -> bool:
-    """Whether runs start on the machine of the code server."""
-    from dagster._core.launcher.sync_in_memory_run_launcher import SyncInMemoryRunLauncher
-
-    return isinstance(instance.run_launcher, dg.DefaultRunLauncher | SyncInMemoryRunLauncher)
+def require_shared_ledger(settings: Settings, instance: dg.DagsterInstance) -> None:
+    """Refuses a ledger in a file where runs start on other machines, each of which would see an empty one."""
+    if not (settings.is_shared or isinstance(instance.run_launcher, dg.DefaultRunLauncher | SyncInMemoryRunLauncher)):
+        raise SentinelError(
+            f"{type(instance.run_launcher).__name__} starts runs on other machines, which can't see a ledger in a "
+            "folder. Set `state` in sentinel.yaml to a Postgres URL."
+        )
 
 
 def location_of(context: dg.SensorEvaluationContext) -> str:

@@ -19,13 +19,11 @@ def held(
         findings = [finding for finding in tx.findings.all() if finding.incident in incidents]
     bad: set[str] = set()
     for finding in findings:
-        root = dg.AssetKey(finding.asset.split("/"))
+        root = dg.AssetKey.from_user_string(finding.asset)
         if finding.partitions is None or not assets.has(root):
             return None
-        reached = _follow(
-            assets, instance, root, _partitions_of(assets.get(root).partitions_def, finding.partitions, instance), key
-        )
-        if reached is None:
+        at_root = _partitions_of(assets.get(root).partitions_def, finding.partitions, instance)
+        if (reached := _follow(assets, instance, root, at_root, key)) is None:
             return None
         bad |= reached
     return bad
@@ -37,11 +35,8 @@ def _partitions_of(
     if definition is None:
         return None
     if not isinstance(definition, dg.TimeWindowPartitionsDefinition):
-        return (
-            set(values)
-            if set(values) <= set(definition.get_partition_keys(dynamic_partitions_store=instance))
-            else None
-        )
+        known = definition.get_partition_keys(dynamic_partitions_store=instance)
+        return set(values) if set(values).issubset(known) else None
     try:
         hours = [datetime.fromisoformat(value) for value in values]
     except ValueError:
@@ -59,9 +54,8 @@ def _follow(
     assets: AssetGraph, instance: dg.DagsterInstance, root: dg.AssetKey, bad: set[str] | None, target: dg.AssetKey
 ) -> set[str] | None:
     reached = {root: bad}
-    between = (dg.AssetSelection.assets(root).downstream() & dg.AssetSelection.assets(target).upstream()).resolve(
-        assets
-    )
+    selection = dg.AssetSelection.assets(root).downstream() & dg.AssetSelection.assets(target).upstream()
+    between = selection.resolve(assets)
     for key in (key for key in assets.toposorted_asset_keys if key in between and key != root):
         node = assets.get(key)
         parents = {parent: reached[parent] for parent in node.parent_keys if parent in reached}

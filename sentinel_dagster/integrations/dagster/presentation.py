@@ -20,6 +20,7 @@ CHECKS = {
     "freshness": "The copy trails its source by no more than `max_lag`.",
 }
 _MOST_LINES = 10
+_WARN = dg.AssetCheckSeverity.WARN
 _FAILS_ON = {"schema": ("schema",), "rows": ("rows", "stale"), "freshness": ("stale",)}
 
 
@@ -39,16 +40,14 @@ def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) 
     if finding:
         return dg.AssetCheckResult(
             passed=False,
-            severity=dg.AssetCheckSeverity.ERROR if finding.severity is Severity.ERROR else dg.AssetCheckSeverity.WARN,
-            description=_story(finding, scanned, settings),
+            severity=dg.AssetCheckSeverity.ERROR if finding.severity is Severity.ERROR else _WARN,
+            description=_description(finding, scanned, settings),
             metadata=_failure(finding, scanned, settings) | compared,
         )
     metadata = {"verdict": str(comparison.verdict)} | compared
     if aspect == "freshness" and any(finding.kind == "rows" for finding in scanned.findings):
         description = "Can't be told: the rows differ in a way that lag does not explain. See the rows check."
-        return dg.AssetCheckResult(
-            passed=False, severity=dg.AssetCheckSeverity.WARN, description=description, metadata=metadata
-        )
+        return dg.AssetCheckResult(passed=False, severity=_WARN, description=description, metadata=metadata)
     columns = sum(column.compared for column in comparison.columns)
     description = {
         "schema": f"The {columns} compared columns have the same types on both sides.",
@@ -69,7 +68,7 @@ def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
     }
 
 
-def _story(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> str:
+def _description(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> str:
     """Shown above the metadata, which Dagster sorts by name."""
     incident = scanned.incident if finding.incident else None
     parts = [markdown.escape(finding.summary)]
@@ -155,16 +154,16 @@ def released_observation(key: dg.AssetKey) -> dg.AssetObservation:
 
 def hold_status(decision: GateDecision, settings: Settings) -> dict[str, Any]:
     """A warning at most, since the check that found the fault has already raised the alarm."""
-    reasons = [
-        f"{_label(hold, settings)} by {hold.incident}: {hold.reason}"
-        + " It shows the bad data now, whatever is held." * hold.exposed
-        for hold in decision.holds
-    ]
+    reasons = []
+    for hold in decision.holds:
+        reasons.append(f"{_label(hold, settings)} by {hold.incident}: {hold.reason}")
+        if hold.exposed:
+            reasons.append("It shows the bad data now, whatever is held.")
     status = " ".join([*reasons, *decision.unknown]) or "No open incident reaches it."
-    severity, link = dg.AssetCheckSeverity.WARN, next((settings.serve.link(h.incident) for h in decision.holds), None)
+    link = next((settings.serve.link(hold.incident) for hold in decision.holds), None)
     return {
         "passed": decision.may_run,
-        "severity": severity,
+        "severity": _WARN,
         "description": markdown.escape(status),
         "metadata": {"status": status} | ({"console": dg.MetadataValue.url(link)} if link else {}),
     }

@@ -29,7 +29,7 @@ def name_of(key: dg.AssetKey) -> str:
     return "/".join(key.path)
 
 
-def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple["internals.AssetGraph", Graph]:
+def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple[internals.AssetGraph, Graph]:
     """Say what these definitions hold. Returns Dagster's graph of them, and Sentinel's."""
     assets = internals.asset_graph(defs)
     specs = [(spec, each) for each in assets.assets_defs for spec in each.specs if ADDED not in spec.metadata]
@@ -65,21 +65,18 @@ def _node(spec: dg.AssetSpec, *, is_executable: bool) -> Node:
 
 def _dbt_nodes(own: Project, specs: list[dg.AssetSpec]) -> Iterator[Node]:
     """From the manifests that the assets were made from, with the keys that their translators give."""
-    projects: dict[int, tuple[Mapping[str, Any], Mapping[str, Any]]] = {}
+    projects: dict[int, list[dg.AssetSpec]] = {}
     for spec in specs:
         if wrapper := spec.metadata.get("dagster_dbt/manifest"):
-            projects.setdefault(id(wrapper.manifest), (wrapper.manifest, spec.metadata))
+            projects.setdefault(id(wrapper.manifest), []).append(spec)
     target = own.settings.dbt.project / "target" if own.settings.dbt else None
     if not projects and own.settings.dbt:
         yield from dbt_nodes(own.dbt_manifest(), target=target)
-    for manifest, metadata in projects.values():
+    for models in projects.values():
+        metadata = models[0].metadata
+        manifest = metadata["dagster_dbt/manifest"].manifest
         translator, project = metadata["dagster_dbt/dagster_dbt_translator"], metadata.get("dagster_dbt/project")
-        names = {
-            spec.metadata[DBT_ID]: name_of(spec.key)
-            for spec in specs
-            if getattr(spec.metadata.get("dagster_dbt/manifest"), "manifest", None) is manifest
-            and DBT_ID in spec.metadata
-        }
+        names = {spec.metadata[DBT_ID]: name_of(spec.key) for spec in models if DBT_ID in spec.metadata}
         for unique_id, entry in (manifest["nodes"] | manifest["sources"]).items():
             if unique_id not in names and entry["resource_type"] in ("model", "seed", "snapshot", "source"):
                 names[unique_id] = name_of(translator.get_asset_spec(manifest, unique_id, project).key)
@@ -99,9 +96,8 @@ def load_definitions(settings: Settings) -> dg.Definitions:
         raise
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if "site-packages" not in f.filename]
-        place = next(
-            (f"{f.filename}:{f.lineno}" for f in frames[::-1] if f.filename.startswith(str(settings.root))), path
-        )
+        own = [frame for frame in frames if frame.filename.startswith(str(settings.root))]
+        place = f"{own[-1].filename}:{own[-1].lineno}" if own else path
         message = f"{place}: the Dagster definitions fail to load. {type(error).__name__}: {error}"
         raise SentinelError(scrub(message, settings.secrets)) from None
     if found is None:

@@ -8,6 +8,7 @@ from sentinel_dagster import markdown
 from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action
+from sentinel_dagster.model import Progress
 
 _CONFIG = dg.Selector(  # type: ignore[no-untyped-call]
     {
@@ -24,15 +25,14 @@ def repair_job(app: App) -> dg.JobDefinition:
     def step(context: dg.OpExecutionContext) -> None:
         [(verb, given)] = context.op_config.items()
         try:
-            found = _do(app, verb, given, context)
+            found = _do(app, verb, given, context.log.info)
         except SentinelError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
         for action in found:
             context.log.info(f"{action.id} is {action.state}. {action.summary} {action.reason}")
             marks = {True: "yes", False: "NO", None: "not tried"}
-            proof = markdown.table(
-                ["checked", "holds", ""], ([i.name, marks[i.holds], i.detail] for i in action.invariants)
-            )
+            rows = ([each.name, marks[each.holds], each.detail] for each in action.invariants)
+            proof = markdown.table(["checked", "holds", ""], rows)
             told = f"**{action.state}:** {markdown.escape(f'{action.summary} {action.reason}')}\n\n{proof}"
             context.add_output_metadata({action.id: dg.MetadataValue.md(told)})
         if given.get("execute") and found[0].state != "applied":
@@ -46,18 +46,16 @@ def repair_job(app: App) -> dg.JobDefinition:
     return job
 
 
-def _do(app: App, verb: str, given: dict[str, Any], context: dg.OpExecutionContext) -> list[Action]:
-    from sentinel_dagster.repair import rehearsal as repairing
+def _do(app: App, verb: str, given: dict[str, Any], progress: Progress) -> list[Action]:
     from sentinel_dagster.repair.approvals import whoami
+    from sentinel_dagster.repair.rehearsal import RepairRequest
 
     # Anyone who can launch a run can set its tags and config, so neither may say who approves.
     person = whoami()
     if verb == "rehearse":
-        return app.repairs.rehearse(
-            given["incident"], repairing.RepairRequest(person, "person", given["sql"]), context.log.info
-        )
+        return app.repairs.rehearse(given["incident"], RepairRequest(person, "person", given["sql"]), progress)
     if verb == "approve":
         return [app.approvals.approve(given["action"], person)]
     if verb == "reject":
         return [app.approvals.reject(given["action"], person, given["reason"])]
-    return [app.executor.apply(given["action"], execute=given["execute"], progress=context.log.info)]
+    return [app.executor.apply(given["action"], execute=given["execute"], progress=progress)]

@@ -17,6 +17,7 @@ ON: dict[str, Any] = {"default_status": dg.DefaultSensorStatus.RUNNING, "minimum
 """The options of each sensor."""
 _MOST = 5
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
+_WRAPPING_ERRORS = ("DagsterExecution", "RetryRequested", "DagsterMax")
 _LOST = timedelta(minutes=10)
 
 
@@ -43,7 +44,7 @@ def runs_at_home(asset: str, names: Sequence[str]) -> list[Run]:
 
 
 def _runs(instance: dg.DagsterInstance, asset: str, names: Sequence[str]) -> list[Run]:
-    key = dg.AssetKey(asset.split("/"))
+    key = dg.AssetKey.from_user_string(asset)
     written = {record.run_id: _time(record.timestamp) for record in instance.fetch_materializations(key, _MOST).records}
     # A run that dies logs nothing more of the asset than that it was planned.
     planned = instance.event_log_storage.get_event_records(
@@ -69,11 +70,7 @@ def _error(instance: dg.DagsterInstance, run: dg.DagsterRun, steps: set[str | No
     failures = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
     for entry in sorted(failures, key=lambda entry: entry.step_key not in steps):
         error = entry.get_dagster_event().step_failure_data.error
-        while (
-            error
-            and error.cause
-            and str(error.cls_name).startswith(("DagsterExecution", "RetryRequested", "DagsterMax"))
-        ):
+        while error and error.cause and str(error.cls_name).startswith(_WRAPPING_ERRORS):
             error = error.cause
         if error:
             return ": ".join(filter(None, [f"{error.cls_name} in {entry.step_key}", gist(error.message, names)]))

@@ -16,7 +16,6 @@ from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.health import waiting_since
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.checks import CopyChecks, identifier
-from sentinel_dagster.integrations.dagster.launchers import require_shared_ledger
 from sentinel_dagster.integrations.dagster.presentation import check_result, could_not_check
 
 HEARTBEAT_SECONDS = 10
@@ -40,7 +39,7 @@ def scan_job(app: App, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
         targets: dict[str, Any] = {}
 
         def work(name: str) -> Scanned[CopyResult]:
-            require_shared_ledger(app.settings, context.instance)
+            internals.require_shared_ledger(app.settings, context.instance)
             return app.scan(name)
 
         def lane(names: Sequence[str]) -> Iterator[str]:
@@ -52,14 +51,13 @@ def scan_job(app: App, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
         failures = []
         with _heartbeat(app, context):
             for name, outcome in side_by_side(work, map(lane, _lanes(app, names)), app.settings.scans_at_once):
+                aspects = checks[name].aspects
                 try:
                     scanned = outcome.result()
-                    results = {
-                        c: check_result(aspect, scanned, app.settings) for c, aspect in checks[name].aspects.items()
-                    }
+                    results = {check: check_result(aspects[check], scanned, app.settings) for check in aspects}
                 except Exception as error:
                     failures.append(why := unexpected(f"The scan of {name}", error))
-                    scanned, results = None, dict.fromkeys(checks[name].aspects, could_not_check(why))
+                    scanned, results = None, dict.fromkeys(aspects, could_not_check(why))
                 for check, result in results.items():
                     yield internals.evaluation(checks[name].asset, check, result, targets[name])
                 if scanned:
@@ -129,8 +127,7 @@ def scan_schedules(app: App, job: dg.JobDefinition) -> list[dg.ScheduleDefinitio
                 default_status=dg.DefaultScheduleStatus.RUNNING,
             )
         except dg.DagsterInvalidDefinitionError:
-            raise SentinelError(
-                f'The schedule "{cron}" of copies.{names[0]} is not a cron line, such as "0 * * * *".'
-            ) from None
+            message = f'The schedule "{cron}" of copies.{names[0]} is not a cron line, such as "0 * * * *".'
+            raise SentinelError(message) from None
 
     return [schedule(cron, names) for cron, names in by_cron.items()]

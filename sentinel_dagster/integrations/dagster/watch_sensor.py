@@ -34,9 +34,9 @@ def watch_sensor(app: App, others: Sequence[str], checks: Mapping[str, CopyCheck
             raise
         told_of_outage.clear()
         unsent = app.notifier.tell_people()
-        _turn_red(
-            app.recorder, context.instance, [t for t in found if t.kind == "overdue" and t.subject in checks], checks
-        )
+        for problem in found:
+            if problem.kind == "overdue" and problem.subject in checks:
+                _turn_red(app.recorder, context.instance, problem, checks[problem.subject])
         app.recorder.expire()
         if found:
             more = [f"And {len(found) - _MOST_LISTED:,} more: run `sentinel status`."] if found[_MOST_LISTED:] else []
@@ -46,15 +46,11 @@ def watch_sensor(app: App, others: Sequence[str], checks: Mapping[str, CopyCheck
     return sensor
 
 
-def _turn_red(
-    recorder: Recorder, instance: dg.DagsterInstance, overdue: Sequence[HealthProblem], checks: Mapping[str, CopyChecks]
-) -> None:
+def _turn_red(recorder: Recorder, instance: dg.DagsterInstance, overdue: HealthProblem, own: CopyChecks) -> None:
     """A green check would go on passing a copy that nobody has looked at. One that is red already says more."""
-    for problem in overdue:
-        own, result = checks[problem.subject], could_not_check(problem.summary)
-        shown = internals.latest_evaluations(instance, [dg.AssetCheckKey(own.asset, name) for name in own.aspects])
-        if green := [key.name for key, evaluation in shown.items() if evaluation.passed]:
-            target = internals.latest_materialization(instance, own.asset)
-            for name in green:
-                instance.report_runless_asset_event(internals.evaluation(own.asset, name, result, target))
-            recorder.mark_shown(problem.subject, None)
+    shown = internals.latest_evaluations(instance, [dg.AssetCheckKey(own.asset, name) for name in own.aspects])
+    if green := [key.name for key, evaluation in shown.items() if evaluation.passed]:
+        result, target = could_not_check(overdue.summary), internals.latest_materialization(instance, own.asset)
+        for name in green:
+            instance.report_runless_asset_event(internals.evaluation(own.asset, name, result, target))
+        recorder.mark_shown(overdue.subject, None)
