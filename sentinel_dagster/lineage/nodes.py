@@ -51,6 +51,11 @@ class Node:
     stray: bool = False
     """Its parents aren't all known, so any fault may reach it."""
 
+    @property
+    def has_inputs(self) -> bool:
+        """An asset that reads nothing can't be held, so it runs whatever state the ledger is in."""
+        return bool(self.parents or self.mentions or self.stray)
+
     def to_dict(self) -> dict[str, Any]:
         """JSON values, without the fields that have their default."""
         given = ((field.name, getattr(self, field.name), field.default) for field in fields(self))

@@ -1,3 +1,5 @@
+import json
+
 import dagster as dg
 import pytest
 
@@ -218,3 +220,17 @@ def test_a_components_project_is_guarded_around_its_loader(project, launch, monk
     project.corrupt()
     result = launch(project.guard(dg.load_from_defs_folder(path_within_project=package)))
     assert (built(result), set(held(result))) == ({"fine"}, {"hurt"})
+
+
+def test_a_dbt_model_that_names_the_copy_without_ref_or_source_is_held(project, launch):
+    model = {"resource_type": "model", "name": "direct", "package_name": "shop", "config": {"materialized": "table"}}
+    model |= {"schema": "main", "raw_code": "select amount from main.orders"}
+    manifest = {"metadata": {"adapter_type": "duckdb"}, "nodes": {"model.shop.direct": model}}
+    (project.root / "dbt/target").mkdir(parents=True)
+    (project.root / "dbt/target/manifest.json").write_text(json.dumps(manifest))
+    project.configure(dbt={"project": "dbt"})
+    defs = project.guard(dg.Definitions([dg.asset(name="direct")(lambda: None)]))
+    project.corrupt()
+    defs.resolve_job_def("sentinel_scan").execute_in_process()
+    assert project.held() == {"direct"}
+    assert built(launch(defs)) == set()

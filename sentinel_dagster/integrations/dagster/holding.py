@@ -109,9 +109,8 @@ class GuardedStep:
         return bool(self._dbt_ids) or not all(each.may_run for each in self._app.gate.decide(later).values())
 
     def _gate(self, wave: dict[str, dg.AssetKey]) -> dict[str, GateDecision]:
-        """An asset with no parents can't be held, so it runs whatever state the ledger is in."""
         nodes = self._graph.nodes
-        asked = [name for name in wave if name not in nodes or nodes[name].parents or nodes[name].stray]
+        asked = [name for name in wave if name not in nodes or nodes[name].has_inputs]
         try:
             if not bypass_reason():
                 require_shared_ledger(self._app.settings, self._context.instance)

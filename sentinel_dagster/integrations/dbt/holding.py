@@ -38,7 +38,8 @@ def open_guard(config: Path, invocation: Invocation) -> "DbtGuard | None":
 class DbtGuard:
     def __init__(self, config: Path, app: App, invocation: Invocation) -> None:
         self._app, self._dbt = app, invocation
-        self._nodes: dict[str, Node] = {}
+        self._nodes = {model: Node(model, parents=tuple(invocation.reads(model))) for model in invocation.models}
+        """Where the project can't be read, models go by their unique ids."""
         self._stops: set[str] = set()
         """Models whose build may change the gate's answer for what is below them."""
         self._elsewhere: set[str] = set()
@@ -102,16 +103,16 @@ class DbtGuard:
         return wave
 
     def _ask(self, models: list[str]) -> dict[str, GateDecision]:
-        """A model that reads nothing can't be held, so it runs whatever state the ledger is in."""
-        asked = [m for m in models if self._dbt.reads(m) or (m in self._nodes and self._nodes[m].mentions)]
-        if bypass_reason() or not asked:
+        names = {model: self._nodes[model].name for model in models if self._nodes[model].has_inputs}
+        if bypass_reason() or not names:
             return {}
         if self._problem:
-            return self._app.gate.in_outage(asked, SentinelError(self._problem))
-        if self._dbt.has_duckdb_file_open and not self._can_read_local_files():
-            self._dbt.close_duckdb_file()
-        answers = self._app.gate.decide([self._nodes[model].name for model in asked], self._dbt.inform)
-        return {model: answers[self._nodes[model].name] for model in asked}
+            answers = self._app.gate.in_outage(names.values(), SentinelError(self._problem))
+        else:
+            if self._dbt.has_duckdb_file_open and not self._can_read_local_files():
+                self._dbt.close_duckdb_file()
+            answers = self._app.gate.decide(names.values(), self._dbt.inform)
+        return {model: answers[name] for model, name in names.items()}
 
     def _can_read_local_files(self) -> bool:
         """A scan shares dbt's open database where it can, which keeps whatever an on-run-start hook set up there."""
