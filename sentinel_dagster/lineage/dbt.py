@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import yaml
+from pydantic import ValidationError
 
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import cache
@@ -44,7 +45,7 @@ def dbt_nodes(
         raise SentinelError("The dbt manifest has no nodes. Run `dbt parse` to write it afresh.")
     try:
         return _Manifest(manifest, names, target).nodes()
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise SentinelError("The dbt manifest is not as dbt writes it. Run `dbt parse` to write it afresh.") from error
 
 

@@ -1,8 +1,10 @@
 """Assets as dbt, Dagster or a catalog describes them: plain data, with no analysis."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
 
 T = TypeVar("T")
 
@@ -58,24 +60,16 @@ class Node:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, without the fields that have their default."""
-        given = ((field.name, getattr(self, field.name), field.default) for field in fields(self))
-        return {name: _nested(value, list) for name, value, default in given if value != default}
+        document: dict[str, Any] = _JSON.dump_python(self, mode="json", exclude_defaults=True)
+        return document
 
-    @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> Self:
-        # Code locations that share a ledger may run different versions.
-        return cls(**{name: _nested(value, tuple) for name, value in document.items() if name in _FIELDS})
-
-
-_FIELDS = frozenset(field.name for field in fields(Node))
+    @staticmethod
+    def from_dict(document: Mapping[str, Any]) -> "Node":
+        # Unknown fields are ignored: code locations that share a ledger may run different versions.
+        return _JSON.validate_python(document)
 
 
-def _nested(value: Any, sequence: type) -> Any:
-    if isinstance(value, list | tuple):
-        return sequence(_nested(item, sequence) for item in value)
-    if isinstance(value, Mapping):
-        return {name: _nested(item, sequence) for name, item in value.items()}
-    return value
+_JSON = TypeAdapter(Node)
 
 
 def unique(items: Iterable[T]) -> tuple[T, ...]:
@@ -109,7 +103,7 @@ def merge(one: Node, other: Node) -> Node:
         "rebuild": one.rebuild and other.rebuild,
     }
     # Of any other field, lists are joined, and otherwise the first value that is set counts.
-    for name in _FIELDS - merged.keys():
+    for name in vars(one).keys() - merged.keys():
         first, second = getattr(one, name), getattr(other, name)
         merged[name] = unique(first + second) if isinstance(first, tuple) else first or second
     return Node(**merged)

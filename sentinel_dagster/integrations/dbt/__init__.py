@@ -1,20 +1,18 @@
 """Makes dbt's own commands obey holds. dbt reaches this through the top-level module `dbt_sentinel`."""
 
-import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import TypeAdapter, ValidationError
 
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dbt import internals
 
-FindConfigs = Callable[[Path], Sequence[Path]]
 
-
-def install(find_configs: FindConfigs) -> None:
+def install(find_configs: Callable[[Path], Sequence[Path]]) -> None:
     """One process may run dbt many times, on several projects, so each invocation is judged afresh."""
     internals.intercept(lambda invocation: _guard(invocation, find_configs(invocation.project)))
 
@@ -33,12 +31,10 @@ def _guard(invocation: internals.Invocation, configs: Sequence[Path]) -> Any:
 
 def _held_by_dagster() -> list[str]:
     try:
-        held = json.loads(os.environ.get("SENTINEL_LEAVE_OUT") or "[]")
-    except ValueError:
-        held = None
-    if not isinstance(held, list) or not all(isinstance(unique_id, str) for unique_id in held):
-        raise SentinelError("SENTINEL_LEAVE_OUT must be a JSON list of dbt unique ids. Only `guard` should set it.")
-    return held
+        return TypeAdapter(list[str]).validate_json(os.environ.get("SENTINEL_LEAVE_OUT") or "[]")
+    except ValidationError:
+        message = "SENTINEL_LEAVE_OUT must be a JSON list of dbt unique ids. Only `guard` should set it."
+        raise SentinelError(message) from None
 
 
 def _may_name_a_project(config: Path) -> bool:

@@ -65,7 +65,7 @@ class DbtGuard:
     def _read_project(self, config: Path) -> None:
         app, settings = self._app, self._app.settings
         assert settings.dbt
-        if settings.dagster and not self._dagster_tables():
+        if settings.dagster and not app.project.knows_dagster():
             if bypass_reason():
                 raise SentinelError("It has yet to read the Dagster project, which names the assets.")
             self._dbt.inform("Reading the Dagster project, as the ledger does not know it yet")
@@ -77,24 +77,18 @@ class DbtGuard:
         with app.ledger.read() as tx:
             stops = {finding.asset for finding in tx.findings.all() if finding.origin == RUN}
             stops |= {scan.asset for scan in tx.scans.all()}
+            stored = [node for graph in app.graphs.active(tx) if graph.origin == "dagster" for node in graph.nodes]
         stops |= set[str]().union(*app.checks.assets().values())
         self._stops = {model for model, node in self._nodes.items() if node.name in stops}
-        tables = self._dagster_tables()
+        tables = {node.name: _table(node) for node in map(Node.from_dict, stored)}
         self._elsewhere = {
             model for model, node in self._nodes.items() if (tables.get(node.name) or _table(node)) != _table(node)
         }
 
-    def _dagster_tables(self) -> dict[str, str]:
-        with self._app.ledger.read() as tx:
-            stored = [
-                node for graph in self._app.graphs.active(tx) if graph.origin == "dagster" for node in graph.nodes
-            ]
-        return {node.name: _table(node) for node in map(Node.from_dict, stored)}
-
     def _next_wave(self) -> set[str]:
         """Usually everything. What is below a copy that dbt builds waits for it, so that it is scanned between."""
         wave = self._dbt.pending - self._dbt.below(self._stops & self._dbt.pending)
-        answers = self._ask(sorted((wave & self._dbt.models.keys()) - self._dbt.doomed))
+        answers = self._ask(sorted((wave & self._dbt.models) - self._dbt.doomed))
         blocked = {model: answer for model, answer in answers.items() if not answer.may_run}
         for answer in answers.values():
             if answer.holds or (answer.unknown and answer.may_run):
@@ -128,8 +122,10 @@ class DbtGuard:
 
     def _build(self, wave: Set[str]) -> None:
         while True:
-            self._wait_for_absent_parents(wave)
-            self._start(wave)
+            if not self._problem:
+                if self._dbt.left_out:
+                    self._wait_for_absent_parents(wave)
+                self._start(wave)
             self._dbt.build(wave)
             if not self._dbt.pending:
                 return
@@ -138,8 +134,6 @@ class DbtGuard:
 
     def _wait_for_absent_parents(self, wave: Set[str]) -> None:
         """Below a table that was left out and has never been built, there is no old input to go on with."""
-        if not self._dbt.left_out or self._problem:
-            return
         models = {self._nodes[model].name: model for model in wave & self._dbt.pending & self._nodes.keys()}
         for name in self._app.graphs.union(None).ordered(models):
             for parent in sorted(self._dbt.reads(models[name]) & self._dbt.left_out):
@@ -149,16 +143,13 @@ class DbtGuard:
                     break
 
     def _start(self, wave: Set[str]) -> None:
-        if self._problem:
-            return
-        self._targets = {
-            model: self._target(model) for model in self._tables(wave & self._dbt.pending) - self._elsewhere
-        }
+        tables = (wave & self._dbt.pending & self._dbt.tables) - self._elsewhere
+        self._targets = {model: self._target(model) for model in tables}
         with suppress(SentinelError):  # `_record` says so, if the ledger is still down by then.
             self._started = self._app.recorder.start_build([*self._targets.values()]) if self._targets else 0
 
     def _record(self) -> None:
-        news = self._tables(self._dbt.built | self._dbt.left_out) - self._recorded
+        news = ((self._dbt.built | self._dbt.left_out) & self._dbt.tables) - self._recorded
         self._recorded |= news
         started, targets, self._targets = self._started, self._targets, {}
         if elsewhere := news & self._elsewhere:
@@ -180,12 +171,8 @@ class DbtGuard:
             # The gate would not know that a copy has been written since its last scan.
             self._problem = str(problem)
 
-    def _tables(self, models: Set[str]) -> set[str]:
-        return {model for model in models & self._dbt.models.keys() if not self._dbt.models[model].is_ephemeral}
-
     def _target(self, model: str) -> BuildTarget:
-        is_whole = self._dbt.models[model].is_whole
-        return BuildTarget(self._nodes[model].name, in_full=is_whole, is_trial=self._dbt.is_trial)
+        return BuildTarget(self._nodes[model].name, in_full=self._dbt.is_whole(model), is_trial=self._dbt.is_trial)
 
 
 def _table(node: Node) -> str:

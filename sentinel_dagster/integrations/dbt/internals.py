@@ -1,9 +1,7 @@
 """All that knows dbt-core's private API. Its plugin interface has no say in what runs."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -60,15 +58,6 @@ def _require(is_as_expected: bool) -> None:
         raise SentinelError("This dbt-core differs from those it was made for. Install one that it requires.")
 
 
-@dataclass(frozen=True)
-class Model:
-    """A model, snapshot or seed."""
-
-    is_ephemeral: bool
-    is_whole: bool
-    """This build replaces all of its rows."""
-
-
 class Invocation:
     """One dbt command. Nodes go by their unique ids."""
 
@@ -79,19 +68,16 @@ class Invocation:
         self.pending = set(self._nodes)
         """Selected, and so far neither run nor left out."""
         self.left_out: set[str] = set()
+        self.models = {key for key, node in self._nodes.items() if node.resource_type in ("model", "snapshot", "seed")}
+        self.tables = {model for model in self.models if not self._nodes[model].is_ephemeral_model}
 
-    @cached_property
-    def models(self) -> dict[str, Model]:
-        """Those selected."""
-        models = {}
-        for unique_id, node in self._nodes.items():
-            if node.resource_type in ("model", "snapshot", "seed"):
-                asked = node.config.full_refresh
-                is_refreshed = getattr(self._task.args, "FULL_REFRESH", False) if asked is None else asked
-                kind = node.config.materialized
-                is_whole = bool(is_refreshed) if kind == "incremental" else kind != "snapshot"
-                models[unique_id] = Model(node.is_ephemeral_model, is_whole)
-        return models
+    def is_whole(self, model: str) -> bool:
+        """Whether this build replaces all of its rows."""
+        config = self._nodes[model].config
+        if config.materialized != "incremental":
+            return bool(config.materialized != "snapshot")
+        asked = config.full_refresh
+        return bool(getattr(self._task.args, "FULL_REFRESH", False) if asked is None else asked)
 
     @property
     def is_trial(self) -> bool:
@@ -101,7 +87,7 @@ class Invocation:
     @property
     def built(self) -> set[str]:
         results = self._task.node_results
-        return {result.node.unique_id for result in results if result.status == RunStatus.Success} & self.models.keys()
+        return {result.node.unique_id for result in results if result.status == RunStatus.Success} & self.models
 
     @property
     def doomed(self) -> set[str]:
