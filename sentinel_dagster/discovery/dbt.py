@@ -12,7 +12,7 @@ from sqlglot import exp
 from sentinel_dagster.config import TableName
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.proposals import Proposal
-from sentinel_dagster.discovery.selects import Projection, selection
+from sentinel_dagster.discovery.selects import SelectedColumns, selection
 from sentinel_dagster.engines import Listing
 from sentinel_dagster.lineage import Node, dbt_nodes
 
@@ -73,7 +73,7 @@ class DbtProject:
             return found
         return [table for table in found if self._inventory.connection(table).type == self._adapter]
 
-    def _propose(self, node: Node, source: Listing, copy: Listing, picked: Projection) -> Proposal | str | None:
+    def _propose(self, node: Node, source: Listing, copy: Listing, picked: SelectedColumns) -> Proposal | str | None:
         copied: dict[str, str] = {}
         computed = []
         for name, origin in picked.columns:
@@ -106,7 +106,7 @@ class DbtProject:
         return Proposal(source, copy, "high", copied, tuple(evidence), {k: v for k, v in options.items() if v})
 
 
-def _plainest(node: Node, parent: Node, columns: list[str]) -> Projection | None:
+def _plainest(node: Node, parent: Node, columns: list[str]) -> SelectedColumns | None:
     """Of the queries that a model's Jinja can give, the least filtered: for an incremental model, its full build."""
     found = (selection(sql, node.dialect, parent.relation, columns) for sql in node.sql)
     return min(filter(None, found), key=lambda picked: sum(len(each.sql()) for each in picked.filters), default=None)

@@ -11,7 +11,7 @@ _PLAIN_CLAUSES = ("expressions", "from_", "where", "with_", "order")
 
 
 @dataclass(frozen=True)
-class Projection:
+class SelectedColumns:
     columns: tuple[tuple[str, str | None], ...]
     """Each result column, and the table's column that it is. None where it is computed."""
     filters: tuple[exp.Expr, ...] = ()
@@ -22,20 +22,20 @@ class _NotACopyError(Exception):
     pass
 
 
-def selection(sql: str, dialect: str | None, table: Sequence[str], columns: Sequence[str]) -> Projection | None:
+def selection(sql: str, dialect: str | None, table: Sequence[str], columns: Sequence[str]) -> SelectedColumns | None:
     """Follows CTEs and subqueries. None for a query that joins, groups or limits, or that can't be read."""
     try:
         tree = sqlglot.parse_one(sql, dialect=dialect)
     except Exception:  # sqlglot's function builders raise what they like on odd arguments.
         return None
-    base = {tuple(part.lower() for part in table): Projection(tuple((name, name) for name in columns))}
+    base = {tuple(part.lower() for part in table): SelectedColumns(tuple((name, name) for name in columns))}
     try:
         return _read(tree, base)
     except (_NotACopyError, RecursionError):
         return None
 
 
-def _read(node: exp.Expr, tables: Mapping[tuple[str, ...], Projection]) -> Projection:
+def _read(node: exp.Expr, tables: Mapping[tuple[str, ...], SelectedColumns]) -> SelectedColumns:
     match node:
         case exp.Table() if _has_only(node, "this", "db", "catalog", "alias") and not node.alias_column_names:
             if found := tables.get(tuple(part.name.lower() for part in node.parts)):
@@ -51,7 +51,7 @@ def _has_only(node: exp.Expr, *clauses: str) -> bool:
     return all(clause in clauses for clause, given in node.args.items() if given)
 
 
-def _select(query: exp.Select, tables: Mapping[tuple[str, ...], Projection]) -> Projection:
+def _select(query: exp.Select, tables: Mapping[tuple[str, ...], SelectedColumns]) -> SelectedColumns:
     for cte in query.ctes:
         if cte.alias_column_names:
             raise _NotACopyError
@@ -81,10 +81,10 @@ def _select(query: exp.Select, tables: Mapping[tuple[str, ...], Projection]) -> 
         else:
             columns.append((item.alias_or_name, origin(item.unalias().unnest())))
     where = query.args.get("where")
-    return Projection(tuple(columns), (*given.filters, *([where.this.transform(in_table_terms)] if where else [])))
+    return SelectedColumns(tuple(columns), (*given.filters, *([where.this.transform(in_table_terms)] if where else [])))
 
 
-def _starred(item: exp.Expr, given: Projection, relation: str) -> list[tuple[str, str | None]]:
+def _starred(item: exp.Expr, given: SelectedColumns, relation: str) -> list[tuple[str, str | None]]:
     star = item.this if isinstance(item, exp.Column) and item.table.lower() == relation.lower() else item
     if not isinstance(star, exp.Star) or not _has_only(star, "except_", "replace", "rename"):
         raise _NotACopyError

@@ -1,9 +1,9 @@
 """The `Engine` interface, and a folder for each built-in engine. Importing this loads no driver."""
 
 from sentinel_dagster.engines.connectors import Connectors, list_tables
-from sentinel_dagster.engines.datatypes import DataType, Family, Form, Kind, common
+from sentinel_dagster.engines.datatypes import DataType, Family, Field, Form, Kind, common
 from sentinel_dagster.engines.engine import Engine
-from sentinel_dagster.engines.table import Field, Listing, Table, Version
+from sentinel_dagster.engines.table import Listing, Table, Version
 
 __all__ = [
     "Connectors",

@@ -81,6 +81,14 @@ JSON = DataType(Kind.JSON)
 
 
 @dataclass(frozen=True)
+class Field:
+    name: str
+    type: DataType
+    sql: str
+    """How a query names it."""
+
+
+@dataclass(frozen=True)
 class Form:
     """The type that both sides of a column are brought to, and the differences that don't count."""
 

@@ -13,8 +13,7 @@ import sqlglot
 from sqlglot import exp
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines.datatypes import DataType, Family, Form, Kind
-from sentinel_dagster.engines.table import Field
+from sentinel_dagster.engines.datatypes import DataType, Family, Field, Form, Kind
 
 
 @dataclass(frozen=True)

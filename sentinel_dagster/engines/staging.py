@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.engines.connectors import REHEARSAL_SCHEMA, UNDO_SCHEMA, Connectors
-from sentinel_dagster.engines.datatypes import DataType, Kind
-from sentinel_dagster.engines.table import Field
+from sentinel_dagster.engines.datatypes import DataType, Field, Kind
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import gist
 from sentinel_dagster.signing import digest
@@ -138,18 +137,14 @@ class StagingArea(ABC):
         target, given, listed = self.place(into) if into else self.target, self.place(name), ", ".join(inserted)
         # A NULL key matches nothing, so its row is deleted and inserted again.
         matches = " AND ".join(f"t.{column} = n.{column}" for column in key)
-        statements = [
-            f"DELETE FROM {target} t WREHEARSAL_CONNECTION NOT EXISTS (SELECT 1 FROM {given} AS n WREHEARSAL_CONNECTION {matches})"
-        ]
+        statements = [f"DELETE FROM {target} t WHERE NOT EXISTS (SELECT 1 FROM {given} AS n WHERE {matches})"]
         if values := [column for column in updated if column not in key]:
             differs = " OR ".join(map(self._differs, values))
             setting = ", ".join(f"{column} = n.{column}" for column in values)
-            statements.append(
-                f"UPDATE {target} t SET {setting} FROM {given} AS n WREHEARSAL_CONNECTION {matches} AND ({differs})"
-            )
+            statements.append(f"UPDATE {target} t SET {setting} FROM {given} AS n WHERE {matches} AND ({differs})")
         statements.append(
             f"INSERT INTO {target} ({listed}) {self.overriding} SELECT {listed} FROM {given} AS n "
-            f"WREHEARSAL_CONNECTION NOT EXISTS (SELECT 1 FROM {target} AS t WREHEARSAL_CONNECTION {matches})"
+            f"WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {matches})"
         )
         self.run(*statements, live=not into)
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines.datatypes import DataType
+from sentinel_dagster.engines.datatypes import Field
 from sentinel_dagster.model import Unknown
 
 if TYPE_CHECKING:
@@ -19,14 +19,6 @@ if TYPE_CHECKING:
 
 BATCH_ROWS = 65_536
 NO_PROOF = Unknown("The table's engine has no way to prove that it is unchanged.")
-
-
-@dataclass(frozen=True)
-class Field:
-    name: str
-    type: DataType
-    sql: str
-    """How a query names it."""
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def for_models(
     settings: Settings, graph: Graph, manifest: Manifest, asset: str, columns: Mapping[str, str | None]
 ) -> Candidate | None:
     entries = entries_of(manifest)
-    if not columns or asset not in graph.nodes or not (root := entries.get(graph.nodes[asset].unique_id)):
+    if not columns or asset not in graph.nodes or not (root := entries.get(graph.nodes[asset].unique_id or "")):
         return None
     assert settings.dbt
     names = [root["source_name"], root["name"]] if "source_name" in root else [root["name"]]
@@ -87,7 +87,7 @@ def for_models(
 
     files = {}
     for child in (graph.nodes[name] for name in graph.children(asset)):
-        entry = entries.get(child.unique_id, {})
+        entry = entries.get(child.unique_id or "", {})
         if entry.get("language") == "sql" and entry["package_name"] == manifest["metadata"]["project_name"]:
             text = branches.read(settings.dbt.project / entry["original_file_path"])
             if (new := edited(text, child.dialect or "", is_table, columns)) != text:

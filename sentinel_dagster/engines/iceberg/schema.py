@@ -9,8 +9,7 @@ from pyiceberg import types
 from pyiceberg.schema import Schema
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
-from sentinel_dagster.engines.datatypes import DataType, Kind
-from sentinel_dagster.engines.table import Field
+from sentinel_dagster.engines.datatypes import DataType, Field, Kind
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE, literal
 from sentinel_dagster.errors import SentinelError
 

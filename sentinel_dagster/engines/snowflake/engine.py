@@ -17,7 +17,7 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.abilities import Past
 from sentinel_dagster.engines.caching import cached
-from sentinel_dagster.engines.datatypes import DataType, Kind
+from sentinel_dagster.engines.datatypes import DataType, Field, Kind
 from sentinel_dagster.engines.dialect import Dialect
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
@@ -25,7 +25,7 @@ from sentinel_dagster.engines.snowflake.dialect import SNOWFLAKE, literal
 from sentinel_dagster.engines.snowflake.history import TableWithHistory
 from sentinel_dagster.engines.snowflake.session import SnowflakeSession, translated
 from sentinel_dagster.engines.snowflake.staging import SnowflakeStagingArea
-from sentinel_dagster.engines.table import Field, Listing, Policies, Table, in_batches, pick, short_hash
+from sentinel_dagster.engines.table import Listing, Policies, Table, in_batches, pick, short_hash
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 

@@ -9,8 +9,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from sentinel_dagster.engines.datatypes import DataType, Kind
-from sentinel_dagster.engines.table import BATCH_ROWS, Field, Table
+from sentinel_dagster.engines.datatypes import DataType, Field, Kind
+from sentinel_dagster.engines.table import BATCH_ROWS, Table
 from sentinel_dagster.engines.workspace.database import chosen_memory_limit, translated
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
