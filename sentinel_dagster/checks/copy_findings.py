@@ -65,9 +65,7 @@ def _schema_finding(
         cure = "Restore the column in the source, or take it out of the assets that need it. Then refresh the copy."
     else:
         cure = "Rebuild the copy with the source's columns, or list the column under `ignore`."
-    summary = "; ".join(
-        _WORDING[str(c["kind"])].format(c["column"]) + (f" ({c['detail']})" if c["detail"] else "") for c in changes
-    )
+    summary = "; ".join(describe_change(str(c["kind"]), str(c["column"]), c["detail"]) for c in changes)
     severity = copy.severity if faults else Severity.WARN
     return Finding(asset, comparison.name, "schema", severity, f"{summary}.", cure, faults, {"changes": changes})
 
@@ -113,6 +111,10 @@ def _rows_finding(comparison: Comparison, copy: CopySettings, asset: str, now: d
     )
 
 
+def describe_change(kind: str, column: str, detail: str | None) -> str:
+    return _WORDING[kind].format(column) + (f" ({detail})" if detail else "")
+
+
 def describe_lag(comparison: Comparison) -> str:
     behind = comparison.behind
     if behind is None:
@@ -120,6 +122,8 @@ def describe_lag(comparison: Comparison) -> str:
     since = f"{behind.since:%Y-%m-%d %H:%M:%S} UTC"
     if behind.snapshot is None:
         return f"By its watermark, the copy lacks changes made since {since}."
+    if not behind.commits:
+        return f"The copy equals the source {behind.snapshot}."
     commits = f"{len(behind.commits)} later {'commit' if len(behind.commits) == 1 else 'commits'}"
     return f"The copy equals source snapshot {behind.snapshot} and lacks {commits}, since {since}."
 

@@ -1,5 +1,6 @@
 """The `sentinel` command."""
 
+import gc
 import os
 from importlib import import_module
 from typing import Any
@@ -8,34 +9,58 @@ import click
 
 from sentinel_dagster.errors import unexpected
 
-# By module, in the order of `--help`. Each is a function of that name, and imports what is heavy only when it runs.
+# Each command's module and summary, so that `--help` imports none of them.
 _COMMANDS = {
-    "discover": ["discover"],
-    "diff": ["diff"],
-    "scan": ["scan"],
-    "impact": ["impact", "gaps"],
-    "incidents": ["incidents"],
-    "ask": ["ask"],
-    "holds": ["holds", "gate", "release", "snooze"],
-    "actions": ["repair", "approve", "reject", "apply", "undo", "add-term"],
-    "memory": ["lessons", "check-change"],
-    "audit": ["verify", "report", "export"],
-    "serving": ["serve", "emit", "mcp"],
-    "catalog": ["publish", "catalog"],
-    "health": ["status", "doctor"],
-    "demo": ["init", "demo"],
+    "discover": ("discover", "Propose entries for copies that are not declared yet."),
+    "diff": ("diff", "Compare copies with their sources."),
+    "scan": ("scan", "Compare, hold or release, diagnose and write back."),
+    "impact": ("impact", "Show what a fault would reach."),
+    "gaps": ("impact", "Rank missing lineage, keys and owners."),
+    "incidents": ("incidents", "List incidents, or show one."),
+    "ask": ("ask", "Answer a question with one read-only query."),
+    "holds": ("holds", "List what is held, and what waits for a rebuild."),
+    "gate": ("gate", "Ask whether an asset may run."),
+    "release": ("holds", "Lift a hold."),
+    "snooze": ("holds", "Lift a hold for a while."),
+    "repair": ("actions", "Rehearse an incident's candidate repairs."),
+    "approve": ("actions", "Approve an action, as an owner of its asset."),
+    "reject": ("actions", "Reject an action, or take back its approval."),
+    "apply": ("actions", "Apply an approved action."),
+    "undo": ("actions", "Ask for an applied action to be undone."),
+    "add-term": ("actions", "Ask for a glossary term to be added in the catalog."),
+    "lessons": ("memory", "List what resolved incidents taught."),
+    "check-change": ("memory", "Say what a change to a dbt project reaches."),
+    "verify": ("audit", "Check the event log, or a proof pack."),
+    "report": ("audit", "Show coverage, and every action's receipt."),
+    "export": ("audit", "Write a signed proof pack of an incident."),
+    "serve": ("serving", "Start the console and the HTTP API."),
+    "emit": ("emit", "Send a signed quality event."),
+    "mcp": ("serving", "Serve tools for agents over stdio."),
+    "publish": ("catalog", "Send datasets, column lineage and tags to the catalog."),
+    "catalog": ("catalog", "Read the catalog, and take in its change events."),
+    "status": ("health", "Say whether Sentinel itself works."),
+    "doctor": ("health", "Probe each connection and each DataHub capability."),
+    "init": ("demo", "Write the reference deployment into a folder."),
+    "demo": ("demo", "Try Sentinel on a small shop."),
 }
-_MODULES = {command: module for module, commands in _COMMANDS.items() for command in commands}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _COMMANDS:
             return None
-        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        if cmd_name == "gate":
+            # Pydantic's search for plugins and the garbage collector would take a fifth of its time.
+            os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+            gc.set_threshold(50_000)
+        module = import_module(f"{__name__}.{_COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 

@@ -3,30 +3,29 @@
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from sentinel_dagster.app import App
 from sentinel_dagster.cli.options import config_option, json_option, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
-
-if TYPE_CHECKING:
-    from sentinel_dagster.app import App
-    from sentinel_dagster.ledger import Action
+from sentinel_dagster.ledger import Action
+from sentinel_dagster.repair.approvals import whoami
+from sentinel_dagster.reports.views import action_json
 
 _action_argument = click.argument("action_id", metavar="ID")
 _MARKS = {True: ("yes", "green"), False: ("NO ", "bold red"), None: ("not tried:", "yellow")}
 
 
-def _open(config: Path) -> "App":
+def _open(config: Path) -> App:
     """With the project read afresh, since an approval is bound to its lineage and owners."""
     # As an exception, so that the throwaway schema is dropped.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     return open_project(config)
 
 
-def show_action(action: "Action", *, in_full: bool = True) -> None:
+def show_action(action: Action, *, in_full: bool = True) -> None:
     say(text(action.id, "bold"), badge(action.state.replace("_", " ")), action.summary)
     for each in action.invariants if in_full else ():
         mark, style = _MARKS[each.holds]
@@ -49,9 +48,7 @@ def repair(
     incident: str, sql: tuple[str, ...], rename: tuple[str, ...], claude: bool, config: Path, as_json: bool
 ) -> None:
     """Rehearse the candidate repairs for INCIDENT. Exits 1 if none is certified."""
-    from sentinel_dagster.repair.approvals import whoami
     from sentinel_dagster.repair.rehearsal import RepairRequest
-    from sentinel_dagster.reports.views import action_json
 
     pairs = [[name.strip() for name in pair.split("=")] for pair in rename]
     if not all(len(pair) == 2 and all(pair) for pair in pairs):
@@ -75,9 +72,6 @@ def repair(
 @json_option
 def approve(action_id: str, config: Path, as_json: bool) -> None:
     """Approve an action, as an owner of its asset. That yields a permit, good once and for a short while."""
-    from sentinel_dagster.repair.approvals import whoami
-    from sentinel_dagster.reports.views import action_json
-
     action = _open(config).approvals.approve(action_id, whoami())
     if as_json:
         print_json(action_json(action) | {"permit": action.permit})
@@ -91,8 +85,6 @@ def approve(action_id: str, config: Path, as_json: bool) -> None:
 @config_option
 def reject(action_id: str, reason: str, config: Path) -> None:
     """Reject an action, or take back its approval."""
-    from sentinel_dagster.repair.approvals import whoami
-
     show_action(_open(config).approvals.reject(action_id, whoami(), reason), in_full=False)
 
 
@@ -104,8 +96,6 @@ def reject(action_id: str, reason: str, config: Path) -> None:
 @json_option
 def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_json: bool) -> None:
     """Apply an approved action. Exits 1 if it was rolled back, and 2 if it is refused."""
-    from sentinel_dagster.reports.views import action_json
-
     app = _open(config)
     with app.ledger.read() as tx:
         held = {hold.asset for hold in tx.active_holds()}
@@ -134,8 +124,6 @@ def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_js
 @config_option
 def undo(action_id: str, config: Path) -> None:
     """Ask for an applied action to be undone. That is an action too, to approve and apply."""
-    from sentinel_dagster.repair.approvals import whoami
-
     _requested(_open(config).executor.undo(action_id, whoami()))
 
 
@@ -146,11 +134,9 @@ def undo(action_id: str, config: Path) -> None:
 @config_option
 def add_term(asset: str, term: str, column: str | None, config: Path) -> None:
     """Ask for a glossary term to be added to ASSET in the catalog."""
-    from sentinel_dagster.repair.approvals import whoami
-
     _requested(_open(config).requests.add_term(asset, column, term, whoami()))
 
 
-def _requested(action: "Action") -> None:
+def _requested(action: Action) -> None:
     show_action(action)
     raise click.exceptions.Exit(int(action.state == "blocked"))

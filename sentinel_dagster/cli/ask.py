@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from sentinel_dagster import diagnosis
 from sentinel_dagster.cli.incidents import narrating
 from sentinel_dagster.cli.options import config_option, json_option, open_project
 from sentinel_dagster.cli.terminal import counted, print_json, print_table, progress, say, text, warn
@@ -20,8 +21,6 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
 
     Exits 2, and says why, if the query is refused.
     """
-    from sentinel_dagster import diagnosis
-
     if not question.strip():
         raise click.UsageError("The question is empty.")
     app = open_project(config)

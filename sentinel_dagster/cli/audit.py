@@ -9,6 +9,8 @@ import click
 from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, say
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.reports import views as reporting
+from sentinel_dagster.signing import digest
 
 
 @click.command()
@@ -71,9 +73,6 @@ def _verify_log(config: Path, reaches: str | None) -> tuple[list[str], str]:
 @json_option
 def report(publish: bool, config: Path, as_json: bool) -> None:
     """Show which assets are checked, owned and gated, and every action's receipt."""
-    from sentinel_dagster.reports import views as reporting
-    from sentinel_dagster.signing import digest
-
     app = open_project(config)
     covered, actions = reporting.coverage(app.project), reporting.receipts(app.ledger)
     with app.ledger.read() as tx:

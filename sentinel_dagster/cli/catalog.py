@@ -3,17 +3,17 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from sentinel_dagster.app import App
+from sentinel_dagster.catalog import Catalog, publishing
+from sentinel_dagster.catalog.events import lines_of
 from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
 from sentinel_dagster.cli.terminal import print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
-
-if TYPE_CHECKING:
-    from sentinel_dagster.app import App
-    from sentinel_dagster.catalog import Catalog
+from sentinel_dagster.integrations.datahub.lineage import names_of
+from sentinel_dagster.integrations.datahub.listing import listed
 
 
 @click.command()
@@ -22,9 +22,6 @@ if TYPE_CHECKING:
 @json_option
 def publish(dry_run: bool, config: Path, as_json: bool) -> None:
     """Send the project's datasets, column lineage and tags to the catalog. What is there already stays."""
-    from sentinel_dagster.catalog import Catalog, publishing
-    from sentinel_dagster.integrations.datahub.listing import listed
-
     results: dict[str, bool] = {}
     app = open_project(config)
     app.catalog = Catalog(app.settings, dry_run=dry_run)
@@ -41,7 +38,7 @@ def publish(dry_run: bool, config: Path, as_json: bool) -> None:
         say(f"Wrote {len(written):,} of the project's {len(results):,} entities to {app.catalog.name}.")
 
 
-def show_writes(catalog: "Catalog", *, as_json: bool) -> None:
+def show_writes(catalog: Catalog, *, as_json: bool) -> None:
     writes = [{"urn": urn, "aspect": aspect, "value": value} for (urn, aspect), value in catalog.unsent.items()]
     if as_json:
         print_json({"writes": writes})
@@ -52,7 +49,7 @@ def show_writes(catalog: "Catalog", *, as_json: bool) -> None:
     say(f"{len(writes):,} writes would go to {catalog.name}. None was sent.")
 
 
-def retract_demo(app: "App") -> None:
+def retract_demo(app: App) -> None:
     try:
         if app.settings.datahub:
             app.catalog_sync.retract()
@@ -71,8 +68,6 @@ def catalog() -> None:
 @json_option
 def show(asset: str, config: Path, as_json: bool) -> None:
     """Show what the catalog has for an asset or a URN, with a receipt for each read. Exits 2 if one is incomplete."""
-    from sentinel_dagster.integrations.datahub.lineage import names_of
-
     app = open_project(config)
     with progress("Reading the catalog"):
         urns = [asset]
@@ -101,8 +96,6 @@ def show(asset: str, config: Path, as_json: bool) -> None:
 @config_option
 def events(piped: bool, config: Path) -> None:
     """Turn DataHub's change events since the last call into findings."""
-    from sentinel_dagster.catalog.events import lines_of
-
     app = load_app(config)
     with app.ledger.read() as tx:
         if not tx.graphs.keys() and not tx.scans.keys():

@@ -7,18 +7,18 @@ import sys
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from dotenv import set_key
 
+from sentinel_dagster.app import App
 from sentinel_dagster.cli.catalog import retract_demo
 from sentinel_dagster.cli.options import config_option, load_app
 from sentinel_dagster.cli.scan import run_scans
 from sentinel_dagster.cli.terminal import console, progress, say, text
 from sentinel_dagster.errors import SentinelError
-
-if TYPE_CHECKING:
-    from sentinel_dagster.app import App
+from sentinel_dagster.repair.approvals import whoami
 
 _FOLDERS = ("assets", "sensors", "dbt_project", "snowflake_sql")
 _FILES = ("dagster.yaml", "definitions.py", "sentinel.yaml", "workspace.yaml")
@@ -52,7 +52,7 @@ def demo() -> None:
     os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
 
 
-def _open(config: Path, *, built: bool = True) -> tuple["App", Any]:
+def _open(config: Path, *, built: bool = True) -> tuple[App, Any]:
     """The application, and the deployment's own module of data and faults."""
     app = load_app(config)
     root = app.settings.root
@@ -67,11 +67,7 @@ def _open(config: Path, *, built: bool = True) -> tuple["App", Any]:
     return app, shop
 
 
-def _reset(app: "App", shop: Any) -> None:
-    from dotenv import set_key
-
-    from sentinel_dagster.repair.approvals import whoami
-
+def _reset(app: App, shop: Any) -> None:
     if app.settings.is_shared:
         raise SentinelError("A reset forgets all incidents, and others may use the ledger in `state`. Unset that.")
     if others := app.settings.copies.keys() - {"revenue", "customers"}:
@@ -182,7 +178,7 @@ def play(config: Path) -> None:
     say("To see all this in Dagster's UI, run:", text(command, "bold"))
 
 
-def _launch(app: "App", defs: Any) -> None:
+def _launch(app: App, defs: Any) -> None:
     import dagster as dg
 
     assets = defs.resolve_asset_graph()

@@ -5,28 +5,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from sentinel_dagster.checks.copy_findings import describe_change, describe_lag
 from sentinel_dagster.cli.options import config_option, json_option, load_app
 from sentinel_dagster.cli.terminal import badge, counted, print_json, print_table, progress, say, text
+from sentinel_dagster.compare import Comparison
+from sentinel_dagster.config import Settings
 from sentinel_dagster.model import Verdict, now
-
-if TYPE_CHECKING:
-    from sentinel_dagster.compare import Behind, Comparison
-    from sentinel_dagster.config import Settings
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_COLUMNS = 6
 _WORST_FIRST = (Verdict.ERROR, Verdict.DRIFTED, Verdict.LAGGING, Verdict.IN_SYNC)
-_SCHEMA = {
-    "dropped_in_source": "is gone from the source",
-    "added_in_source": "is only in the source",
-    "dropped_in_copy": "is gone from the copy",
-    "type_changed": "changed its type",
-}
-_TIME = "%Y-%m-%d %H:%M:%S UTC"
 
 
 def _in_a_folder(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -68,11 +59,11 @@ def diff(names: tuple[str, ...], config: Path, as_json: bool, html: Path | None,
     raise click.exceptions.Exit(exit_code(results))
 
 
-def exit_code(results: Sequence["Comparison"]) -> int:
+def exit_code(results: Sequence[Comparison]) -> int:
     return max(({Verdict.DRIFTED: 1, Verdict.ERROR: 2}.get(result.verdict, 0) for result in results), default=0)
 
 
-def show(comparison: "Comparison") -> None:
+def show(comparison: Comparison) -> None:
     """Print one result."""
     say(text(comparison.name, "bold"), badge(comparison.verdict.value), headline(comparison))
     for note in notes(comparison):
@@ -89,7 +80,7 @@ def _cells(cells: dict[str, str | None]) -> str:
     return ", ".join([*shown, "..."] if len(cells) > _MOST_COLUMNS else shown)
 
 
-def _page(results: Sequence["Comparison"], settings: "Settings") -> str:
+def _page(results: Sequence[Comparison], settings: Settings) -> str:
     """It needs no other file, no script and no network."""
     from jinja2 import Environment, StrictUndefined
 
@@ -107,7 +98,7 @@ def cell(value: str | None) -> str:
     return f'"{value}"' if re.search(r"^$|^\s|\s$|^NULL$|, ", value) else value
 
 
-def headline(result: "Comparison") -> str:
+def headline(result: Comparison) -> str:
     if result.verdict is Verdict.ERROR:
         return result.error or ""
     compared = f"{counted(result.source_rows, 'row')}, {counted(sum(c.compared for c in result.columns), 'column')}"
@@ -116,27 +107,14 @@ def headline(result: "Comparison") -> str:
     return f"{found or 'no row differs'} (compared {compared} in {result.stats.seconds:.2f}s)"
 
 
-def notes(result: "Comparison") -> Iterator[str]:
+def notes(result: Comparison) -> Iterator[str]:
     for change in result.schema:
-        yield f"The column {change.column} {_SCHEMA[change.kind]}{f': {change.detail}' if change.detail else ''}."
+        yield f"The column {describe_change(change.kind, change.column, change.detail)}."
     if result.changed_columns:
         yield f"Changed: {', '.join(f'{name} ({count:,})' for name, count in result.changed_columns.items())}."
     if result.duplicate_keys:
         yield f"Found more than once: {counted(result.duplicate_keys, 'key')}."
     if result.behind:
-        yield from _behind(result.behind, result.verdict)
-
-
-def _behind(behind: "Behind", verdict: Verdict) -> Iterator[str]:
-    if behind.snapshot is None:
-        yield f"By its watermark, the copy has been behind since {behind.since:{_TIME}}."
-    elif not behind.commits:
-        yield f"The copy equals the source {behind.snapshot}."
-    else:
-        operations = ", ".join(dict.fromkeys(commit.operation for commit in behind.commits))
-        yield (
-            f"The copy equals source snapshot {behind.snapshot}, and has lacked "
-            f"{counted(len(behind.commits), 'commit')} ({operations}) since {behind.since:{_TIME}}."
-        )
-    if verdict is Verdict.LAGGING:
-        yield f"That becomes drift at {behind.deadline:{_TIME}}."
+        yield describe_lag(result)
+        if result.verdict is Verdict.LAGGING:
+            yield f"That becomes drift at {result.behind.deadline:%Y-%m-%d %H:%M:%S} UTC."

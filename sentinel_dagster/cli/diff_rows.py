@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import csv
+from pyarrow import csv, dataset
 
 WRITERS = {".parquet": pq.ParquetWriter, ".csv": csv.CSVWriter}
 _FIRST = ("copy", "difference", "changed_columns")
@@ -36,10 +36,8 @@ class RowFile:
         with WRITERS[path.suffix.lower()](str(draft), schema) as out:
             for waiting, writer in self._waiting.values():
                 writer.close()
-                for batch in pq.ParquetFile(waiting).iter_batches():
-                    own = dict(zip(batch.schema.names, batch.columns, strict=True))
-                    blank = pa.nulls(batch.num_rows, pa.string())
-                    out.write_batch(pa.record_batch([own.get(name, blank) for name in names], schema=schema))
+                for batch in dataset.dataset(waiting, schema).to_batches(use_threads=False):
+                    out.write_batch(batch)
         draft.replace(path)
 
 

@@ -6,6 +6,7 @@ import click
 
 from sentinel_dagster.cli.options import config_option, json_option, load_app
 from sentinel_dagster.cli.terminal import print_json, progress, say
+from sentinel_dagster.discovery import proposals, search
 
 
 @click.command()
@@ -16,8 +17,6 @@ def discover(config: Path, as_json: bool) -> None:
 
     Prints YAML to paste into sentinel.yaml, and changes nothing. Exits 2 if something could not be looked at.
     """
-    from sentinel_dagster.discovery import proposals, search
-
     app = load_app(config)
     with progress() as report:
         found = search.discover(app.settings, app.project.dbt_manifest, report)

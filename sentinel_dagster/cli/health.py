@@ -8,6 +8,7 @@ import click
 from sentinel_dagster.cli.options import config_option, json_option, load_app
 from sentinel_dagster.cli.terminal import print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.health import problems
 
 _COLOURS = {"working": "green", "absent": "yellow", "warn": "yellow", "denied": "red", "failing": "red"}
 
@@ -19,8 +20,6 @@ _COLOURS = {"working": "green", "absent": "yellow", "warn": "yellow", "denied": 
 @json_option
 def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> None:
     """Say whether Sentinel itself works. Exits 1 if a copy is overdue, a queue stuck or a sensor silent."""
-    from sentinel_dagster.health import problems
-
     app = load_app(config)
     try:
         if forget_sensors:

@@ -1,21 +1,18 @@
-"""`sentinel holds`, `gate`, `release` and `snooze`."""
+"""`sentinel holds`, `release` and `snooze`."""
 
-import gc
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from sentinel_dagster.cli.actions import show_action
 from sentinel_dagster.cli.options import config_option, json_option, load_app
-from sentinel_dagster.cli.terminal import badge, plain, print_json, print_table, say, warn
-
-if TYPE_CHECKING:
-    from sentinel_dagster.model import Hold
+from sentinel_dagster.cli.terminal import badge, print_json, print_table, say, warn
+from sentinel_dagster.config.values import duration_argument
+from sentinel_dagster.model import Hold
+from sentinel_dagster.repair.approvals import whoami
 
 _target_argument = click.argument("target", metavar="ASSET|INCIDENT")
 _reason_option = click.option("--reason", required=True, help="Why. It is recorded with your name.")
@@ -52,7 +49,7 @@ def holds(config: Path, as_json: bool) -> None:
         say(f"  To rebuild, with the job sentinel_rebuild: {names}")
 
 
-def show_holds(held: Sequence["Hold"], mode: str) -> None:
+def show_holds(held: Sequence[Hold], mode: str) -> None:
     rows = (
         [badge("exposed" if h.exposed else "flagged" if h.dashboard else h.decision), h.asset, h.incident, h.reason]
         for h in sorted(held, key=lambda hold: hold.dashboard)
@@ -60,36 +57,6 @@ def show_holds(held: Sequence["Hold"], mode: str) -> None:
     print_table(["", "asset", "incident", "why"], rows, if_empty="  Nothing is held.")
     if held and mode == "observe":
         say("  Under `mode: observe`, these are reported and not stopped.")
-
-
-@click.command()
-@click.argument("asset")
-@config_option
-def gate(asset: str, config: Path) -> None:
-    """Ask whether ASSET may run: exit 0 if so, 1 if it is held, 2 if that can't be told."""
-    with _quick_imports():
-        from sentinel_dagster.api import ask_gate
-        from sentinel_dagster.checks.runner import SCANNING
-
-    def report(step: str) -> None:
-        if step.startswith(SCANNING):
-            click.echo(plain(f"{step}..."), err=True)
-
-    decision = ask_gate(config, asset, report)
-    click.echo(plain(decision))
-    raise click.exceptions.Exit(0 if decision.may_run else 1 if decision.holds else 2)
-
-
-@contextmanager
-def _quick_imports() -> Iterator[None]:
-    """Schedulers start a gate before each task. Pydantic's search for plugins and the collector take a fifth of it."""
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @click.command()
@@ -111,14 +78,10 @@ def release(target: str, reason: str, incident: str | None, closing: bool, confi
 @config_option
 def snooze(target: str, length: str, reason: str, incident: str | None, config: Path) -> None:
     """Lift a hold for a while. It returns by itself if the incident is still open."""
-    from sentinel_dagster.config.values import duration_argument
-
     _lift(config, target, reason, incident=incident, length=duration_argument("--for", length))
 
 
 def _lift(config: Path, target: str, reason: str, **how: Any) -> None:
-    from sentinel_dagster.repair.approvals import whoami
-
     app = load_app(config)
     action = app.requests.lift(target, reason, whoami(), **how)
     if action.state != "applied":

@@ -3,20 +3,18 @@
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 from rich.text import Text
 from rich.tree import Tree
 
+from sentinel_dagster import lineage
 from sentinel_dagster.cli.options import config_option, json_option, open_project
 from sentinel_dagster.cli.terminal import badge, console, print_json, print_table, progress, say, text
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.lineage import Impact, Reach
 from sentinel_dagster.model import Change, Decision
-
-if TYPE_CHECKING:
-    from sentinel_dagster.lineage import Impact, Reach
-    from sentinel_dagster.project import Project
+from sentinel_dagster.project import Project
 
 _DEEPEST = 8
 _MOST_GAPS = 25
@@ -34,8 +32,6 @@ _MOST_GAPS = 25
 @config_option
 def impact(target: str, change: str | None, asked: str | None, as_json: bool, config: Path) -> None:
     """Show what a fault would reach, without there being one."""
-    from sentinel_dagster import lineage
-
     app = open_project(config)
     with progress("Reading the project's lineage"):
         asset, columns = _locate(target, app.project)
@@ -53,7 +49,7 @@ def impact(target: str, change: str | None, asked: str | None, as_json: bool, co
         show(answer)
 
 
-def _locate(target: str, project: "Project") -> tuple[str, list[str]]:
+def _locate(target: str, project: Project) -> tuple[str, list[str]]:
     """The asset and column that TABLE[.COLUMN] names. Both may have dots, so the longest table name wins."""
     graph, parts = project.graph(), target.split(".")
     assets = {name: project.asset_of(name) for name in project.settings.copies}
@@ -77,7 +73,7 @@ def _locate(target: str, project: "Project") -> tuple[str, list[str]]:
     return graph.resolve(parts[0] if len(parts) < 3 else target), []
 
 
-def show(impact: "Impact") -> None:
+def show(impact: Impact) -> None:
     """Draws each asset under the parent through which the fault comes."""
     faults = [f"{fault.change}: {', '.join(fault.columns)}" if fault.columns else "rows" for fault in impact.faults]
     tree = Tree(text(impact.asset, "bold") + text(f"  {'; '.join(faults)}", "dim"), guide_style="dim")
@@ -98,7 +94,7 @@ def show(impact: "Impact") -> None:
     _notes(impact)
 
 
-def _heading(reach: "Reach") -> Text:
+def _heading(reach: Reach) -> Text:
     parts = [badge(reach.decision), text(reach.name, "bold")]
     if reach.kind != "table":
         parts.append(text(f"({reach.kind})", "dim"))
@@ -111,7 +107,7 @@ def _heading(reach: "Reach") -> Text:
     return text(" ").join(parts)
 
 
-def _notes(impact: "Impact") -> None:
+def _notes(impact: Impact) -> None:
     for note in impact.notes:
         say(text("Note:", "yellow"), note)
 
@@ -122,8 +118,6 @@ def _notes(impact: "Impact") -> None:
 @config_option
 def gaps(everything: bool, as_json: bool, config: Path) -> None:
     """Rank missing lineage, keys and owners by the decisions that they spoil."""
-    from sentinel_dagster import lineage
-
     app = open_project(config)
     with progress() as report:
         copies = {app.project.asset_of(name): bool(copy.key) for name, copy in app.settings.copies.items()}

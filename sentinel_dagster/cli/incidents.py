@@ -4,17 +4,17 @@ import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger import Event
 from sentinel_dagster.model import Evidence, Incident, Progress
-
-if TYPE_CHECKING:
-    from sentinel_dagster.ledger import Event
+from sentinel_dagster.reports.summary import five_lines
+from sentinel_dagster.reports.views import incident_json
 
 
 @click.command()
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 @json_option
 def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path, as_json: bool) -> None:
     """List incidents, or show one with its diagnosis, evidence and timeline."""
-    from sentinel_dagster.reports.views import incident_json
-
     if (in_full or again) and not incident_id:
         raise click.UsageError("Name an incident. `sentinel incidents` lists them.")
     if again and incident_id:
@@ -81,15 +79,13 @@ def narrating(report: Progress) -> Progress:
 
 
 def show_diagnosis(incident: Incident) -> None:
-    from sentinel_dagster.reports.summary import five_lines
-
     if diagnosis := incident.diagnosis:
         say(text(f"  Diagnosis by {diagnosis.by}:", "bold"), text(diagnosis.note, "dim"))
         for label, line in five_lines(replace(incident, diagnosed_revision=incident.revision)).items():
             say(text(f"    {label:<5}", "bold"), line)
 
 
-def _show(incident: Incident, events: list["Event"], evidence: list[Evidence], *, in_full: bool) -> None:
+def _show(incident: Incident, events: list[Event], evidence: list[Evidence], *, in_full: bool) -> None:
     say(text(incident.id, "bold"), badge(incident.state), f"on {incident.asset}")
     for finding in incident.findings:
         say(f"  {finding.summary}", text(finding.clears_when, "dim"))

@@ -9,6 +9,10 @@ import click
 from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, say, warn
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.lineage import Graph, dbt_nodes
+from sentinel_dagster.memory.changes import review
+from sentinel_dagster.repair.approvals import given, whoami
+from sentinel_dagster.reports.views import lesson_json
 
 
 @click.command()
@@ -18,9 +22,6 @@ from sentinel_dagster.errors import SentinelError
 @json_option
 def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> None:
     """List what resolved incidents taught, here and in other deployments that share the catalog."""
-    from sentinel_dagster.repair.approvals import given, whoami
-    from sentinel_dagster.reports.views import lesson_json
-
     app = open_project(config)
     if revoke:
         app.lessons.revoke(revoke, whoami(), given(reason))
@@ -49,9 +50,6 @@ def check_change(base: Path, head: Path, config: Path) -> None:
 
     Exits 1 if it would break a model or reopen a remembered incident.
     """
-    from sentinel_dagster.lineage import Graph, dbt_nodes
-    from sentinel_dagster.memory.changes import review
-
     app, manifests = load_app(config), (_manifest(base), _manifest(head))
     stored = app.project.graph().nodes.values()
     names = {node.unique_id: node.name for node in stored if node.unique_id}

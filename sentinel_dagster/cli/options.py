@@ -1,14 +1,15 @@
 """The options that all commands share, and the project that `--config` names."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from sentinel_dagster.api import open_app
+from sentinel_dagster.app import App
 from sentinel_dagster.cli.terminal import progress
+from sentinel_dagster.config import load_settings
 
-if TYPE_CHECKING:
-    from sentinel_dagster.app import App
+DEFAULT_PORT = 8765
 
 config_option = click.option(
     "--config", type=click.Path(path_type=Path), default="sentinel.yaml", show_default=True, help="The settings file."
@@ -16,17 +17,12 @@ config_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
 
 
-def load_app(config: Path) -> "App":
+def load_app(config: Path) -> App:
     """With the assets that the ledger knows."""
-    from sentinel_dagster.app import App
-    from sentinel_dagster.config import load_settings
-
     return App(load_settings(config))
 
 
-def open_project(config: Path) -> "App":
+def open_project(config: Path) -> App:
     """With the project's assets read afresh."""
-    from sentinel_dagster.api import open_app
-
     with progress("Reading the project's assets"):
         return open_app(config)

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 import click
 
+from sentinel_dagster.api import read_project
+from sentinel_dagster.app import App
+from sentinel_dagster.checks.copy import CopyResult
+from sentinel_dagster.checks.runner import Scanned
 from sentinel_dagster.cli import diff
 from sentinel_dagster.cli.catalog import show_writes
 from sentinel_dagster.cli.holds import show_holds
@@ -14,11 +17,7 @@ from sentinel_dagster.cli.incidents import narrating, show_diagnosis
 from sentinel_dagster.cli.options import config_option, json_option, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
-
-if TYPE_CHECKING:
-    from sentinel_dagster.app import App
-    from sentinel_dagster.checks.copy import CopyResult
-    from sentinel_dagster.checks.runner import Scanned
+from sentinel_dagster.reports.views import incident_json
 
 
 @click.command()
@@ -31,8 +30,6 @@ def scan(names: tuple[str, ...], dry_run: bool, config: Path, as_json: bool) -> 
 
     Exits 1 if a copy has drifted or its incident stays open, and 2 if one could not be checked.
     """
-    from sentinel_dagster.api import read_project
-
     app = load_app(config)
     if not app.settings.datahub:  # which may declare more
         app.settings.select(names)
@@ -48,7 +45,7 @@ def scan(names: tuple[str, ...], dry_run: bool, config: Path, as_json: bool) -> 
     raise click.exceptions.Exit(code)
 
 
-def _dry_run(app: "App", names: Sequence[str], *, as_json: bool) -> int:
+def _dry_run(app: App, names: Sequence[str], *, as_json: bool) -> int:
     """`sentinel scan --dry-run`. It diagnoses nothing and notifies nobody."""
     with TemporaryDirectory() as folder, progress() as report:
         trial = app.dry_run(folder)
@@ -64,9 +61,7 @@ def _dry_run(app: "App", names: Sequence[str], *, as_json: bool) -> int:
     return diff.exit_code(comparisons)
 
 
-def run_scans(app: "App", names: Sequence[str], *, as_json: bool = False) -> int:
-    from sentinel_dagster.reports.views import incident_json
-
+def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
     results = []
     with progress() as report:
         problems = app.catalog_events.follow()
@@ -113,7 +108,7 @@ def run_scans(app: "App", names: Sequence[str], *, as_json: bool = False) -> int
     return diff.exit_code([each.result.comparison for each in results]) or int(any(each.incident for each in results))
 
 
-def _show(app: "App", scanned: "Scanned[CopyResult]") -> None:
+def _show(app: App, scanned: Scanned[CopyResult]) -> None:
     diff.show(scanned.result.comparison)
     if incident := scanned.incident:
         say()

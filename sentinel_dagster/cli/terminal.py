@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sentinel_dagster.model import Progress
+
 # Rich is imported where it is used, so that `--help` and a gate don't wait for it.
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from sentinel_dagster.model import Progress
 
 _COLOURS = {
     **dict.fromkeys(["in_sync", "continue", "resolved", "released", "approved", "applied", "current"], "green"),
@@ -78,7 +79,7 @@ def print_json(document: Any) -> None:
 
 
 @contextmanager
-def progress(first: str = "Working") -> Iterator["Progress"]:
+def progress(first: str = "Working") -> Iterator[Progress]:
     """A spinner on stderr. Where that is no terminal, a line every few seconds of long work."""
     errors = console(stderr=True)
     if errors.is_terminal:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from threading import Condition, Semaphore, Thread
 
@@ -13,7 +13,7 @@ from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.deadline import side_by_side
 from sentinel_dagster.engines import Version
 from sentinel_dagster.errors import SentinelError, why
-from sentinel_dagster.model import Clock, Unknown
+from sentinel_dagster.model import Clock
 
 _AT_ONCE = 8
 """For each connection."""
@@ -26,13 +26,7 @@ _LONGEST_LOOK = 30.0
 @dataclass(frozen=True)
 class PolledVersion:
     asked_at: datetime
-    version: str | None = None
-    error: SentinelError | None = None
-    proof: str | Unknown = field(default=Unknown("The table gave no answer."))
-
-    @classmethod
-    def of(cls, asked_at: datetime, version: Version) -> "PolledVersion":
-        return cls(asked_at, version.hint, proof=version.proof)
+    answer: Version | SentinelError
 
 
 class VersionPoller:
@@ -54,7 +48,7 @@ class VersionPoller:
             wanted[table.connection].append(table)
         for connection, own in wanted.items():
             known = self._reader.remembered(connection, own)
-            self._answers.update((name, PolledVersion.of(now, version)) for name, version in known.items())
+            self._answers.update((name, PolledVersion(now, version)) for name, version in known.items())
             if not (names := [name for name in own if name not in known]):
                 continue
             with suppress(SentinelError):
@@ -76,17 +70,17 @@ class VersionPoller:
             with self._reader.translated(), self._reader.connectors[connection].connected():
                 known = self._reader.connectors[connection].versions(names)
                 for name, version in known.items():
-                    self._note([name], PolledVersion.of(now, version))
+                    self._note([name], PolledVersion(now, version))
                 rest = sorted((name for name in names if name not in known), key=lambda name: name in self._late)
                 for name, outcome in side_by_side(self._read, [rest], _AT_ONCE):
                     try:
-                        self._note([name], PolledVersion.of(now, outcome.result()))
+                        self._note([name], PolledVersion(now, outcome.result()))
                     except SentinelError as error:
-                        self._note([name], PolledVersion(now, error=error))
+                        self._note([name], PolledVersion(now, error))
         except Exception as error:
             # Asked once, and not for each table: refused logins can lock an account.
             failure = error if isinstance(error, SentinelError) else SentinelError(why(error))
-            self._note(names, PolledVersion(now, error=failure))
+            self._note(names, PolledVersion(now, failure))
 
     def _read(self, name: TableName) -> Version:
         with self._turns[name.connection]:  # an earlier look's thread may still be at work

@@ -1,7 +1,5 @@
 """The graph that holds are derived from: this project's assets, and those that other code locations deployed."""
 
-import hashlib
-import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +10,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.model import StoredGraph, now
+from sentinel_dagster.signing import digest
 
 _MOST_CACHED = 3
 
@@ -31,10 +30,10 @@ class ProjectGraph:
         """Say what this process's own project holds. A Dagster process may be running code that is out of date."""
         nodes, copies = list(nodes), tuple(sorted(self._copies))
         stored = tuple(node.to_dict() for node in nodes)
-        digest = hashlib.sha256(json.dumps([origin, stored, copies], sort_keys=True).encode()).hexdigest()
         built_here = {node.name for node in nodes if node.kind not in ("external", "dashboard")}
         defines = tuple(sorted(built_here or {node.name for node in nodes}))
-        self.own, self.is_fresh = StoredGraph(digest, origin, now(), defines, stored, copies), is_fresh
+        self.own = StoredGraph(digest(origin, stored, copies), origin, now(), defines, stored, copies)
+        self.is_fresh = is_fresh
 
     def active(self, tx: Transaction) -> list[StoredGraph]:
         keys, cached = list(tx.graphs.rows("digest", "location", state="active")), self._active

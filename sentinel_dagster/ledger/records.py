@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from sentinel_dagster.model import ActionKind, Answer, Asker, Fault
-from sentinel_dagster.model.records import sortable
+from sentinel_dagster.model import ActionKind, Answer, Asker, Fault, sortable
 
 Queue = Literal["event", "diagnosis", "hold_notice", "message", "lesson", "catalog"]
 

@@ -1,13 +1,9 @@
 """Where a ledger is kept. Each talks to its driver itself: importing SQLAlchemy takes as long as a whole gate may."""
 
-import logging
-import os
 import sqlite3
-import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from sentinel_dagster.errors import SentinelError, needs_extra
 from sentinel_dagster.ledger.repository import Execute
@@ -70,14 +66,12 @@ class PostgresStore:
     def __init__(self, url: str) -> None:
         with needs_extra("A Postgres ledger", "postgres"):
             import psycopg
-            import psycopg_pool  # noqa: F401
-        scheme, _, rest = url.partition("://")
+
+            from sentinel_dagster.engines.postgres.pool import Pool, url_options
         try:
-            if scheme.lower().partition("+")[0] not in ("postgres", "postgresql"):
-                raise ValueError
-            self._options: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(f"postgresql://{rest}")
+            options = url_options(url)
             # libpq would take what follows a bare @ in the password for the host, and quote it.
-            if any("@" in str(self._options.get(part)) for part in ("host", "port", "dbname")):
+            if any("@" in str(options.get(part)) for part in ("host", "port", "dbname")):
                 raise ValueError
         except (ValueError, psycopg.Error):
             raise SentinelError(
@@ -85,47 +79,17 @@ class PostgresStore:
                 "with any special characters in the password percent-encoded."
             ) from None
         self.error: type[Exception] = psycopg.Error
-        self.name = f"postgresql://{self._options.get('host', '')}/{self._options.get('dbname', '')}"
-        self.identity = repr([self._options.get(part) for part in ("host", "port", "dbname", "options")])
-        self._options = {"application_name": "sentinel ledger", **_TIMEOUTS, **self._options}
-        self._options |= {"autocommit": True, "prepare_threshold": None}
-        self._pools: dict[int, Any] = {}
-        """By process, since a forked one must not speak on its parent's connections."""
-
-    def connect(self) -> Any:
-        import psycopg
-
-        return psycopg.connect(**self._options)
+        self.name = f"postgresql://{options.get('host', '')}/{options.get('dbname', '')}"
+        self.identity = repr([options.get(part) for part in ("host", "port", "dbname", "options")])
+        self._pool = Pool({"application_name": "sentinel ledger", **_TIMEOUTS, **options, "autocommit": True})
+        self.connect = self._pool.connect
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Execute]:
-        from psycopg_pool import PoolTimeout
-
-        with ExitStack() as stack:
-            connection = None
-            if pool := self._pools.get(os.getpid()):
-                with suppress(PoolTimeout):
-                    connection = stack.enter_context(pool.connection())
-            if connection is None:
-                # A pool connects in the background, and never says why it can't. This does.
-                connection = stack.enter_context(self.connect())
-                self._pools[os.getpid()] = pool or self._new_pool()
+        with self._pool.borrow() as connection:
             connection.execute(self.begin_writing if write else "BEGIN ISOLATION LEVEL REPEATABLE READ")
             yield lambda sql, values: connection.execute(sql.replace("?", "%s"), values)
             connection.execute("COMMIT")
-
-    def _new_pool(self) -> Any:
-        from psycopg_pool import ConnectionPool
-
-        def close(owner: int) -> None:
-            if owner == os.getpid():
-                pool.close()
-
-        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # Its warnings quote the server's own messages.
-        check = ConnectionPool.check_connection
-        pool = ConnectionPool(kwargs=self._options, min_size=1, max_size=16, timeout=2, check=check, open=True)
-        weakref.finalize(self, close, os.getpid())
-        return pool
 
     @contextmanager
     def lock(self, name: str, seconds: float) -> Iterator[bool]:

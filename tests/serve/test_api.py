@@ -139,7 +139,7 @@ def test_emit_sends_a_check_and_dbts_results(project, url, tmp_path):
     ("statuses", "waits", "said"),
     [
         ([429, 503, 202], [61, 2], "stored 1 result."),
-        ([503] * 4, [1, 2, 3], "answered 503: no"),
+        ([503] * 4, [2, 4], "answered 503: no"),
         ([401], [], "answered 401: no"),
     ],
 )
@@ -151,7 +151,7 @@ def test_emit_tries_again_only_while_the_server_is_busy(project, monkeypatch, st
         headers = {"Retry-After": "600"} if status == 429 else {}
         return JSONResponse({"id": (await request.json())["id"], "error": "no"}, status, headers)
 
-    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=slept.append))
     with serving([Route("/v1/events", receiver, methods=["POST"])], port := free_port()):
         options = ["--status", "pass", "--url", f"http://127.0.0.1:{port}", "--config", str(project.config)]
         result = CliRunner().invoke(main, ["emit", "orders", "--check", "fresh", *options])

@@ -9,12 +9,15 @@ import dagster as dg
 from sentinel_dagster.app import App
 from sentinel_dagster.checks.copy import fingerprint_of, options_digest
 from sentinel_dagster.compare.poller import PolledVersion, VersionPoller
+from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, TableName
 from sentinel_dagster.containment import rules
+from sentinel_dagster.engines import Version
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
 from sentinel_dagster.integrations.dagster.scan_job import HEARTBEAT_SECONDS, copies_of, request
-from sentinel_dagster.model import Scan, Unknown
+from sentinel_dagster.model import Scan
 from sentinel_dagster.signing import digest
 
 _NAME = "sentinel_scan_on_change"
@@ -70,13 +73,14 @@ def _due(app: App, poller: VersionPoller, pending: Mapping[str, datetime], asked
     now, last_write, due, unchanged = app.clock(), max(written.values(), default=0), [], []
     for name, copy in copies.items():
         scan = scans.get(name)
-        versions, seen_at = _versions(answers, copy, scan, now) if scan else (None, now)
+        polled, seen_at = _versions(answers, copy, scan, now) if scan else (None, now)
+        versions = polled and (polled.source, polled.copy)
         options, is_written = options_digest(copy), scan and written.get(scan.asset, 0) > scan.sequence
         is_current = scan and scan.in_dagster and not is_written and rules.applies(scan, scan.asset, options, now)
         if scan and is_current and seen_at and versions == scan.versions:
             asked.pop(name, None)
             is_needed = rules.has_passed(scan) and scan.passed_sequence <= last_write and seen_at >= tx.now
-            if is_needed and scan.fingerprint == _fingerprint(answers[copy.source], answers[copy.target]):
+            if is_needed and polled and scan.fingerprint == fingerprint_of(polled.proofs):
                 unchanged.append(scan)
             continue
         is_late = bool(scan and scan.deadline and scan.deadline <= now)
@@ -98,12 +102,6 @@ def _due(app: App, poller: VersionPoller, pending: Mapping[str, datetime], asked
     return due
 
 
-def _fingerprint(source: PolledVersion, copy: PolledVersion) -> str | Unknown:
-    if isinstance(source.proof, Unknown) or isinstance(copy.proof, Unknown):
-        return Unknown("A table can't prove that it is unchanged.")
-    return fingerprint_of((source.proof, copy.proof))
-
-
 def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, now: datetime) -> bool:
     """Once a run has scanned a copy, that copy does not wait for the rest of the run."""
     if asked_at and not (scan and scan.started_at >= asked_at):
@@ -113,12 +111,13 @@ def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, n
 
 def _versions(
     answers: Mapping[TableName, PolledVersion], copy: CopySettings, scan: Scan, now: datetime
-) -> tuple[tuple[str | None, str | None] | None, datetime | None]:
+) -> tuple[Versions | None, datetime | None]:
     """With when they were seen, which is None while either table is locked, slow or out of reach."""
     source, target = answers.get(copy.source), answers.get(copy.target)
-    if not (source and target) or any(each.error and each.error.transient for each in (source, target)):
+    if not source or not target or min(source.asked_at, target.asked_at) < max(scan.started_at, now - _RETRY_AFTER):
         return None, None
     seen_at = min(source.asked_at, target.asked_at)
-    if seen_at < max(scan.started_at, now - _RETRY_AFTER):
-        return None, None
-    return None if source.error or target.error else (source.version, target.version), seen_at
+    if isinstance(source.answer, Version) and isinstance(target.answer, Version):
+        return Versions.of(source.answer, target.answer), seen_at
+    is_busy = any(isinstance(each, SentinelError) and each.transient for each in (source.answer, target.answer))
+    return None, None if is_busy else seen_at

@@ -14,8 +14,7 @@ from sentinel_dagster import telemetry
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import HealthProblem, problems
-from sentinel_dagster.integrations.notifications.message import Message, MessageKind
-from sentinel_dagster.integrations.notifications.sending import destinations, send
+from sentinel_dagster.integrations.notifications.sending import Message, MessageKind, destinations, send
 from sentinel_dagster.integrations.webhooks.outgoing import send_hold_notices
 from sentinel_dagster.ledger import Job, Transaction
 from sentinel_dagster.ledger.records import Notice

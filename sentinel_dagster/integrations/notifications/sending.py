@@ -1,22 +1,34 @@
 """Delivers one message to one destination: `webhook`, or `slack:` and a channel."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from html import escape
 from http.client import HTTPException
-from typing import Any
+from typing import Any, Literal
 
 from sentinel_dagster.config.notifications import NotificationSettings, SlackSettings
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.integrations.notifications.message import Message
 from sentinel_dagster.integrations.webhooks.outgoing import TIMEOUT_SECONDS, post
 
+MessageKind = Literal["opened", "worsened", "reminder", "resolved", "digest", "unhealthy", "healthy"]
 _ADVICE = {
     "channel_not_found": "Check the channel's name, and invite the app to it.",
     "not_in_channel": "Invite the app to the channel.",
     "missing_scope": "Give the app the scope chat:write.",
     **dict.fromkeys(["invalid_auth", "not_authed", "token_revoked"], "Check notifications.slack.token."),
 }
+
+
+@dataclass(frozen=True)
+class Message:
+    """What people are told. All of it is plain text."""
+
+    event: MessageKind
+    title: str
+    lines: dict[str, str]
+    links: dict[str, str] = field(default_factory=dict)
+    incident: dict[str, Any] | None = None
+    """For programs."""
 
 
 def destinations(settings: NotificationSettings, owners: Iterable[str], also: Iterable[str] = ()) -> list[str]:
