@@ -3,7 +3,7 @@
 A service is made, and its module imported, when it is first asked for, so that a gate starts quickly.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -176,12 +176,7 @@ class App:
             self.inbox.file_new(new)
 
     def _find_cause(
-        self,
-        tx: Transaction,
-        graph: Graph,
-        found: Sequence[Finding],
-        others: Sequence[Finding],
-        scans: Mapping[str, Scan],
+        self, tx: Transaction, graph: Graph, found: Sequence[Finding], others: Sequence[Finding], scans: dict[str, Scan]
     ) -> str | None:
         from sentinel_dagster.diagnosis.joining import common_cause
 

@@ -14,7 +14,7 @@ import pytest
 
 from sentinel_dagster.compare import Comparer, Comparison
 from sentinel_dagster.config import Settings
-from sentinel_dagster.engines import list_tables
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.staging import Staging, staging_area
 from sentinel_dagster.masking import Masker
 from sentinel_dagster.model import Unknown
@@ -126,7 +126,9 @@ class EngineConformance:
 
     def test_tables_are_listed_under_names_that_open_them(self) -> None:
         settings = self._settings(table := self._tested(_orders(1)), table)
-        [listed] = [each for each in list_tables(settings, "tested") if each.name.parts[-1].lower() == self._name]
+        [listed] = [
+            each for each in Connectors(settings).list_tables("tested") if each.name.parts[-1].lower() == self._name
+        ]
         assert [field.type.family for field in listed.fields] == ["number", "number", "text"]
         assert _counts(self._compare(str(listed.name), table)) == ("in_sync", 0, 0, 0)
 

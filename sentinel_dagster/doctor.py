@@ -10,7 +10,7 @@ from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.probes import Probe, probe, probe_datahub
 from sentinel_dagster.config import Settings, TableName
-from sentinel_dagster.engines import Connectors, list_tables
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.abilities import AccessProbe, QueryHistory
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import problems
@@ -31,7 +31,7 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
     connectors = Connectors(settings)
     tables = list(dict.fromkeys(side for copy in settings.copies.values() for side in (copy.source, copy.target)))
     for name in settings.connections:
-        yield (listing := _probe_engine(settings, f"Connection {name}", partial(_listing, settings, name)))
+        yield (listing := _probe_engine(settings, f"Connection {name}", partial(_listing, connectors, name)))
         # One refused login is enough. More could lock the account.
         own = [table for table in tables if table.connection == name and listing.state == "working"]
         for table in own:
@@ -78,8 +78,8 @@ def _ledger(project: Project, ledger: WritableLedger) -> Probe | str:
     return f"{held:,} holds."
 
 
-def _listing(settings: Settings, connection: str) -> str:
-    return f"{len(list_tables(settings, connection)):,} tables."
+def _listing(connectors: Connectors, connection: str) -> str:
+    return f"{len(connectors.list_tables(connection)):,} tables."
 
 
 def _table(connectors: Connectors, name: TableName) -> Probe | str:

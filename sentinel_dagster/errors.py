@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -32,8 +33,6 @@ def unexpected(subject: str, error: Exception) -> str:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence to end an error with: the nearest known name, or else a few of them."""
-    from difflib import get_close_matches
-
     names = {name.lower(): name for name in known}
     if nearest := get_close_matches(word.lower(), names, n=1):
         return f'Did you mean "{names[nearest[0]]}"?'

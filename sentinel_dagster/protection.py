@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from sentinel_dagster.catalog import Catalog
-from sentinel_dagster.config import CopySettings, TableName
+from sentinel_dagster.catalog.entities import plain_path
+from sentinel_dagster.catalog.names import Names
+from sentinel_dagster.config import TableName
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.masking import Masker, load_salt
@@ -36,9 +38,6 @@ class Protection:
         """What DataHub says of each column, and under the empty name of the table and its key."""
         if not (table and self.project.settings.datahub):
             return {}
-        from sentinel_dagster.catalog.entities import plain_path
-        from sentinel_dagster.catalog.names import Names
-
         try:
             entities = self.catalog.reader.find(Names(self.project.settings).of_table(table)).values()
         except SentinelError as error:
@@ -64,10 +63,6 @@ class Protection:
         except SentinelError:
             is_readable = False
 
-        def in_catalog(copy: CopySettings) -> set[str]:
-            return set(self.catalog.protected_columns(copy))
-
         resolver = resolver_of(settings, graph)
-        return resolver, Classification(
-            resolver, load_salt(self.project.settings.folder), in_catalog, is_readable=is_readable
-        )
+        salt = load_salt(settings.folder)
+        return resolver, Classification(resolver, salt, self.catalog.protected_columns, is_readable=is_readable)

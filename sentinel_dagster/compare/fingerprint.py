@@ -3,7 +3,8 @@
 from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import MODULUS
-from sentinel_dagster.engines import Form, Table, Version, common
+from sentinel_dagster.engines import Form, Table, Version
+from sentinel_dagster.engines.datatypes import common
 from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.table import NO_PROOF, short_hash
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE

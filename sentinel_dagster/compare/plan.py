@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from sentinel_dagster.compare.result import Column, SchemaChange
 from sentinel_dagster.config import Allowance, CopySettings
-from sentinel_dagster.engines import Family, Field, Form, common
+from sentinel_dagster.engines import Family, Field, Form
+from sentinel_dagster.engines.datatypes import common
 from sentinel_dagster.errors import SentinelError, suggest
 
 EarlierName = Callable[[str], tuple[str, str] | None]
@@ -92,17 +93,10 @@ def make_plan(
         left_out = match in ignored or bool(chosen and match not in chosen and not in_key)
         compared = not left_out and _is_comparable(match)
         ours, theirs = match.source, match.copy
-        columns.append(
-            Column(
-                source=ours.name if ours else None,
-                copy=theirs.name if theirs else None,
-                source_type=ours.type.name if ours else None,
-                copy_type=theirs.type.name if theirs else None,
-                compared=compared,
-                ignored=left_out,
-                copy_position=copy.index(theirs) if theirs else None,
-            )
-        )
+        source_name, source_type = (ours.name, ours.type.name) if ours else (None, None)
+        copy_name, copy_type = (theirs.name, theirs.type.name) if theirs else (None, None)
+        position = copy.index(theirs) if theirs else None
+        columns.append(Column(source_name, copy_name, source_type, copy_type, compared, left_out, position))
         if compared and ours and theirs:
             tolerance = tolerances.get(match.name)
             if tolerance and ours.type.family is not Family.NUMBER:

@@ -11,9 +11,10 @@ from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.clauses import SOURCE, called_names, enclosed, is_stable
 from sentinel_dagster.compare.plan import Match, Plan
 from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, Numbers, Shape, Sums, Suspects, sums_sql
-from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Table, common
+from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Table
 from sentinel_dagster.engines.abilities import PART, Cluster, DataFiles, Part
 from sentinel_dagster.engines.caching import cached
+from sentinel_dagster.engines.datatypes import common
 from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.workspace.database import WORKSPACE_VERSION
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE

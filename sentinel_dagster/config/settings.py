@@ -9,45 +9,29 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, model_validator
 
-from sentinel_dagster.config.claude import AskSettings, ClaudeSettings
+import sentinel_dagster.config.sections as sections
 from sentinel_dagster.config.connections import Connection
 from sentinel_dagster.config.copies import CopySettings
 from sentinel_dagster.config.datahub import DataHubSettings
-from sentinel_dagster.config.notifications import NotificationSettings
-from sentinel_dagster.config.policy import PolicySettings, RepairSettings
-from sentinel_dagster.config.serve import EventSettings, ServeSettings
-from sentinel_dagster.config.values import AnyCase, BadOptionError, Duration, LocalPath, Names, Section
+from sentinel_dagster.config.values import AnyCase, BadOptionError, Duration, Names, Section
 from sentinel_dagster.errors import SentinelError, suggest
 
 _SECRET_OPTION = re.compile(r"password|passcode|secret|token|credential|(private|account)[-_.]key$", re.IGNORECASE)
 
 
-class DbtSettings(Section):
-    project: LocalPath
-    manifest: LocalPath | None = None
-
-    @property
-    def manifest_path(self) -> Path:
-        return self.manifest or self.project / "target" / "manifest.json"
-
-
-class DagsterSettings(Section):
-    definitions: LocalPath
-
-
 class Settings(Section):
     connections: dict[str, Connection]
     copies: dict[str, CopySettings]
-    dbt: DbtSettings | None = None
-    dagster: DagsterSettings | None = None
+    dbt: sections.DbtSettings | None = None
+    dagster: sections.DagsterSettings | None = None
     datahub: DataHubSettings | None = None
-    claude: ClaudeSettings = ClaudeSettings.model_construct()
-    ask: AskSettings = AskSettings.model_construct()
-    notifications: NotificationSettings = NotificationSettings.model_construct()
-    policy: PolicySettings = PolicySettings.model_construct()
-    repair: RepairSettings = RepairSettings.model_construct()
-    serve: ServeSettings = ServeSettings.model_construct()
-    events: EventSettings = EventSettings.model_construct()
+    claude: sections.ClaudeSettings = sections.ClaudeSettings.model_construct()
+    ask: sections.AskSettings = sections.AskSettings.model_construct()
+    notifications: sections.NotificationSettings = sections.NotificationSettings.model_construct()
+    policy: sections.PolicySettings = sections.PolicySettings.model_construct()
+    repair: sections.RepairSettings = sections.RepairSettings.model_construct()
+    serve: sections.ServeSettings = sections.ServeSettings.model_construct()
+    events: sections.EventSettings = sections.EventSettings.model_construct()
     protected: Names = ()
     """Columns that are masked in every table."""
     samples: Annotated[Literal["masked", "none"], AnyCase] = "masked"

@@ -14,35 +14,16 @@ def failed_check(asset: str, check: str, severity: Severity, columns: Sequence[s
     """With no column named, any row may be wrong. The check's own metadata is left out: it may hold cell values."""
     fault = Fault(Change.VALUES, tuple(columns)) if columns else Fault(Change.ROWS)
     summary = f"The check {check} failed" + (f" on {', '.join(columns)}." if columns else ".")
-    return Finding(
-        asset,
-        check_origin(check),
-        "failed_check",
-        severity,
-        summary,
-        f"Fix {asset}, and run {check} again until it passes.",
-        (fault,),
-    )
-
-
-def check_origin(check: str) -> str:
-    return f"check:{check}"
+    cure = f"Fix {asset}, and run {check} again until it passes."
+    return Finding(asset, f"check:{check}", "failed_check", severity, summary, cure, (fault,))
 
 
 def failed_run(asset: str, missing_column: str | None) -> Finding:
     """The table keeps its old rows, so everything below it would be built from those."""
     summary = f"{asset} failed to build" + (f": its input has no column {missing_column}." if missing_column else ".")
     evidence = {"missing_column": missing_column} if missing_column else {}
-    return Finding(
-        asset,
-        RUN,
-        "failed_run",
-        Severity.ERROR,
-        summary,
-        f"Fix it, and build {asset} again.",
-        (Fault(Change.ROWS),),
-        evidence,
-    )
+    cure = f"Fix it, and build {asset} again."
+    return Finding(asset, RUN, "failed_run", Severity.ERROR, summary, cure, (Fault(Change.ROWS),), evidence)
 
 
 def root_of(graph: Graph, finding: Finding) -> str:

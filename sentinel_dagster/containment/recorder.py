@@ -1,6 +1,6 @@
 """The only writer of findings, holds and builds."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.model import Build, CheckResult, CheckRun, Finding, Scan, StoredGraph, Verdict
 
-FindCause = Callable[[Transaction, Graph, Sequence[Finding], Sequence[Finding], Mapping[str, Scan]], str | None]
+FindCause = Callable[[Transaction, Graph, Sequence[Finding], Sequence[Finding], dict[str, Scan]], str | None]
 """Given an asset's findings and all others, the open incident that accounts for all of its errors."""
 _KEPT_RUNS = 24
 _MOST_EXPIRED = 2_000
@@ -166,9 +166,7 @@ class Recorder:
             for target in targets:
                 build = tx.builds.get(asset=target.asset, partition=target.partition)
                 tx.builds.put(replace(build or Build(target.asset, target.partition), running=started))
-                self._inherit(
-                    recording, target, rebuilds.parents_of(graph, target.asset) - together, started, was_held=False
-                )
+                recording.inherit(target, rebuilds.parents_of(graph, target.asset) - together, started, was_held=False)
         return started
 
     def finish_build(
@@ -199,26 +197,13 @@ class Recorder:
                 recording.report(target.asset, failures.RUN, [])
                 if (pending := tx.rebuilds.get(**where)) and rebuilds.clears(graph, target, started, pending):
                     tx.rebuilds.remove(pending)
-                self._inherit(
-                    recording,
-                    target,
-                    rebuilds.parents_of(graph, target.asset),
-                    finished,
-                    was_held=build.released > started,
-                )
+                parents = rebuilds.parents_of(graph, target.asset)
+                recording.inherit(target, parents, finished, was_held=build.released > started)
             for asset in graph.ordered(built) if bypass else ():
                 tx.log("bypassed", None, asset=asset, reason=bypass)
             if reports:
                 tx.next_sequence("reports")
                 recording.report_all(reports)
-
-    def _inherit(
-        self, recording: Recording, target: BuildTarget, parents: Iterable[str], sequence: int, *, was_held: bool
-    ) -> None:
-        tx = recording.tx
-        above = [pending for parent in parents for pending in tx.rebuilds.all(asset=parent)]
-        if why := rebuilds.inherited(target, was_held or bool(tx.holds.count(asset=target.asset)), above):
-            recording.mark_for_rebuild(target.asset, target.partition, why, sequence)
 
     def record_missed_build(self, asset: str, partition: str, at: datetime) -> None:
         """A held asset's build that only Dagster knows of, as its step could not reach the ledger."""

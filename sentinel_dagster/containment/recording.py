@@ -112,6 +112,12 @@ class Recording:
             why = "tainted"
         self.tx.rebuilds.put(PendingRebuild(asset, partition, why, self.tx.now, sequence))
 
+    def inherit(self, target: rebuilds.BuildTarget, parents: set[str], sequence: int, *, was_held: bool) -> None:
+        """Mark a build whose input is bad, or waits for a rebuild."""
+        above = [pending for parent in parents for pending in self.tx.rebuilds.all(asset=parent)]
+        if why := rebuilds.inherited(target, was_held or bool(self.tx.holds.count(asset=target.asset)), above):
+            self.mark_for_rebuild(target.asset, target.partition, why, sequence)
+
     def reconcile(self) -> None:
         """Bring each incident whose findings or graph have changed up to date. Running it again changes nothing."""
         if self.is_graph_changed:

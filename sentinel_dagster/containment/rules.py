@@ -6,19 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from sentinel_dagster.lineage import Graph, Impact, Reach
-from sentinel_dagster.model import (
-    Change,
-    CheckResult,
-    Decision,
-    Extent,
-    Fault,
-    Finding,
-    Hold,
-    Incident,
-    Scan,
-    Severity,
-    Unknown,
-)
+from sentinel_dagster.model import Change, CheckResult, Decision, Extent, Fault, Finding, Hold, Incident, Scan, Severity
 from sentinel_dagster.signing import digest
 
 _STRICTNESS = [Decision.CONTINUE, Decision.REVIEW, Decision.HOLD]
@@ -34,14 +22,14 @@ def after_run(last: Scan | None, started: Scan, result: CheckResult) -> Scan:
         options=started.options,
         verdict=result.verdict,
         error=result.error,
-        fingerprint=None if isinstance(result.fingerprint, Unknown) else result.fingerprint,
+        fingerprint=result.fingerprint if isinstance(result.fingerprint, str) else None,
         versions=result.versions,
+        table=result.table or (last or started).table,
         behind_since=result.behind_since,
         deadline=result.deadline,
         in_dagster=False,
         seconds=result.metrics.get("seconds", 0.0),
     )
-    scan = replace(scan, table=result.table or scan.table)
     scan = replace(scan, shape=digest(scan.asset, scan.table.relation, scan.table.columns)[:16])
     if result.error:
         return replace(scan, failing_since=scan.failing_since or scan.started_at)
@@ -57,7 +45,7 @@ def after_run(last: Scan | None, started: Scan, result: CheckResult) -> Scan:
     )
 
 
-def applies(scan: Scan, asset: str | Unknown, options: str, now: datetime) -> bool:
+def applies(scan: Scan, asset: object, options: str, now: datetime) -> bool:
     """Whether a verdict is about the check as it is now. Only a fingerprint can say that of the data."""
     is_in_time = scan.deadline is None or now < scan.deadline
     return scan.error is None and (scan.asset, scan.options) == (asset, options) and is_in_time

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from sentinel_dagster.config.claude import ClaudeSettings
+from sentinel_dagster.config.sections import ClaudeSettings
 from sentinel_dagster.errors import SentinelError
 
 _OPTIONS = {"turns": "max_turns", "tokens": "max_tokens", "seconds": "timeout"}

@@ -17,7 +17,7 @@ from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.likeness import is_loader_column
 from sentinel_dagster.discovery.phantom_signs import Sign, by_columns, by_history, by_lineage
 from sentinel_dagster.discovery.proposals import Proposal, as_yaml
-from sentinel_dagster.engines import Connectors, Listing, list_tables
+from sentinel_dagster.engines import Connectors, Listing
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.ledger.records import PhantomComparison, TaskRun
@@ -60,7 +60,7 @@ class PhantomSearch:
         for connection in self.project.settings.connections if self.project.settings.find_phantoms else ():
             progress(f"Looking for phantom copies in {connection}")
             try:
-                listed[connection] = list_tables(self.project.settings, connection)
+                listed[connection] = Connectors(self.project.settings).list_tables(connection)
             except SentinelError as error:
                 problems.append(str(error))
         inventory = Inventory(settings, (table for tables in listed.values() for table in tables))
@@ -174,6 +174,6 @@ def _local_tables(settings: Settings) -> dict[str, list[str]]:
     for name, connection in settings.connections.items():
         if connection.file and settings.find_phantoms:
             with suppress(SentinelError):
-                listed = list_tables(settings.with_connection_option("lock_timeout", timedelta(0)), name)
+                listed = Connectors(settings.with_connection_option("lock_timeout", timedelta(0))).list_tables(name)
                 found[name] = [str(table.name) for table in listed]
     return found

@@ -14,7 +14,7 @@ from sentinel_dagster.discovery.dbt import DbtProject
 from sentinel_dagster.discovery.inventory import Inventory
 from sentinel_dagster.discovery.likeness import Likeness, is_loader_column, lookalikes
 from sentinel_dagster.discovery.proposals import Proposal
-from sentinel_dagster.engines import Connectors, list_tables
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.abilities import TimeTravel
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import scrub
@@ -34,11 +34,11 @@ class Discovery:
 
 def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], progress: Progress = quietly) -> Discovery:
     """`manifest` is called only where the settings name a dbt project."""
-    found, listings = Discovery(), []
+    found, listings, connectors = Discovery(), [], Connectors(settings)
     for connection in settings.connections:
         progress(f"Listing the tables of {connection}")
         try:
-            tables = list_tables(settings, connection)
+            tables = connectors.list_tables(connection)
         except SentinelError as error:
             found.errors.append(f'The connection "{connection}" could not be listed. {error}')
         else:
@@ -58,7 +58,6 @@ def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], prog
         for entry in settings.copies.values()
         for copy in inventory.declared(entry.target)
     }
-    connectors = Connectors(settings)
     for pair in (*project.copies(), *_by_likeness(inventory, project, declared)):
         if isinstance(pair, str):
             found.notes.append(pair)

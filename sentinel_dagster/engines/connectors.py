@@ -40,12 +40,10 @@ class Connectors:
         except SentinelError:
             return False
 
-
-def list_tables(settings: Settings, connection_name: str) -> list[Listing]:
-    """Every table and view that the connection can see, with its columns and declared key."""
-    try:
-        listed = Connectors(settings)[connection_name].list_tables()
-        own = (REHEARSAL_SCHEMA, UNDO_SCHEMA)  # How the schemas that repairs make begin.
+    def list_tables(self, connection: str) -> list[Listing]:
+        """Every table and view that the connection can see, but for those that repairs make."""
+        try:
+            listed, own = self[connection].list_tables(), (REHEARSAL_SCHEMA, UNDO_SCHEMA)
+        except SentinelError as error:
+            raise SentinelError(scrub(str(error), self._settings.secrets), transient=error.transient) from None
         return [each for each in listed if not any(part.lower().startswith(own) for part in each.name.parts[:-1])]
-    except SentinelError as error:
-        raise SentinelError(scrub(str(error), settings.secrets), transient=error.transient) from None

@@ -56,9 +56,8 @@ class Repository(Generic[T]):
 
     def get(self, **fields: str) -> T | None:
         where, values = self._where(fields)
-        return next(
-            (self.parse(record) for (record,) in [*self._execute(f"SELECT record {where} LIMIT 1", values)]), None
-        )
+        found = list(self._execute(f"SELECT record {where} LIMIT 1", values))
+        return self.parse(found[0][0]) if found else None
 
     def page(self, order: str, size: int, skip: int = 0, **fields: str) -> list[T]:
         """`order` is a key or an indexed field, with a minus sign for the greatest first."""

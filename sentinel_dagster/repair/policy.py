@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import get_args
 
-from sentinel_dagster.config.policy import PolicySettings
+from sentinel_dagster.config.sections import PolicySettings
 from sentinel_dagster.ledger import Action
 from sentinel_dagster.lineage import Graph, Risk
 from sentinel_dagster.lineage.risk import Factor

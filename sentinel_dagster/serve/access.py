@@ -11,7 +11,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
 from sentinel_dagster.app import App
-from sentinel_dagster.config.serve import ServeSettings
+from sentinel_dagster.config.sections import ServeSettings
 from sentinel_dagster.repair.approvals import whoami
 
 

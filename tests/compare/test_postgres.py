@@ -2,7 +2,7 @@ import psycopg
 import pytest
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines import list_tables
+from sentinel_dagster.engines import Connectors
 from tests.compare.engines import MASKER, counts
 from tests.compare.pairs import SERVERS
 from tests.standins.postgres import PASSWORD
@@ -102,7 +102,7 @@ def test_tables_are_listed_with_their_keys_and_a_version_moves(site):
     name = site.name().upper()
     site.postgres(f'create table "{name}" (a text, id int, primary key (id, a))')
     comparer = site.declare(f'postgres.public."{name}"', f"postgres.{name}")
-    [found] = [table for table in list_tables(site.settings(), "postgres") if table.name.parts[-1] == name]
+    [found] = [table for table in Connectors(site.settings()).list_tables("postgres") if table.name.parts[-1] == name]
     assert (str(found.name), found.key) == (f'postgres.public."{name}"', ("id", "a"))
     before = comparer.versions("orders")
     site.postgres(f"""insert into "{name}" values ('a', 1)""")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sentinel_dagster.engines import list_tables
+from sentinel_dagster.engines import Connectors
 from tests.compare.engines import MASKER, counts, load_with_sql, rows
 from tests.compare.pairs import SERVERS, engines
 from tests.compare.test_against_plain_python import COLUMNS, arrow
@@ -124,7 +124,7 @@ def test_tables_are_listed_with_their_keys(site, snowflake):
     snowflake.execute(f"create table {(name := site.name().upper())} (id int primary key, note varchar)")
     site.connections["snowflake"] = snowflake.connection
     site.declare(f"snowflake.{name}", f"snowflake.{name}")
-    [found] = [table for table in list_tables(site.settings(), "snowflake") if table.name.parts[-1] == name]
+    [found] = [table for table in Connectors(site.settings()).list_tables("snowflake") if table.name.parts[-1] == name]
     assert (found.key, [field.type.family for field in found.fields]) == (("ID",), ["number", "text"])
 
 

@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 from sentinel_dagster import SentinelError
-from sentinel_dagster.engines import list_tables
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.duckdb.files import open_file
 from tests.compare.engines import counts
 
@@ -79,7 +79,10 @@ def test_views_and_keys_are_listed_and_compared(site):
         "create table a (id int primary key, n text); insert into a values (1, 'x'); create view b as from shop.main.a"
     )
     assert counts(site.compare("duckdb.shop.main.A", "duckdb.b")) == ("in_sync", 0, 0, 0)
-    found = [(str(t.name), t.key, [f.type.family for f in t.fields]) for t in list_tables(site.settings(), "duckdb")]
+    found = [
+        (str(t.name), t.key, [f.type.family for f in t.fields])
+        for t in Connectors(site.settings()).list_tables("duckdb")
+    ]
     assert found == [("duckdb.main.a", ("id",), ["number", "text"]), ("duckdb.main.b", (), ["number", "text"])]
 
 

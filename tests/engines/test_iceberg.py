@@ -9,7 +9,7 @@ from pyiceberg.manifest import FileFormat
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.types import DecimalType, DoubleType, LongType, StringType
 
-from sentinel_dagster.engines import list_tables
+from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.iceberg.catalog import load
 from tests.compare.engines import counts, rows
 from tests.engines import commits
@@ -210,5 +210,5 @@ def test_relative_paths_start_beside_the_settings_and_a_scan_creates_no_catalog(
     with table.update_schema() as change:
         change.set_identifier_fields("id")
     assert table.location().startswith(f"file://{site.root}/data/files/")
-    [found] = list_tables(site.settings(), "lake")
+    [found] = Connectors(site.settings()).list_tables("lake")
     assert (str(found.name), found.key, found.fields[0].type.family) == ("lake.shop.orders", ("id",), "number")

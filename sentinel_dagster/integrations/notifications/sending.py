@@ -6,7 +6,7 @@ from html import escape
 from http.client import HTTPException
 from typing import Any, Literal
 
-from sentinel_dagster.config.notifications import NotificationSettings, SlackSettings
+from sentinel_dagster.config.sections import NotificationSettings, SlackSettings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.webhooks.outgoing import TIMEOUT_SECONDS, post
 

@@ -1,0 +1,142 @@
+"""The short sections of sentinel.yaml."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, SecretStr
+
+from sentinel_dagster.config.values import AnyCase, Duration, LocalPath, Names, OneOrMore, Section
+from sentinel_dagster.model import ActionKind, Answer, Asker
+
+
+def _web_address(given: str | SecretStr) -> str | SecretStr:
+    if not (given if isinstance(given, str) else given.get_secret_value()).startswith(("http://", "https://")):
+        raise ValueError("must start with https:// or http://.")
+    return given.rstrip("/") if isinstance(given, str) else given
+
+
+def _long(given: SecretStr) -> SecretStr:
+    if len(given.get_secret_value()) < 16:
+        raise ValueError("must have 16 characters or more. Make one with `openssl rand -hex 32`.")
+    return given
+
+
+Address = Annotated[str, AfterValidator(_web_address)]
+SecretAddress = Annotated[SecretStr, AfterValidator(_web_address)]
+Key = Annotated[SecretStr, AfterValidator(_long)]
+
+
+class ProxySettings(Section):
+    header: str
+    addresses: Annotated[tuple[IPvAnyNetwork, ...], OneOrMore, Field(min_length=1)]
+
+
+class ServeSettings(Section):
+    url: Address | None = None
+    """Where people reach the console, for links to it."""
+    tokens: dict[str, Key] = Field(default_factory=dict)
+    """By the name of the person or program that each stands for."""
+    proxy: ProxySettings | None = None
+
+    def link(self, incident: str) -> str | None:
+        return self.url and f"{self.url}/incidents/{incident}"
+
+
+class EventSettings(Section):
+    keys: dict[str, Key] = Field(default_factory=dict)
+    """Any of them may sign an event. `sentinel emit` uses the first."""
+    per_minute: int = Field(default=600, gt=0)
+
+
+class SlackSettings(Section):
+    token: SecretStr
+    channel: str
+    """For incidents whose owners have no channel, and for the digest."""
+    owners: dict[str, str] = Field(default_factory=dict)
+    api_url: Address = "https://slack.com/api/"
+
+
+class HookSettings(Section):
+    url: SecretAddress
+    key: Key
+
+
+class NotificationSettings(Section):
+    slack: SlackSettings | None = None
+    webhook: SecretAddress | None = None
+    holds_webhook: HookSettings | None = None
+    remind_every: Duration = timedelta(hours=4)
+    all_clear_every: Duration = timedelta(0)
+    dagster_url: Address | None = None
+    datahub_url: Address | None = None
+
+
+class DailyLimits(Section):
+    """For all of Claude's work in one UTC day."""
+
+    max_turns: int = Field(default=500, ge=0)
+    max_tokens: int = Field(default=5_000_000, ge=0)
+    timeout: Duration = timedelta(hours=2)
+
+
+class ClaudeSettings(Section):
+    """Its limits are for one incident, or one question."""
+
+    model: str = "claude-sonnet-5-6"
+    effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, AnyCase] = None
+    max_turns: int = Field(default=16, ge=2)
+    max_tokens: int = Field(default=400_000, ge=1)
+    timeout: Duration = timedelta(minutes=4)
+    per_day: DailyLimits = DailyLimits()
+
+
+class AskSettings(Section):
+    """The bounds of one query, whether a person or the investigator asks."""
+
+    max_rows: int = Field(default=100, ge=1)
+    timeout: Duration = timedelta(seconds=30)
+
+
+class Rule(Section):
+    """It applies to an action that meets all that it names."""
+
+    then: Annotated[Answer, BeforeValidator(lambda word: "_".join(str(word).lower().split()))]
+    actions: Annotated[tuple[Annotated[ActionKind, AnyCase], ...], OneOrMore] = ()
+    assets: Names = ()
+    asked_by: Annotated[tuple[Annotated[Asker, AnyCase], ...], OneOrMore] = ()
+    risk_below: int = 101
+    risk_from: int = 0
+
+
+class PolicySettings(Section):
+    rules: tuple[Rule, ...] = ()
+    teams: dict[str, Names] = Field(default_factory=dict)
+    """Who may approve for an owner, besides the members that the catalog lists."""
+    owners: Names = ()
+    """Of an asset that has none."""
+    permit_lasts: Duration = timedelta(minutes=15)
+    lessons_last: Duration = timedelta(days=365)
+    trusted_keys: Names = ()
+
+
+class RepairSettings(Section):
+    write_with: dict[str, str] = Field(default_factory=dict)
+    """For a connection that can only read, the one that may write to the same database."""
+    commands: dict[str, Names] = Field(default_factory=dict)
+    """For a Python asset, the command that builds it in a rehearsal."""
+    dbt_command: Names = ()
+    timeout: Duration = timedelta(minutes=30)
+
+
+class DbtSettings(Section):
+    project: LocalPath
+    manifest: LocalPath | None = None
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.manifest or self.project / "target" / "manifest.json"
+
+
+class DagsterSettings(Section):
+    definitions: LocalPath
