@@ -17,37 +17,6 @@ down_revision = "0002"
 
 Record = dict[str, Any]
 
-# Each table's key, and its other indexed fields.
-_WRITTEN_ANEW = {
-    "announced_holds": ("asset", ""),
-    "blobs": ("name", ""),
-    "builds": ("asset partition", ""),
-    "catalog_reports": ("subject", ""),
-    "check_runs": ("check sequence", ""),
-    "counters": ("name", ""),
-    "declared_copies": ("name", ""),
-    "findings": ("asset origin kind", "incident origin"),
-    "flagged_entities": ("asset", ""),
-    "graphs": ("digest", "state location"),
-    "heartbeats": ("sensor", ""),
-    "holds": ("asset incident", "incident"),
-    "jobs": ("queue subject target", ""),
-    "lineage_reads": ("asset", ""),
-    "log_head": ("name", ""),
-    "overrides": ("asset incident", "incident"),
-    "phantom_comparisons": ("tables", ""),
-    "quality_reports": ("subject", ""),
-    "scans": ("check", "shape"),
-    "task_runs": ("task", ""),
-}
-_DROPPED = ("builds", "findings", "graphs", "holds", "memos", "outbox", "overrides", "scans")
-_INDEXED_ANEW = {
-    "actions": ("id", "incident state"),
-    "events": ("number", "incident"),
-    "inbox": ("id", "state"),
-    "incidents": ("id", "state asset"),
-    "lessons": ("id", "asset"),
-}
 # The table for each kind of memo that needs no other change, and the field that its subject becomes.
 _MEMOS = {
     "declared": ("declared_copies", "name"),
@@ -60,6 +29,29 @@ _MEMOS = {
     "pulse": ("heartbeats", "sensor"),
     "reported": ("quality_reports", "subject"),
     "upkeep": ("task_runs", "task"),
+}
+# Each table's key, and its other indexed fields.
+_WRITTEN_ANEW = {
+    **{table: (key, "") for table, key in _MEMOS.values()},
+    "announced_holds": ("asset", ""),
+    "builds": ("asset partition", ""),
+    "catalog_reports": ("subject", ""),
+    "check_runs": ("check sequence", ""),
+    "counters": ("name", ""),
+    "findings": ("asset origin kind", "incident origin"),
+    "graphs": ("digest", "state location"),
+    "holds": ("asset incident", "incident"),
+    "jobs": ("queue subject target", ""),
+    "overrides": ("asset incident", "incident"),
+    "scans": ("check", "shape"),
+}
+_DROPPED = ("builds", "findings", "graphs", "holds", "memos", "outbox", "overrides", "scans")
+_INDEXED_ANEW = {
+    "actions": ("id", "incident state"),
+    "events": ("number", "incident"),
+    "inbox": ("id", "state"),
+    "incidents": ("id", "state asset"),
+    "lessons": ("id", "asset"),
 }
 
 
@@ -85,11 +77,10 @@ def upgrade() -> None:
             Column("record", Text, nullable=False),
         )
         op.bulk_insert(table, [{column.name: row.get(column.name) for column in table.columns} for row in rows[name]])
-    for name, (_, indexed) in _INDEXED_ANEW.items():
-        for field in indexed.split():
-            op.drop_index(f"sentinel_{name}_by_{field}")
     for name, (key, indexed) in (_WRITTEN_ANEW | _INDEXED_ANEW).items():
         for field in indexed.split():
+            if name in _INDEXED_ANEW:
+                op.drop_index(f"sentinel_{name}_by_{field}")
             columns = list(dict.fromkeys(["environment", field, *key.split()]))
             op.create_index(f"sentinel_{name}_by_{field}", f"sentinel_{name}", columns)
 
