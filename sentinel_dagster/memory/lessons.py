@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from sentinel_dagster import markdown
 from sentinel_dagster.ledger import Lesson
 from sentinel_dagster.model import Change, Fault, Finding, Incident
 from sentinel_dagster.signing import Signer, attested, digest
@@ -42,14 +41,6 @@ def best(lessons: Sequence[Lesson], wanted: str) -> Lesson | None:
     return max(alike, key=lambda lesson: (bool(lesson.fix), lesson.at), default=None)
 
 
-def recalled(lesson: Lesson, *, is_trusted: bool) -> str:
-    fix = f"This fixed it: {lesson.fix}" if lesson.fix else "It was put right outside Sentinel."
-    text = f"It is like {lesson.id} of {lesson.at:%Y-%m-%d}. {fix}"
-    if lesson.changed:
-        text += f" The {' and '.join(lesson.changed)} changed since, so that needs a new proof."
-    return text if is_trusted else f"{text} Another deployment recorded it, with a key that is not trusted here."
-
-
 def envelope(signer: Signer, lesson: Lesson) -> str:
     """An in-toto statement whose subjects are the schema and the lineage that it was proven on."""
     predicate = _LESSON.dump_python(lesson, mode="json", exclude={"proven_on", "signer", "changed"})
@@ -63,8 +54,3 @@ def from_envelope(text: str) -> Lesson | None:
             if lesson.at.tzinfo and lesson.expires_at.tzinfo:
                 return replace(lesson, summary=lesson.summary[:600], fix=lesson.fix and lesson.fix[:600])
     return None
-
-
-def page(lessons: Sequence[Lesson]) -> str:
-    rows = ([each.id, f"{each.at:%Y-%m-%d}", each.state, each.summary, each.fix or ""] for each in lessons)
-    return markdown.table(["Incident", "Resolved", "State", "What happened", "What fixed it"], rows)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
+from sentinel_dagster import markdown
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.ledger import Action, Job, Lesson, Transaction
@@ -105,10 +106,15 @@ class Lessons:
 
     def recall(self, incident: Incident) -> dict[str, Any] | None:
         found, _ = self.known([incident.asset])
-        if lesson := lessons.best(found, lessons.fingerprint(incident.asset, incident.findings)):
-            said = lessons.recalled(lesson, is_trusted=lesson.signer in self.ledger.trusted_keys)
-            return {"incident": lesson.id, "cause": lesson.cause, "summary": lesson.summary, "recalled": said}
-        return None
+        if not (lesson := lessons.best(found, lessons.fingerprint(incident.asset, incident.findings))):
+            return None
+        fix = f"This fixed it: {lesson.fix}" if lesson.fix else "It was put right outside Sentinel."
+        said = f"It is like {lesson.id} of {lesson.at:%Y-%m-%d}. {fix}"
+        if lesson.changed:
+            said += f" The {' and '.join(lesson.changed)} changed since, so that needs a new proof."
+        if lesson.signer not in self.ledger.trusted_keys:
+            said += " Another deployment recorded it, with a key that is not trusted here."
+        return {"incident": lesson.id, "cause": lesson.cause, "summary": lesson.summary, "recalled": said}
 
     def revoke(self, lesson_id: str, by: str, reason: str) -> Lesson:
         found = {lesson.id: lesson for lesson in self.known()[0]}
@@ -124,7 +130,9 @@ class Lessons:
             raise SentinelError(problem, transient=True)
         signer, old, found = self.ledger.signer, found[:-50], found[-50:]
         ours = {x.id: lessons.envelope(signer, x) for x in found if x.signer == signer.public or x.state != "current"}
-        self.catalog.writer.lessons(asset, ours, [lesson.id for lesson in old], lessons.page(found), about)
+        rows = ([each.id, f"{each.at:%Y-%m-%d}", each.state, each.summary, each.fix or ""] for each in found)
+        page = markdown.table(["Incident", "Resolved", "State", "What happened", "What fixed it"], rows)
+        self.catalog.writer.lessons(asset, ours, [lesson.id for lesson in old], page, about)
 
 
 def _fix(actions: Iterable[Action]) -> Action | None:
