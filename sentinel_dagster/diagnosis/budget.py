@@ -2,40 +2,33 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 from sentinel_dagster.config.sections import ClaudeSettings
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.ledger.records import Spending
 
 _OPTIONS = {"turns": "max_turns", "tokens": "max_tokens", "seconds": "timeout"}
 _MIN_REPLY_TOKENS = 1_000
 
-
-class Usage(NamedTuple):
-    turns: float = 0
-    tokens: float = 0
-    seconds: float = 0
-
-
-Accounts = Callable[[Usage], Sequence[Usage]]
-"""Adds to the incident's and the day's totals, which other processes share, and returns both."""
+Accounts = Callable[[int, int, float], Sequence[Spending]]
+"""Adds turns, tokens and seconds to the incident's and the day's totals, which processes share. Returns both."""
 
 
 class Budget:
     def __init__(self, settings: ClaudeSettings, accounts: Accounts) -> None:
         self.settings, self._accounts, self._charged_at = settings, accounts, time.monotonic()
-        self._limits = {
-            section: Usage(limits.max_turns, limits.max_tokens, limits.timeout.total_seconds())
+        self._limits = [
+            Spending(section, limits.max_turns, limits.max_tokens, limits.timeout.total_seconds())
             for section, limits in (("claude", settings), ("claude.per_day", settings.per_day))
-        }
-        self._totals = accounts(Usage())
+        ]
+        self._totals = accounts(0, 0, 0)
         self._at_start = {what: self._left(what)[0] for what in _OPTIONS}
         self.tokens = self.cached = 0
 
     def charge(self, counts: Mapping[str, int]) -> None:
         """For one request. One that got no answer costs only time."""
         now, tokens = time.monotonic(), sum(counts.values())
-        self._totals = self._accounts(Usage(bool(counts), tokens, now - self._charged_at))
+        self._totals = self._accounts(1 if counts else 0, tokens, now - self._charged_at)
         self._charged_at, self.tokens = now, self.tokens + tokens
         self.cached += counts.get("cache_read_input_tokens", 0)
 
@@ -63,5 +56,5 @@ class Budget:
     def _left(self, what: str) -> tuple[float, str]:
         """Under the tighter limit, and that limit's section of sentinel.yaml."""
         running = time.monotonic() - self._charged_at if what == "seconds" else 0
-        pairs = zip(self._limits.items(), self._totals, strict=True)
-        return min((getattr(limit, what) - getattr(used, what) - running, section) for (section, limit), used in pairs)
+        pairs = zip(self._limits, self._totals, strict=True)
+        return min((getattr(limit, what) - getattr(used, what) - running, limit.account) for limit, used in pairs)

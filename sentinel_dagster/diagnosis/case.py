@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Any, Literal
 
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.model import Finding, Incident, Scan
-from sentinel_dagster.query import Queries, TableResolver
+from sentinel_dagster.ledger import Transaction
+from sentinel_dagster.model import Incident, Scan
+from sentinel_dagster.query import Queries
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Run:
 
 Runs = Callable[[str, Sequence[str]], list[Run]]
 """An asset's latest runs, newest first, given the names that an error's gist may keep."""
+Recall = Callable[[Incident], Mapping[str, Any] | None]
+"""The lesson of a like incident."""
+_MOST_EARLIER = 5
 
 
 def moved(scan: Scan | None, side: Literal["source", "copy"]) -> bool | None:
@@ -36,22 +40,17 @@ def moved(scan: Scan | None, side: Literal["source", "copy"]) -> bool | None:
     return now != then if now and then else None
 
 
-@dataclass(frozen=True)
 class Case:
-    incident: Incident
-    other_findings: tuple[Finding, ...]
-    """Open on other incidents, or as warnings."""
-    scans: Mapping[str, Scan]
-    built_at: Mapping[str, datetime]
-    earlier: Sequence[Incident]
-    queries: Queries
-    runs: Runs | None
-    recall: Callable[[], Mapping[str, Any] | None]
-    """The lesson of a like incident."""
-
-    @property
-    def resolver(self) -> TableResolver:
-        return self.queries.resolver
+    def __init__(
+        self, tx: Transaction, incident: Incident, queries: Queries, runs: Runs | None, recall: Recall
+    ) -> None:
+        self.incident, self.queries, self.resolver = incident, queries, queries.resolver
+        self.runs, self.recall = runs, recall
+        self.other_findings = tuple(finding for finding in tx.findings.all() if finding.incident != incident.id)
+        """Open on other incidents, or as warnings."""
+        self.scans = {scan.check: scan for scan in tx.scans.all()}
+        self.built_at = {b.asset: b.at for b in sorted(tx.builds.all(), key=lambda build: build.finished) if b.at}
+        self.earlier = tx.incidents.page("-opened", _MOST_EARLIER, asset=incident.asset, state="resolved")[::-1]
 
     def runs_of(self, asset: str, names: Sequence[str]) -> list[Run]:
         if self.runs is None:

@@ -1,5 +1,6 @@
 """Requests to Claude: streamed, cached, retried, and within a budget."""
 
+import json
 import random
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,19 +8,21 @@ from typing import Any, TypeVar, cast
 
 import anthropic
 import httpx2
-from anthropic.types import Message
+from anthropic.types import Message, ToolUseBlock
 from pydantic import BaseModel, ValidationError
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from sentinel_dagster import telemetry
 from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.budget import Budget
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.diagnosis.tools import Tools, definition
+from sentinel_dagster.errors import SentinelError, why
 from sentinel_dagster.model import Progress
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
 _MAX_TRIES = 4
+_MAX_CALLS_PER_TURN = 8
 _BACKOFF = wait_exponential(0.5, exp_base=4, max=6)
 _MAX_REPLY_TOKENS = 8_000
 _CACHED = {"type": "ephemeral"}
@@ -38,7 +41,7 @@ _HINTS = {
 }
 
 
-class CutOffError(SentinelError):
+class _CutOffError(SentinelError):
     """A reply ran out of room. What was learnt before it still stands."""
 
 
@@ -61,7 +64,7 @@ class Conversation:
     def close(self) -> None:
         self._client.close()
 
-    def ask(self, system: str, messages: list[Any], **options: Any) -> Message:
+    def _ask(self, system: str, messages: list[Any], **options: Any) -> Message:
         """A reply that stopped with `end_turn`, `stop_sequence`, `tool_use` or `pause_turn`."""
         if self._settings.effort:
             options["output_config"] = options.get("output_config", {}) | {"effort": self._settings.effort}
@@ -77,19 +80,51 @@ class Conversation:
         reply = retrying(self._try, request)
         if reply.stop_reason in ("end_turn", "stop_sequence", "tool_use", "pause_turn"):
             return reply
-        why = _STOPS.get(str(reply.stop_reason), f"it stopped with {reply.stop_reason}.")
-        raise (SentinelError if reply.stop_reason == "refusal" else CutOffError)(why)
+        reason = _STOPS.get(str(reply.stop_reason), f"it stopped with {reply.stop_reason}.")
+        raise (SentinelError if reply.stop_reason == "refusal" else _CutOffError)(reason)
 
     def ask_for(self, shape: type[Shape], system: str, brief: str) -> Shape:
         """One reply, with no tools."""
         output = {"format": {"type": "json_schema", "schema": anthropic.transform_schema(shape)}}
-        reply = self.ask(system, [{"role": "user", "content": brief}], output_config=output)
+        reply = self._ask(system, [{"role": "user", "content": brief}], output_config=output)
         if any(block.type == "tool_use" for block in reply.content):
             raise SentinelError("the concluder called a tool, and may call none.")
         try:
-            return shape.model_validate_json(text_of(reply))
+            return shape.model_validate_json(_text(reply))
         except ValidationError:
             raise SentinelError("its answer did not fit the schema.") from None
+
+    def run_tools(self, system: str, brief: str, tools: Tools) -> str | None:
+        """Until Claude is done or its budget runs low. Returns its last words, or None if it was stopped."""
+        definitions = [definition(tool) for tool in tools.allowed.values()]
+        messages: list[Any] = [{"role": "user", "content": brief}]
+        while True:
+            try:
+                reply = self._ask(system, messages, tools=definitions, cache_control=_CACHED)
+            except _CutOffError as error:
+                self.progress(f"Claude was stopped: {error}")
+                return None
+            calls = [block for block in reply.content if block.type == "tool_use"]
+            if not calls and reply.stop_reason != "pause_turn":
+                return _text(reply)
+            blocks = [b.to_dict(exclude_none=True) for b in reply.content if b.type != "text" or b.text.strip()]
+            messages.append({"role": "assistant", "content": blocks})
+            if results := [self._result(tools, call, number) for number, call in enumerate(calls)]:
+                messages.append({"role": "user", "content": results})
+            if self.budget.is_low:
+                self.progress("Claude was stopped: it has used half of its budget")
+                return None
+
+    def _result(self, tools: Tools, call: ToolUseBlock, number: int) -> dict[str, Any]:
+        self.progress(f"Claude calls {call.name[:40]} {json.dumps(call.input)[:500]}")
+        result = {"type": "tool_result", "tool_use_id": call.id}
+        try:
+            if number >= _MAX_CALLS_PER_TURN:
+                raise SentinelError(f"At most {_MAX_CALLS_PER_TURN} calls run in one turn.")
+            return result | {"content": tools.call(call.name, call.input, self.budget.seconds_left / 2)}
+        except Exception as error:
+            self.progress(f"Claude's call failed: {why(error)}")
+            return {**result, "content": why(error), "is_error": True}
 
     def _try(self, request: Mapping[str, Any]) -> Message:
         max_tokens = min(self.budget.reply_tokens(for_input=len(str(request)) // 4), _MAX_REPLY_TOKENS)
@@ -139,5 +174,5 @@ def _failure(state: RetryCallState) -> _TransientError:
     return cast(_TransientError, state.outcome and state.outcome.exception())
 
 
-def text_of(reply: Message) -> str:
+def _text(reply: Message) -> str:
     return "".join(block.text for block in reply.content if block.type == "text")

@@ -10,10 +10,9 @@ from sentinel_dagster.diagnosis import probes
 from sentinel_dagster.diagnosis.case import Case, Run, moved
 from sentinel_dagster.diagnosis.dbt_history import DbtHistory, Edit
 from sentinel_dagster.diagnosis.evidence import EvidenceSet
-from sentinel_dagster.diagnosis.suspects import inherited_from, suspects
-from sentinel_dagster.engines.abilities import QueryHistory, TableHistory, Write
-from sentinel_dagster.model import Finding, Scan
-from sentinel_dagster.query import Link
+from sentinel_dagster.engines.abilities import TableHistory, Write
+from sentinel_dagster.model import Finding, Scan, Severity
+from sentinel_dagster.query import Link, TableResolver
 from sentinel_dagster.reports.summary import reached
 
 _MOST_FINDINGS = 8
@@ -30,7 +29,6 @@ class Facts:
     finding: Finding
     link: Link | None = None
     scan: Scan | None = None
-    inherited: Finding | None = None
     source_history: TableHistory | None = None
     copy_history: TableHistory | None = None
     runs: list[Run] | None = None
@@ -42,11 +40,6 @@ class Facts:
 
     def moved(self, side: Literal["source", "copy"]) -> bool | None:
         return moved(self.scan, side)
-
-    @property
-    def new_duplicates(self) -> int:
-        """Keys that occur more than once, and did not at the last scan that passed."""
-        return int(self.finding.evidence["duplicate_keys"]) - (self.scan.passed_duplicates if self.scan else 0)
 
     def runs_since(self, moment: datetime | None) -> list[Run]:
         """Those that have ended, newest first."""
@@ -63,10 +56,13 @@ def gather(case: Case, evidence: EvidenceSet) -> Facts:
         evidence.add(topic, f"{finding.asset}: {finding.summary}", {"kind": finding.kind, **finding.evidence})
     if facts.finding.origin in copies:
         facts.link, facts.scan = case.resolver.link(facts.finding.origin), case.scans.get(facts.finding.origin)
-    near = _graph(facts, evidence)
+    near = _graph(case, facts.finding.asset, evidence)
     if facts.link:
         _tables(facts, facts.link, evidence)
-    names = _names(case, near)
+    # What an error's gist may keep.
+    names = [asset.rpartition("/")[2] for asset in near]
+    names += [column for asset in near for column in case.resolver.node(asset).columns]
+    names += [column for finding in incident.findings for fault in finding.faults for column in fault.columns]
     _runs(facts, evidence, names)
     dbt, models = DbtHistory(case.queries), [*near[:_MOST_MODELS], *reached(incident)[:_MOST_MODELS]]
     evidence.read("dbt", "dbt's latest results", lambda: dbt.results(models, names))
@@ -78,16 +74,24 @@ def gather(case: Case, evidence: EvidenceSet) -> Facts:
             for e in case.earlier
         ]
         evidence.add("earlier", f"Earlier incidents on {incident.asset}", earlier, "context")
-    evidence.read("lesson", "The lesson of a like incident", case.recall, "context")
+    evidence.read("lesson", "The lesson of a like incident", lambda: case.recall(incident), "context")
     return facts
 
 
-def _graph(facts: Facts, evidence: EvidenceSet) -> list[str]:
+def suspects(resolver: TableResolver, asset: str, findings: Sequence[Finding]) -> dict[str, int]:
+    """Each asset upstream, with its distance. An error comes before a warning before nothing, then the nearest."""
+    distance, reported = resolver.upstream(asset), {finding.asset for finding in findings}
+    failing = {finding.asset for finding in findings if finding.severity is Severity.ERROR}
+    ranked = sorted(distance, key=lambda name: (name not in failing, name not in reported, distance[name], name))
+    return {name: distance[name] for name in ranked}
+
+
+def _graph(case: Case, asset: str, evidence: EvidenceSet) -> list[str]:
     """Returns the assets worth a closer look, likeliest first."""
-    case, resolver, asset = facts.case, facts.case.resolver, facts.finding.asset
+    resolver = case.resolver
     ranked = suspects(resolver, asset, case.other_findings)
-    facts.inherited = inherited_from(resolver, facts.finding, case.other_findings, case.scans)
-    near = list(dict.fromkeys([asset, case.incident.asset, *(suspect.asset for suspect in ranked[:_MOST_SUSPECTS])]))
+    likeliest = list(ranked)[:_MOST_SUSPECTS]
+    near = list(dict.fromkeys([asset, case.incident.asset, *likeliest]))
     lineage = [
         {"asset": name, "parents": resolver.parents(name)[:10], "owners": resolver.node(name).owners} for name in near
     ]
@@ -95,20 +99,14 @@ def _graph(facts: Facts, evidence: EvidenceSet) -> list[str]:
     shown = ("name", "decision", "path", "reason")
     below = [{name: r[name] for name in shown} for r in case.incident.reach if r["decision"] != "continue"]
     evidence.add("reach", f"What the fault in {case.incident.asset} reaches", first(below, _MOST_REACHED), "graph")
-    checks = [
-        {
-            "asset": suspect.asset,
-            "distance": suspect.distance,
-            "findings": [f"{f.severity} {f.kind} {f.incident or ''}: {f.summary}"[:300] for f in suspect.findings[:3]],
-            "last_scans": [
-                {"verdict": scan.verdict, "at": scan.started_at}
-                for link in resolver.links(suspect.asset)
-                if link.asset == suspect.asset and (scan := case.scans.get(link.name))
-            ],
-            "last_built": case.built_at.get(suspect.asset),
-        }
-        for suspect in ranked[:_MOST_SUSPECTS]
-    ]
+    checks = []
+    for name in likeliest:
+        own = [finding for finding in case.other_findings if finding.asset == name]
+        findings = [f"{f.severity} {f.kind} {f.incident or ''}: {f.summary}"[:300] for f in own[:3]]
+        scans = [case.scans.get(link.name) for link in resolver.links(name) if link.asset == name]
+        last_scans = [{"verdict": scan.verdict, "at": scan.started_at} for scan in scans if scan]
+        about = {"asset": name, "distance": ranked[name], "findings": findings, "last_scans": last_scans}
+        checks.append(about | {"last_built": case.built_at.get(name)})
     evidence.add("upstream", "Checks upstream, by severity and nearness", first(checks, len(checks), len(ranked)))
     return near
 
@@ -116,12 +114,9 @@ def _graph(facts: Facts, evidence: EvidenceSet) -> list[str]:
 def _tables(facts: Facts, link: Link, evidence: EvidenceSet) -> None:
     queries, found = facts.case.queries, facts.finding.evidence
     if facts.scan and facts.scan.passed_at:
-        changed = {
-            "passed_at": facts.scan.passed_at,
-            "source_changed": facts.moved("source"),
-            "copy_changed": facts.moved("copy"),
-        }
-        evidence.add("baseline", "Which table changed since the last scan that passed", changed)
+        sides = {"source_changed": facts.moved("source"), "copy_changed": facts.moved("copy")}
+        title = "Which table changed since the last scan that passed"
+        evidence.add("baseline", title, {"passed_at": facts.scan.passed_at, **sides})
     facts.source_history = _history(facts, evidence, "source history", link.options.source)
     facts.copy_history = _history(facts, evidence, "copy history", link.options.target)
     if link.options.query:
@@ -136,9 +131,8 @@ def _tables(facts: Facts, link: Link, evidence: EvidenceSet) -> None:
         facts.repeats = evidence.read("probe", "Repeated rows", lambda: probes.repeated_rows(queries, link)) or {}
     elif found.get("missing") and not (found["extra"] or found["changed"]):
         title = "Where the missing rows belong in the copy"
-        facts.places = (
-            evidence.read("probe", title, lambda: probes.place_of_missing(queries, link, found["samples"])) or {}
-        )
+        samples = found["samples"]
+        facts.places = evidence.read("probe", title, lambda: probes.place_of_missing(queries, link, samples)) or {}
 
 
 def _history(facts: Facts, evidence: EvidenceSet, topic: str, table: TableName) -> TableHistory | None:
@@ -163,22 +157,14 @@ def _runs(facts: Facts, evidence: EvidenceSet, names: Sequence[str]) -> None:
 
 
 def _writes(facts: Facts, evidence: EvidenceSet, topic: str, asset: str, view: Literal["query", "task"]) -> list[Write]:
-    queries = facts.case.queries
-    if not ((table := queries.resolver.table(asset)) and queries.connectors.can(table, QueryHistory)):
+    if not (table := facts.case.resolver.table(asset)):
         return []
     title = f"{_engine(facts, table)}'s {view} history for {asset}"
-    return evidence.read(topic, title, lambda: probes.writes(queries, asset, view)) or []
+    return evidence.read(topic, title, lambda: probes.writes(facts.case.queries, asset, view)) or []
 
 
 def _engine(facts: Facts, table: TableName) -> str:
     return facts.case.resolver.settings.connections[table.connection].type.title()
-
-
-def _names(case: Case, near: Sequence[str]) -> list[str]:
-    """What an error's gist may keep."""
-    columns = [column for asset in near for column in case.resolver.node(asset).columns]
-    columns += [column for finding in case.incident.findings for fault in finding.faults for column in fault.columns]
-    return [*(asset.rpartition("/")[2] for asset in near), *columns]
 
 
 def first(items: Sequence[Any], most: int, total: int | None = None) -> dict[str, Any]:

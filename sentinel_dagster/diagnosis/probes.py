@@ -29,7 +29,9 @@ def history(queries: Queries, name: TableName | None) -> TableHistory | None:
         return table.history() if isinstance(table, WriteHistory) else None
 
 
-def writes(queries: Queries, asset: str, view: Literal["query", "task"]) -> list[Write]:
+def writes(queries: Queries, asset: str, view: Literal["query", "task"]) -> list[Write] | None:
+    if not ((name := queries.resolver.table(asset)) and queries.connectors.can(name, QueryHistory)):
+        return None
     with queries.open(asset) as table:
         return table.writes(view) if isinstance(table, QueryHistory) else []
 

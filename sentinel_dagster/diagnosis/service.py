@@ -3,28 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any
 
 from sentinel_dagster import telemetry
-from sentinel_dagster.diagnosis import diagnose
-from sentinel_dagster.diagnosis.budget import Accounts, Usage
-from sentinel_dagster.diagnosis.case import Case, Runs
+from sentinel_dagster.diagnosis import claude, rules
+from sentinel_dagster.diagnosis.budget import Accounts
+from sentinel_dagster.diagnosis.case import Case, Recall, Runs
+from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.ledger import Job
 from sentinel_dagster.ledger.records import Spending
 from sentinel_dagster.ledger.worker import Drained, Retries, Worker
 from sentinel_dagster.ledger.writer import WritableLedger
-from sentinel_dagster.model import Incident, Progress, quietly
+from sentinel_dagster.model import Progress, quietly
 from sentinel_dagster.query import Queries
 
 _RETRIES = Retries(timedelta(minutes=1), timedelta(hours=1))
-_MOST_EARLIER = 5
 
 
 @dataclass
 class Diagnoser:
     ledger: WritableLedger
     queries: Callable[[], Queries]
-    recall: Callable[[Incident], dict[str, Any] | None]
+    recall: Recall
     read_catalog: Callable[[], None]
     """Adds what the catalog has below the fault to the incident's reach."""
     runs: Runs | None
@@ -60,46 +59,37 @@ class Diagnoser:
         if not (incident.needs_diagnosis or job.payload):
             return
         with telemetry.exported(), telemetry.span("diagnose", incident.id, asset=incident.asset) as span:
-            diagnosis, evidence = diagnose(self._case(incident, runs), self.accounts(incident.id), progress)
+            queries = self.queries()
+            with self.ledger.read() as tx:
+                case = Case(tx, incident, queries, runs, self.recall)
+            evidence = EvidenceSet(incident.id, case.resolver.settings.secrets)
+            with telemetry.span("rules"):
+                first_reading = rules.diagnose(case, evidence)
+            diagnosis = claude.diagnose(case, evidence, first_reading, self.accounts(incident.id), progress)
             span.set_attributes({"sentinel.by": diagnosis.by, "sentinel.cause": diagnosis.cause})
         with self.ledger.write() as tx:
             current = tx.incident(incident.id)
             tx.incidents.put(replace(current, diagnosis=diagnosis, diagnosed_revision=incident.revision))
             tx.evidence.clear(incident=incident.id)
-            for entry in evidence:
+            for entry in evidence.entries.values():
                 tx.evidence.put(entry)
             tx.log("diagnosed", incident.id, by=diagnosis.by, cause=diagnosis.cause, summary=diagnosis.summary)
             tx.enqueue("catalog", incident.id, "incident")
-
-    def _case(self, incident: Incident, runs: Runs | None) -> Case:
-        queries = self.queries()
-        with self.ledger.read() as tx:
-            earlier = tx.incidents.page("-opened", _MOST_EARLIER, asset=incident.asset, state="resolved")
-            return Case(
-                incident,
-                tuple(finding for finding in tx.findings.all() if finding.incident != incident.id),
-                {scan.check: scan for scan in tx.scans.all()},
-                {build.asset: build.at for build in sorted(tx.builds.all(), key=lambda b: b.finished) if build.at},
-                earlier[::-1],
-                queries,
-                runs,
-                lambda: self.recall(incident),
-            )
 
     def accounts(self, incident_id: str | None) -> Accounts:
         """A question has no incident, so its own total is not kept."""
         own = Spending(incident_id or "")
 
-        def add(use: Usage) -> Sequence[Usage]:
+        def add(turns: int, tokens: int, seconds: float) -> Sequence[Spending]:
             nonlocal own
             with self.ledger.write() as tx:
                 day = tx.spending.get(account=f"{tx.now:%Y-%m-%d}") or Spending(f"{tx.now:%Y-%m-%d}")
                 own, day = (
-                    Spending(s.account, s.turns + int(use.turns), s.tokens + int(use.tokens), s.seconds + use.seconds)
+                    Spending(s.account, s.turns + turns, s.tokens + tokens, s.seconds + seconds)
                     for s in (tx.spending.get(account=own.account) or own, day)
                 )
                 for spending in (own, day) if incident_id else (day,):
                     tx.spending.put(spending)
-            return [Usage(spending.turns, spending.tokens, spending.seconds) for spending in (own, day)]
+            return own, day
 
         return add

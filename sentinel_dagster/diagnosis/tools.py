@@ -1,16 +1,19 @@
 """All that Claude can call. Each tool only reads, is bounded, and answers with masked values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from inspect import signature
 from typing import Any, Literal
 
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+
+from sentinel_dagster import telemetry
+from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.case import Case
 from sentinel_dagster.diagnosis.dbt_history import DbtHistory
-from sentinel_dagster.diagnosis.evidence import EvidenceKind
-from sentinel_dagster.diagnosis.gathering import first
+from sentinel_dagster.diagnosis.evidence import EvidenceKind, EvidenceSet, shown
+from sentinel_dagster.diagnosis.gathering import first, suspects
 from sentinel_dagster.diagnosis.probes import history, writes
-from sentinel_dagster.diagnosis.suspects import suspects
-from sentinel_dagster.engines.abilities import QueryHistory
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import what_if
 from sentinel_dagster.masking import without_literals
@@ -18,7 +21,7 @@ from sentinel_dagster.query import Answer, Queries
 
 INVESTIGATOR = ("get_lineage", "trace_column", "describe_asset", "get_history", "run_query")
 ANALYST = ("find_tables", "describe_asset", "run_query")
-EVIDENCE_KINDS: dict[str, EvidenceKind] = {
+_EVIDENCE_KINDS: dict[str, EvidenceKind] = {
     "get_lineage": "graph",
     "trace_column": "graph",
     "describe_asset": "graph",
@@ -30,20 +33,34 @@ _MOST_ASSETS = 40
 
 
 class Tools:
-    """Claude is told a method's name, parameters and docstring."""
+    """Claude may call only the methods on one allowlist. It is told their names, parameters and docstrings."""
 
-    def __init__(self, queries: Queries, case: Case | None = None) -> None:
-        self.queries, self.case = queries, case
+    def __init__(self, allowed: Sequence[str], queries: Queries, evidence: EvidenceSet, case: Case | None) -> None:
+        self.allowed = {name: getattr(self, name) for name in allowed}
+        self.queries, self.evidence, self.case = queries, evidence, case
         self.resolver, self.dbt = queries.resolver, DbtHistory(queries)
         self.outcomes: list[Answer | SentinelError] = []
         """Of each query that was tried."""
+
+    def call(self, name: str, given: Mapping[str, object], seconds: float) -> str:
+        """The result, which also goes into the evidence."""
+        if not (tool := self.allowed.get(name)):
+            raise SentinelError(f"There is no such tool. The tools are {', '.join(self.allowed)}.")
+        try:
+            arguments = _arguments(tool).model_validate(given).model_dump()
+        except ValidationError:
+            raise SentinelError("The arguments don't fit the tool's schema.") from None
+        with telemetry.span(f"execute_tool {name}"):
+            content = within(seconds, lambda: tool(**arguments))
+        title = f"{name}({', '.join(arguments.values())})"
+        return shown(self.evidence.add("tools", title, content, _EVIDENCE_KINDS[name]))
 
     def get_lineage(self, asset: str, direction: Literal["upstream", "downstream"]) -> Any:
         """List the assets upstream of an asset (likeliest suspects first) or downstream, with their open findings."""
         asset, graph = self.resolver.resolve(asset), self.resolver.graph
         findings = (*self.case.incident.findings, *self.case.other_findings) if self.case else ()
         if direction == "upstream":
-            names = [suspect.asset for suspect in suspects(self.resolver, asset, findings)]
+            names = list(suspects(self.resolver, asset, findings))
         else:
             copies = [link.asset for link in self.resolver.links(asset) if link.source == asset]
             names = graph.ordered({*copies}.union(*map(graph.downstream, [asset, *copies])))
@@ -89,13 +106,12 @@ class Tools:
         """Show what lately happened to an asset: its Dagster runs, commits, writing statements, dbt results and
         edits."""
         asset = self.resolver.resolve(asset)
-        names, table = self.resolver.node(asset).columns, self.resolver.table(asset)
-        is_logged = table and self.queries.connectors.can(table, QueryHistory)
+        names = self.resolver.node(asset).columns
         readers: dict[str, Callable[[], Any]] = {
             "runs": lambda: self.case and self.case.runs_of(asset, names),
-            "commits": lambda: history(self.queries, table),
-            "tasks": lambda: is_logged and writes(self.queries, asset, "task"),
-            "statements": lambda: is_logged and writes(self.queries, asset, "query"),
+            "commits": lambda: history(self.queries, self.resolver.table(asset)),
+            "tasks": lambda: writes(self.queries, asset, "task"),
+            "statements": lambda: writes(self.queries, asset, "query"),
             "dbt": lambda: self.dbt.results([asset], names),
             "git": lambda: self.dbt.edits([asset]),
         }
@@ -129,3 +145,13 @@ class Tools:
             raise
         self.outcomes.append(answer)
         return {"warnings": answer.warnings} | asdict(answer)
+
+
+def _arguments(tool: Callable[..., Any]) -> type[BaseModel]:
+    fields: dict[str, Any] = {name: (each.annotation, ...) for name, each in signature(tool).parameters.items()}
+    return create_model(tool.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def definition(tool: Callable[..., Any]) -> dict[str, Any]:
+    schema = {name: value for name, value in _arguments(tool).model_json_schema().items() if name != "title"}
+    return {"name": tool.__name__, "description": " ".join(str(tool.__doc__).split()), "input_schema": schema}

@@ -2,28 +2,30 @@
 
 from dataclasses import replace
 
-from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.rules import copy_moved, failures, schema, source_moved
-from sentinel_dagster.diagnosis.rules.conclusion import UNKNOWN, Conclusion, Difference
+from sentinel_dagster.diagnosis.case import Case
+from sentinel_dagster.diagnosis.conclusion import UNKNOWN, Conclusion, proven
+from sentinel_dagster.diagnosis.evidence import EvidenceSet
+from sentinel_dagster.diagnosis.gathering import Facts, gather
+from sentinel_dagster.diagnosis.rules import failures, rows, schema
+from sentinel_dagster.model import Diagnosis
 
-_ROW_TOPICS = ("baseline", "source history", "copy history", "runs", "probe")
-_ROW_RULES = (
-    source_moved.rolled_back,
-    source_moved.doubled,
-    source_moved.refresh_failed,
-    source_moved.rewritten,
-    source_moved.backdated,
-    source_moved.refresh_fell_short,
-    source_moved.refresh_not_run,
-    copy_moved.doubled,
-    copy_moved.partial_load,
-    copy_moved.edited,
-)
+_MAX_NAMED = 5
 
 
-def conclude(facts: Facts) -> Conclusion:
+def diagnose(case: Case, evidence: EvidenceSet) -> Diagnosis:
     """What the first rule that applies makes of the facts."""
-    return failures.inherited(facts) or _by_kind(facts) or _unexplained(facts)
+    facts = gather(case, evidence)
+    claim = failures.inherited(facts) or _by_kind(facts) or _unexplained(facts)
+    if others := sorted({f.asset for f in case.incident.findings} - {case.incident.asset, facts.finding.asset}):
+        more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
+        named = ", ".join(others[:_MAX_NAMED]) + more
+        claim = replace(claim, summary=f"{claim.summary} The findings on {named} have the same root.")
+    tables = (facts.link.options.source, facts.link.options.target) if facts.link else ()
+    # A version that trails its commit can't prove that a table did not change.
+    is_late = any(case.resolver.settings.connections[table.connection].has_late_versions for table in tables)
+    if claim.confidence == "high" and is_late:
+        claim = replace(claim, confidence="medium")
+    return proven("rules", claim, evidence.about("finding", "lineage", *claim.topics), case, evidence)
 
 
 def _by_kind(facts: Facts) -> Conclusion | None:
@@ -32,11 +34,7 @@ def _by_kind(facts: Facts) -> Conclusion | None:
         case "schema" if link:
             return schema.renamed(facts, link) or schema.dropped(facts, link) or schema.retyped(facts, link)
         case "rows" | "stale" if link:
-            rows = Difference(facts, link)
-            for rule in _ROW_RULES:
-                if found := rule(facts, rows):
-                    since = found.since or rows.behind_since
-                    return replace(found, topics=_ROW_TOPICS, since=since, columns=rows.columns)
+            return rows.explained(facts, link)
         case "failed_run":
             return failures.model_changed(facts) or failures.failed_build(facts)
         case "failed_check":

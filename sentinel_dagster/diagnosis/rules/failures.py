@@ -3,8 +3,9 @@
 import re
 from datetime import timedelta
 
+from sentinel_dagster.diagnosis.conclusion import Conclusion, high_if
 from sentinel_dagster.diagnosis.gathering import Facts
-from sentinel_dagster.diagnosis.rules.conclusion import Conclusion, high_if
+from sentinel_dagster.diagnosis.joining import inherited_from
 from sentinel_dagster.model import Finding, Verdict
 
 _RECENT = timedelta(days=3)
@@ -15,9 +16,9 @@ def _columns(finding: Finding) -> tuple[str, ...]:
 
 
 def inherited(facts: Facts) -> Conclusion | None:
-    if not (cause := facts.inherited):
+    case, asset = facts.case, facts.finding.asset
+    if not (cause := inherited_from(case.resolver, facts.finding, case.other_findings, case.scans)):
         return None
-    asset = facts.finding.asset
     summary = f"{asset} inherits a fault from {cause.asset}: {cause.summary}"
     advice = f"Repair {cause.asset} first{f' ({cause.incident})' if cause.incident else ''}, then check {asset} again."
     confidence, topics = high_if(facts.moved("copy") is False), ("upstream", "baseline")
