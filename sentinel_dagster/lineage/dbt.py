@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
@@ -25,7 +26,6 @@ Entry = Mapping[str, Any]
 
 # A dynamic table refreshes itself, so like a view it can't be held.
 _KINDS = {kind: kind for kind in ("view", "ephemeral", "incremental", "snapshot")} | {"dynamic_table": "view"}
-_WRITES = r"\b(update|delete\s+from|(merge|insert)\s+into)\s+(\{{\{{[^}}]*\}}\}}|\S*\b{table}\b\"?)(?![.\w])"
 _NOT_TABLES = re.compile(r"--[^\n]*|/\*.*?\*/|'[^']*'|distinct\s+from|(extract|substring|trim)\s*\([^()]*?from", re.S)
 _NAME = r'(?:"[^"\n]+"|[a-z_][\w$]*+)'
 _DOTTED = rf"{_NAME}(?:\.{_NAME}){{0,2}}"
@@ -153,10 +153,10 @@ class _Manifest:
         code = re.sub(r"\{%-?\s*(end)?snapshot\b.*?%\}", "", entry.get("raw_code") or "")
         try:
             sql = self.project.render(code, entry, tables)
-            keys = self._hooked(config, node)
+            keys = [word for hook in self.project.hooks_that_write(config, node.relation[-1]) for word in _words(hook)]
         except UnrenderableError as error:
             unreadable = f"its Jinja {error}\nWrite that part out in the model's SQL."
-            return replace(node, mentions=self._mentions([code], ()), unreadable=unreadable)
+            return replace(node, mentions=_mentions([code], ()), unreadable=unreadable)
 
         uses: tuple[tuple[str, str], ...] = ()
         merges = node.kind in ("incremental", "snapshot")
@@ -179,33 +179,18 @@ class _Manifest:
             keys=unique(keys),
             fixed=merges or bool((config.get("contract") or {}).get("enforced")),
             uses=uses,
-            mentions=self._mentions(sql, [node.relation, *map(_relation, parents.values())]),
+            mentions=_mentions(sql, [node.relation, *map(_relation, parents.values())]),
         )
 
-    def _hooked(self, config: Entry, node: Node) -> list[str]:
-        """The model's columns that a hook uses to change its rows."""
-        from sentinel_dagster.lineage.templates import UnrenderableError
 
-        words = []
-        for hook in (*(config.get("pre-hook") or ()), *(config.get("post-hook") or ())):
-            text = self.project.with_macros(hook["sql"])
-            if re.search(_WRITES.format(table=re.escape(node.relation[-1])), text, re.IGNORECASE):
-                if re.search(r"\{[{%](?!\s*this\s*\}\})|\*", text):
-                    raise UnrenderableError("has a hook that changes the model's rows")
-                words += _words(text)
-        return words
-
-    def _mentions(self, texts: Iterable[str], declared: Iterable[tuple[str, ...]]) -> tuple[tuple[str, ...], ...]:
-        """Tables named without `ref`, of which dbt knows nothing. Parsing every model to find them would be slow."""
-        text = _NOT_TABLES.sub(" ", "\n".join(texts).lower())
-        own = {tuple(part.lower() for part in relation) for relation in declared}
-        own |= {(name,) for name in _ALIASES.findall(text)}
-        named = (tuple(part.strip('"') for part in re.findall(_NAME, name)) for name in _tables_named(text))
-        return unique(parts for parts in named if parts not in own)
-
-
-def _tables_named(sql: str) -> list[str]:
-    return [name for listed in _FROM.findall(sql) for name in re.findall(rf"(?:^|,)\s*({_DOTTED})", listed)]
+def _mentions(texts: Iterable[str], declared: Iterable[tuple[str, ...]]) -> tuple[tuple[str, ...], ...]:
+    """Tables named without `ref`, of which dbt knows nothing. Parsing every model to find them would be slow."""
+    text = _NOT_TABLES.sub(" ", "\n".join(texts).lower())
+    own = {tuple(part.lower() for part in relation) for relation in declared}
+    own |= {(name,) for name in _ALIASES.findall(text)}
+    names = (name for listed in _FROM.findall(text) for name in re.findall(rf"(?:^|,)\s*({_DOTTED})", listed))
+    named = (tuple(part.strip('"') for part in re.findall(_NAME, name)) for name in names)
+    return unique(parts for parts in named if parts not in own)
 
 
 def _names(entries: Mapping[str, Entry], given: Mapping[str, str]) -> dict[str, str]:
@@ -245,10 +230,8 @@ def _relation(entry: Entry) -> tuple[str, ...]:
 def _variables(target: Path | None) -> Mapping[str, Any] | None:
     """The project's `vars`, which the manifest leaves out. None where they can't be read."""
     for folder in (target, *target.absolute().parents)[:4] if target else ():
-        try:
+        with suppress(OSError, yaml.YAMLError, AttributeError):
             return _section(yaml.safe_load((folder / "dbt_project.yml").read_bytes()), "vars")
-        except (OSError, yaml.YAMLError, AttributeError):
-            continue
     return None
 
 

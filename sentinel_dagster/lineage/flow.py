@@ -1,36 +1,33 @@
 """How one asset depends on its parents: from its SQL, from what it declares, or not known."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sentinel_dagster.errors import suggest
 from sentinel_dagster.lineage import cache
-from sentinel_dagster.lineage.nodes import Node, best_matches
+from sentinel_dagster.lineage.nodes import Node, unique
 from sentinel_dagster.lineage.relation import (
     NOTHING,
     ORDER,
     OTHER,
     REST,
     ROWS,
+    Parent,
     Projection,
     Read,
     Reads,
     Relation,
     all_reads,
-    by_name,
     find,
     in_clause,
     is_column,
-    merge_rest,
     star_reads,
     table_relation,
     uncertain,
 )
 
-UNKNOWN_COLUMNS = (REST,)
 UNDECLARED_FILTERS = "its declared lineage doesn't say which columns it filters or groups by"
 
 
@@ -42,16 +39,11 @@ class Gap(NamedTuple):
     fix: str
 
 
-class Parent(NamedTuple):
-    relations: tuple[tuple[str, ...], ...]
-    columns: tuple[str, ...]
-
-
 Readers = Mapping[tuple[str, str], Sequence[tuple[str, Read]]]
 """For a parent's column, the parts that read it. A fault is in few columns, so it is quickest to start from those."""
 
 
-def readers(makes: Iterable[tuple[str, Reads]]) -> Readers:
+def _readers(makes: Iterable[tuple[str, Reads]]) -> Readers:
     found: dict[tuple[str, str], list[tuple[str, Read]]] = {}
     for part, reads in makes:
         for read in reads:
@@ -59,40 +51,22 @@ def readers(makes: Iterable[tuple[str, Reads]]) -> Readers:
     return found
 
 
-@dataclass(frozen=True)
 class Flow:
-    output: Relation
-    needs: Reads = NOTHING
-    """The columns without which it would not run."""
-    tables: frozenset[str] = frozenset()
-    """The parents whose use is known."""
-    gap: Gap | None = None
-    """Why the use of any other parent isn't."""
+    """Indexed as it is made, so that the first fault costs no more than the next."""
 
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.output.columns)
-
-    def indexed(self) -> "Flow":
-        """Now, so that the first fault costs no more than the next."""
-        _ = self.readers, self.passers, self.named
-        return self
-
-    @cached_property
-    def named(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(is_column, self.columns)))
-
-    @cached_property
-    def readers(self) -> Readers:
-        """Of each part of the asset other than its rows."""
+    def __init__(
+        self, output: Relation, gap: Gap, needs: Reads = NOTHING, tables: frozenset[str] = frozenset()
+    ) -> None:
+        """It would not run without `needs`. Its use of `tables` is known; `gap` says why that of others isn't."""
+        self.output, self.gap, self.needs, self.tables = output, gap, needs, tables
+        self.columns = tuple(column.name for column in output.columns)
+        self.named = unique(filter(is_column, self.columns))
+        # Each part of the asset other than its rows.
         parts: list[tuple[str, Reads]] = []
-        for name, reads, passes in self.output.columns:
+        for name, reads, passes in output.columns:
             parts += [(OTHER, reads), (REST, passes)] if name == REST else [(name, reads)]
-        return readers([*parts, (ORDER, self.output.order)])
-
-    @cached_property
-    def passers(self) -> Readers:
-        return readers((column.name, column.passes) for column in self.output.columns)
+        self.readers = _readers([*parts, (ORDER, output.order)])
+        self.passers = _readers((column.name, column.passes) for column in output.columns)
 
     @cached_property
     def reads(self) -> Reads:
@@ -113,11 +87,11 @@ def flow_of(node: Node, parents: Mapping[str, Parent], folder: Path | None) -> F
 
 
 def _own_columns(node: Node) -> tuple[Projection, ...]:
-    return tuple(Projection(name if name == REST else name.lower()) for name in node.columns or UNKNOWN_COLUMNS)
+    return tuple(Projection(name if name == REST else name.lower()) for name in node.columns or (REST,))
 
 
 def _unknown(node: Node, unknown: str, fix: str) -> Flow:
-    return Flow(Relation(_own_columns(node)), gap=Gap(node.name, unknown, fix))
+    return Flow(Relation(_own_columns(node)), Gap(node.name, unknown, fix))
 
 
 def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
@@ -146,101 +120,56 @@ def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
     columns = [*(c._replace(reads=all_reads(m for m in made if m.name == c.name)) for c in own)]
     columns += [column for column in made if column.name not in {c.name for c in own}]
     gap = Gap(node.name, "it doesn't say which columns of {parent} it reads", f"Add them to {where}.")
-    return Flow(Relation(tuple(columns), rows), NOTHING.union(*reads.values()), frozenset(known), gap)
+    return Flow(Relation(tuple(columns), rows), gap, NOTHING.union(*reads.values()), frozenset(known))
 
 
 def _from_sql(node: Node, parents: Mapping[str, Parent], folder: Path | None) -> Flow:
     inputs = (node.sql, node.dialect, sorted(parents.items()))
     if folder and (document := cache.load(folder, node.name, inputs)):
-        flow = _decode(document)
-    else:
-        # Imported late, so that a gate with a warm cache doesn't wait for sqlglot.
-        from sentinel_dagster.lineage.sql import UnreadableError
+        return _materialized(node, *_decode(document))
+    # Imported late, so that a gate with a warm cache doesn't wait for sqlglot.
+    from sentinel_dagster.lineage.sql import parsing, queries
 
-        fix = "Rewrite that part as a plain query."
-        try:
-            flow = _analyse(node, parents)
-        except UnreadableError as error:
-            return _unknown(node, f"its SQL {error}", fix)
-        except RecursionError:
-            return _unknown(node, "its SQL nests deeper than Sentinel follows", "Split it into several models.")
-        except Exception as error:  # One odd model must cost a review, not everybody's answer.
-            return _unknown(node, f"its SQL has a form that Sentinel doesn't follow ({type(error).__name__})", fix)
-        if folder:
-            cache.store(folder, node.name, inputs, _encode(flow))
-    return _materialized(node, flow)
-
-
-def _analyse(node: Node, parents: Mapping[str, Parent]) -> Flow:
-    from sentinel_dagster.lineage.sql import QueryTracer, UnreadableError, cte_names, parse
-
-    dialect = node.dialect or "duckdb"
-    relations = [(name, relation) for name, parent in parents.items() for relation in parent.relations]
-    seen: set[str] = set()
-    ctes: set[str] = set()
-
-    def table(parts: tuple[str, ...]) -> Relation:
-        names = best_matches(parts, relations)
-        names = [name for name in names if name != node.name] or names
-        if len(names) > 1:
-            raise UnreadableError(f'reads "{".".join(parts)}", which could be {" or ".join(sorted(names))}')
-        if not names and len(parts) == 1 and parts[0].lower() in ctes:
-            raise UnreadableError(f'reads the CTE "{parts[0]}" where Sentinel finds no such name')
-        seen.update(names)
-        return table_relation(names[0], parents[names[0]].columns) if names else Relation((Projection(REST),))
-
-    tracer = QueryTracer(dialect, table)
-    results = []
-    for sql in node.sql:
-        tree = parse(sql, dialect)
-        ctes = cte_names(tree)
-        results.append(tracer.read(tree))
-    result = reduce(_either, results)
-    columns = tuple(column._replace(name=column.name.lower()) for column in merge_rest(result.columns))
-    return Flow(result._replace(columns=columns), frozenset(tracer.needs), frozenset(seen))
+    fix = "Rewrite that part as a plain query."
+    try:
+        traced = queries.trace(node, parents)
+    except parsing.UnreadableError as error:
+        return _unknown(node, f"its SQL {error}", fix)
+    except RecursionError:
+        return _unknown(node, "its SQL nests deeper than Sentinel follows", "Split it into several models.")
+    except Exception as error:  # One odd model must cost a review, not everybody's answer.
+        return _unknown(node, f"its SQL has a form that Sentinel doesn't follow ({type(error).__name__})", fix)
+    if folder:
+        cache.store(folder, node.name, inputs, _encode(*traced))
+    return _materialized(node, *traced)
 
 
-def _either(one: Relation, other: Relation) -> Relation:
-    if [column.name for column in one.columns] == [column.name for column in other.columns]:
-        pairs = zip(one.columns, other.columns, strict=True)
-        columns = tuple(Projection(a.name, a.reads | b.reads, a.passes | b.passes) for a, b in pairs)
-    else:
-        both = (*one.columns, *other.columns)
-        merged = by_name(one.columns, other.columns)
-        # Either query may be the one that runs. The leading REST says that no column's position is known.
-        columns = (
-            Projection(REST),
-            *(c._replace(passes=c.passes | star_reads(b for b in both if b.name == c.name)) for c in merged),
-        )
-    return Relation(columns, one.rows | other.rows, one.order | other.order)
-
-
-def _materialized(node: Node, flow: Flow) -> Flow:
+def _materialized(node: Node, output: Relation, needs: Reads, tables: frozenset[str]) -> Flow:
     """Adds what dbt does around the query: merges, snapshots, batches and contracts."""
-    columns, rows, order = flow.output
+    columns, rows, order = output
     for key in node.keys:
         rows |= in_clause("its merge key", all_reads(columns if key == "*" else find(columns, key)[0]))
     uses = frozenset(Read(parent, column.lower(), clause="its batch filter") for parent, column in node.uses)
-    needs = flow.needs | uses | (star_reads(columns) if node.fixed else NOTHING)
+    needs |= uses | (star_reads(columns) if node.fixed else NOTHING)
     if node.kind == "snapshot":
         columns += (Projection(REST),)  # dbt_valid_from and the like, which a project may rename
     fix = "Read it in the SQL, or drop the dependency."
     gap = Gap(node.name, "it depends on {parent}, which its SQL doesn't name", fix)
-    return Flow(Relation(columns, rows | uses, order), needs, flow.tables, gap)
+    return Flow(Relation(columns, rows | uses, order), gap, needs, tables)
 
 
-def _encode(flow: Flow) -> Any:
+def _encode(output: Relation, needs: Reads, tables: frozenset[str]) -> Any:
     numbers: dict[Read, int] = {}
 
     def listed(reads: Reads) -> list[int]:
         return [numbers.setdefault(read, len(numbers)) for read in reads]
 
-    columns = [(column.name, listed(column.reads), listed(column.passes)) for column in flow.output.columns]
-    sets = [listed(reads) for reads in (flow.output.rows, flow.output.order, flow.needs)]
-    return [[read._replace(but=list(read.but)) for read in numbers], columns, sets, list(flow.tables)]  # type: ignore[arg-type]
+    columns = [(column.name, listed(column.reads), listed(column.passes)) for column in output.columns]
+    sets = [listed(reads) for reads in (output.rows, output.order, needs)]
+    return [[read._replace(but=list(read.but)) for read in numbers], columns, sets, list(tables)]  # type: ignore[arg-type]
 
 
-def _decode(document: Any) -> Flow:
+def _decode(document: Any) -> tuple[Relation, Reads, frozenset[str]]:
     known, columns, sets, tables = document
     none: frozenset[str] = frozenset()
     reads = [Read(table, column, frozenset(but) or none, *notes) for table, column, but, *notes in known]
@@ -250,4 +179,4 @@ def _decode(document: Any) -> Flow:
 
     rows, order, needs = map(picked, sets)
     made = tuple(Projection(name, picked(read), picked(passes)) for name, read, passes in columns)
-    return Flow(Relation(made, rows, order), needs, frozenset(tables))
+    return Relation(made, rows, order), needs, frozenset(tables)

@@ -2,8 +2,7 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
@@ -11,11 +10,10 @@ from itertools import chain
 from pathlib import Path
 
 from sentinel_dagster.errors import SentinelError, suggest
-from sentinel_dagster.lineage.flow import UNKNOWN_COLUMNS, Flow, Parent, flow_of
+from sentinel_dagster.lineage.flow import Flow, flow_of
 from sentinel_dagster.lineage.impact import Impact, assess
-from sentinel_dagster.lineage.links import TableIndex, linked
-from sentinel_dagster.lineage.nodes import Node, reachable, table_names
-from sentinel_dagster.lineage.relation import REST
+from sentinel_dagster.lineage.nodes import Node, TableIndex, linked, reachable, table_names
+from sentinel_dagster.lineage.relation import REST, Parent
 from sentinel_dagster.model import Fault
 
 
@@ -28,6 +26,7 @@ class Graph:
         for node in self.nodes.values():
             for parent in node.parents:
                 self._children[parent].append(node.name)
+        self._strays = {node.name for node in self.nodes.values() if node.stray}
         self._cache = cache
         self._flows: dict[str, Flow] = {}
         self._opened: dict[str, Graph] = {}
@@ -80,9 +79,15 @@ class Graph:
         cycles = [cycle for cycle in self._sorted[1] if cycle[0] == asset or cycle[0] in downstream]
         notes = [f"These assets form a cycle, which was followed all the way round: {' -> '.join(c)}." for c in cycles]
         traced = self.tracing(asset, faults)
+        # Proofs hold no cycles, and each collection that making them sets off would walk the whole graph.
         # Not while SQL is still to be parsed: its trees do hold cycles.
-        with _gc_paused() if downstream <= traced._flows.keys() else nullcontext():
+        if pause := gc.isenabled() and downstream <= traced._flows.keys():
+            gc.disable()
+        try:
             return assess(traced, asset, faults, self.ordered(downstream), notes)
+        finally:
+            if pause:
+                gc.enable()
 
     def tracing(self, asset: str, faults: Sequence[Fault]) -> "Graph":
         """This graph; or, for a column that the asset isn't known to have, one where it may have any."""
@@ -110,8 +115,8 @@ class Graph:
                     # The columns of a parent that comes later, in a cycle, aren't known yet.
                     known = parent in self._flows and position[parent] < position[each]
                     names = table_names(self.nodes[parent]) or ((parent.rpartition("/")[2],),)
-                    parents[parent] = Parent(names, self._flows[parent].columns if known else UNKNOWN_COLUMNS)
-                self._flows[each] = flow_of(node, parents, self._cache).indexed()
+                    parents[parent] = Parent(names, self._flows[parent].columns if known else (REST,))
+                self._flows[each] = flow_of(node, parents, self._cache)
         return self._flows[name]
 
     def inlined(self, name: str) -> set[str]:
@@ -130,10 +135,6 @@ class Graph:
         return TableIndex(self.nodes.values())
 
     @cached_property
-    def _strays(self) -> set[str]:
-        return {node.name for node in self.nodes.values() if node.stray}
-
-    @cached_property
     def _sorted(self) -> tuple[dict[str, int], list[list[str]]]:
         """Each asset's position with parents first, and the cycles met. `graphlib` would stop at the first."""
         position: dict[str, int] = {}
@@ -150,19 +151,6 @@ class Graph:
                 names = list(trail)
                 cycles.append([parent, *reversed(names[names.index(parent) :])])
         return position, cycles
-
-
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Proofs hold no cycles, and each collection that making them sets off would walk the whole graph."""
-    was_on = gc.isenabled()
-    if was_on:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _only(text: str, found: Sequence[str]) -> str:

@@ -1,14 +1,13 @@
-"""Assets as dbt, Dagster or a catalog describes them: plain data, with no analysis."""
+"""Assets as dbt, Dagster or a catalog describes them, and the descriptions joined. No SQL is analysed here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 T = TypeVar("T")
-
-CRITICALITIES = ("low", "medium", "high", "critical")
 
 
 @dataclass(frozen=True)
@@ -88,16 +87,18 @@ def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]])
     return distance
 
 
-def merge(one: Node, other: Node) -> Node:
+def _merge(one: Node, other: Node) -> Node:
     """What two descriptions of an asset say together. Neither can take away what the other knows."""
     declared = [node.column_lineage for node in (one, other) if node.column_lineage is not None]
     lineage = {name: unique(p for each in declared for p in each.get(name, ())) for d in declared for name in d}
     relation = max(one.relation, other.relation, key=len)
+    longer, shorter = sorted([one.columns, other.columns], key=len, reverse=True)
+    known = {name.lower() for name in longer}
     merged: dict[str, Any] = {
         "kind": max(one.kind, other.kind, key=lambda kind: {"external": 0, "table": 1}.get(kind, 2)),
         "relation": relation,
         "aliases": tuple(name for name in unique(table_names(one, other)) if name != relation),
-        "columns": _columns(one.columns, other.columns),
+        "columns": longer + tuple(name for name in shorter if name.lower() not in known),
         "column_lineage": lineage if declared else None,
         "criticality": max(one.criticality, other.criticality, key=rank),
         "rebuild": one.rebuild and other.rebuild,
@@ -111,15 +112,7 @@ def merge(one: Node, other: Node) -> Node:
 
 def rank(criticality: str | None) -> int:
     """From 1 for low to 4 for critical. A word of a team's own counts as medium, and none as 0."""
-    if not criticality:
-        return 0
-    return CRITICALITIES.index(criticality.lower()) + 1 if criticality.lower() in CRITICALITIES else 2
-
-
-def _columns(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
-    longer, shorter = (one, other) if len(one) >= len(other) else (other, one)
-    known = {name.lower() for name in longer}
-    return longer + tuple(name for name in shorter if name.lower() not in known)
+    return {"low": 1, "high": 3, "critical": 4}.get(criticality.lower(), 2) if criticality else 0
 
 
 def table_names(*nodes: Node) -> tuple[tuple[str, ...], ...]:
@@ -139,3 +132,46 @@ def best_matches(parts: tuple[str, ...], relations: Iterable[tuple[str, tuple[st
         if all(a.lower() == b for a, b in zip(reversed(relation), wanted, strict=False))
     ]
     return list(unique(name for score, name in scored if score == max(scored)[0]))
+
+
+class TableIndex:
+    """Finds assets by their names in the warehouse."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._index: dict[str, list[tuple[str, tuple[str, ...]]]] = defaultdict(list)
+        for node in nodes:
+            for relation in table_names(node) if node.kind != "ephemeral" else ():
+                self._index[relation[-1].lower()].append((node.name, relation))
+
+    def find(self, parts: tuple[str, ...]) -> list[str]:
+        return best_matches(parts, self._index.get(parts[-1].lower(), ())) if parts else []
+
+
+def linked(described: Iterable[Node]) -> dict[str, Node]:
+    """One node for each name, parents included, with the edges that no description lists."""
+    nodes: dict[str, Node] = {}
+    for node in described:
+        nodes[node.name] = _merge(nodes[node.name], node) if node.name in nodes else node
+
+    # A dbt source that is really another asset's table, under a second name, hands on whatever that holds.
+    sources = [node for node in nodes.values() if _is_bare_source(node)]
+    built = TableIndex(node for node in nodes.values() if len(node.relation) > 1 and not _is_bare_source(node))
+    for node in sources:
+        if same := built.find(node.relation):
+            sql = tuple(f"select * from {quoted(nodes[name].relation)}" for name in same)
+            nodes[node.name] = replace(node, kind="ephemeral", parents=tuple(same), sql=sql)
+
+    tables = TableIndex(nodes.values())
+    for node in list(nodes.values()):
+        more = [name for parts in node.mentions for name in tables.find(parts)]
+        more += [parent for pairs in (node.column_lineage or {}).values() for parent, _ in pairs]
+        if more := [parent for parent in more if parent != node.name]:
+            node = nodes[node.name] = replace(node, parents=unique((*node.parents, *more)))
+        for parent in node.parents:
+            if parent not in nodes:
+                nodes[parent] = Node(parent, "external")
+    return nodes
+
+
+def _is_bare_source(node: Node) -> bool:
+    return node.kind == "external" and bool(node.unique_id) and not node.parents and not node.columns

@@ -49,6 +49,11 @@ class Relation(NamedTuple):
     order: Reads = NOTHING
 
 
+class Parent(NamedTuple):
+    relations: tuple[tuple[str, ...], ...]
+    columns: tuple[str, ...]
+
+
 def is_column(part: str) -> bool:
     return part[:1] != "\0"
 

@@ -15,6 +15,8 @@ FAILS = "\0fails"
 EVERYTHING = "\0everything"
 """Rows are missing or extra at the root, which holds all that is downstream."""
 WHOLE = (EVERYTHING, FAILS, ROWS)
+_FIXES = {UNDECLARED_FILTERS: "Only SQL can show that; release what is below it once you have looked."}
+_USUAL_FIX = "Name the columns in its SQL, each with its table."
 
 
 class Cause(NamedTuple):
@@ -132,9 +134,7 @@ class _Propagation:
         self.graph, self.name, self.damage = graph, name, damage
         self.own = damage.get(name) or Damage()
         self.unread = assumption.unread[1:] if assumption.unread and assumption.unread[0] == name else None
-        self.flow = graph.flow(name)
-        if assumption.unknown == name:
-            self.flow = Flow(Relation(()), gap=Gap(name, "", ""))
+        self.flow = Flow(Relation(()), Gap(name, "", "")) if assumption.unknown == name else graph.flow(name)
         self.changed = False
 
     def run(self, parents: Sequence[str]) -> bool:
@@ -162,9 +162,7 @@ class _Propagation:
         for part in (EVERYTHING, FAILS):
             if cause := theirs.wrong.get(part):
                 self._record(self.own.wrong, part, cause, gap=guessed)
-        if parent in self.flow.tables or not self.flow.gap or not (cause := theirs.cause):
-            return
-        if parent in self.graph.inlined(self.name):
+        if parent in self.flow.tables or not (cause := theirs.cause) or parent in self.graph.inlined(self.name):
             return
         gap = self.flow.gap._replace(unknown=self.flow.gap.unknown.replace("{parent}", parent))
         if node.kind == "dashboard" and (rows := theirs.wrong.get(ROWS)):
@@ -188,7 +186,7 @@ class _Propagation:
     def _read(self, part: str, read: Read, theirs: Parts, into: Parts) -> None:
         """What `REST` meets keeps its own name."""
         _, column, but, clause, doubt = read
-        gap = Gap(self.name, doubt, _fix(doubt)) if doubt else None
+        gap = Gap(self.name, doubt, _FIXES.get(doubt, _USUAL_FIX)) if doubt else None
         names = [column] if column in theirs else [name for name in theirs if is_column(name) and name not in but]
         for cause in [theirs[name] for name in names]:
             self._record(into, cause.part if part == REST else part, cause, clause, gap)
@@ -205,9 +203,3 @@ class _Propagation:
 
 def _rank(cause: Cause) -> tuple[object, ...]:
     return cause.unsure, cause.depth, cause.before.weight if cause.before else (), cause.clause, cause.gap or ()
-
-
-def _fix(doubt: str) -> str:
-    if doubt == UNDECLARED_FILTERS:
-        return "Only SQL can show that; release what is below it once you have looked."
-    return "Name the columns in its SQL, each with its table."

@@ -4,16 +4,16 @@
 and has secrets filled in.
 """
 
-import itertools
 import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain, combinations, product
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, UndefinedError
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError
 from jinja2.sandbox import SandboxedEnvironment
 
 from sentinel_dagster.lineage.macros import REPLACEMENTS
@@ -22,6 +22,7 @@ from sentinel_dagster.lineage.nodes import quoted, reachable
 Entry = Mapping[str, Any]
 
 MAX_BRANCHES = 32
+_WORD = re.compile(r"(?<![.\w])[a-zA-Z_]\w*")
 _MARK = re.compile(r"sentinel_unknown_(\d+)_", re.IGNORECASE)
 _TEXT = re.compile(
     r"""--[^\n]*|/\*.*?\*/|"[^"]*"|(?P<named>(?:identifier|columns|table|query)\s*\(\s*)?'[^']*'""", re.S | re.I
@@ -32,6 +33,7 @@ _PLAIN = re.compile(
     r"""|(ref|source)\(\s*["']([\w.-]+)["']\s*(?:,\s*["']([\w.-]+)["']\s*)?\))\s*\}\}""",
     re.DOTALL,
 )
+_WRITES = r"\b(update|delete\s+from|(merge|insert)\s+into)\s+(\{{\{{[^}}]*\}}\}}|\S*\b{table}\b\"?)(?![.\w])"
 _PARENT_ADAPTERS = {"redshift": ["postgres"], "databricks": ["spark"]}
 _WAREHOUSE_CALLS = ("run_query", "statement", "load_result", "load_relation")
 _SANDBOX_FLAGS = ("unsafe_callable", "alters_data")
@@ -112,12 +114,10 @@ class _RuntimeValue:
     def __call__(self, *args: object, **_kwargs: object) -> "_RuntimeValue":
         return _RuntimeValue(self._run, f"{self._name}({', '.join(map(repr, args))})")
 
-    def __repr__(self) -> str:
-        return str(self)
-
     def _refuse(self, *_args: object) -> NoReturn:
         raise UnrenderableError(f"builds SQL from {self._name}, which only the run knows")
 
+    __repr__ = __str__
     __iter__ = __len__ = __int__ = __float__ = __hash__ = __getitem__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
 
 
@@ -158,19 +158,21 @@ class JinjaProject:
             extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"], undefined=_Undefined, optimized=False
         )
         self.jinja.filters |= dict.fromkeys(["as_bool", "as_number", "as_native", "as_text"], lambda value: value)
-        self.compile = cache(self._compile)
+        # A template, and the words in it, among which are the names it asks for.
+        self.compile = cache(lambda source: (self.jinja.from_string(source), set(_WORD.findall(source))))
 
-    def _compile(self, source: str) -> tuple[Template, set[str]]:
-        """A template, and the words in it, among which are the names it asks for."""
-        return self.jinja.from_string(source), set(re.findall(r"(?<![.\w])[a-zA-Z_]\w*", source))
-
-    def with_macros(self, source: str) -> str:
-        """The source, and that of each of the user's macros that it may call."""
+    def hooks_that_write(self, config: Entry, table: str) -> list[str]:
+        """The hooks that change a model's rows, each with the text of the user's macros that it may call."""
 
         def called(text: str) -> list[str]:
             return [macro for word in set(re.findall(r"\w+", text)) for macro in self._by_name.get(word, ())]
 
-        return "\n".join(reachable([source], called))
+        hooks = (*(config.get("pre-hook") or ()), *(config.get("post-hook") or ()))
+        texts = ["\n".join(reachable([hook["sql"]], called)) for hook in hooks]
+        writing = [text for text in texts if re.search(_WRITES.format(table=re.escape(table)), text, re.IGNORECASE)]
+        if any(re.search(r"\{[{%](?!\s*this\s*\}\})|\*", text) for text in writing):
+            raise UnrenderableError("has a hook that changes the model's rows")
+        return writing
 
     def render(self, source: str, model: Entry, tables: Entry) -> tuple[str, ...]:
         """Each text that the source can come out as. `tables` holds the model's `ref`, `source` and `this`."""
@@ -223,8 +225,8 @@ class _Rendering:
             "target": _Namespace(lambda name: project.adapter if name == "type" else getattr(target, name)),
             "model": SimpleNamespace(**{key: model.get(key) for key in ("name", "alias", "unique_id", "schema")}),
             "modules": SimpleNamespace(
-                re=_only(re, "sub match search findall split"),
-                itertools=_only(itertools, "product chain combinations"),
+                re=SimpleNamespace(sub=re.sub, match=re.match, search=re.search, findall=re.findall, split=re.split),
+                itertools=SimpleNamespace(product=product, chain=chain, combinations=combinations),
                 datetime=_RuntimeValue(self, "modules.datetime"),
             ),
             "exceptions": SimpleNamespace(warn=self.config, raise_compiler_error=_raise_compiler_error),
@@ -327,10 +329,6 @@ class _Rendering:
         if "env_var" in f"{self.model.get('raw_code')}{self.model.get('unrendered_config')}":
             return _RuntimeValue(self, f"config.get('{name}')")
         return self.model["config"].get(name, default)
-
-
-def _only(module: object, names: str) -> SimpleNamespace:
-    return SimpleNamespace(**{name: getattr(module, name) for name in names.split()})
 
 
 def _return(value: Any) -> NoReturn:

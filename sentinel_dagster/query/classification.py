@@ -1,6 +1,7 @@
 """Which columns of an asset are protected: those that someone marked, and those made from them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from sentinel_dagster.config import CopySettings
 from sentinel_dagster.errors import SentinelError
@@ -14,20 +15,15 @@ _ALL = "\0all"
 """Among an asset's protected columns: any may be made from a protected one."""
 
 
+@dataclass(repr=False)
 class Classification:
     """Short-lived: it remembers what the catalog said."""
 
-    def __init__(
-        self,
-        resolver: TableResolver,
-        salt: bytes,
-        in_catalog: Callable[[CopySettings], Iterable[str]],
-        *,
-        is_readable: bool,
-    ) -> None:
-        self._resolver, self._salt, self._in_catalog = resolver, salt, in_catalog
-        self._marks: dict[str, set[str]] = {}
-        self.is_readable = is_readable
+    _resolver: TableResolver
+    _salt: bytes
+    _in_catalog: Callable[[CopySettings], Iterable[str]]
+    is_readable: bool
+    _marks: dict[str, set[str]] = field(default_factory=dict)
 
     def masker(self, *assets: str) -> Masker:
         """For values of any of these assets. It masks everything if a classification can't be read."""

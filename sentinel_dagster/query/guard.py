@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import sqlglot
 from sqlglot import exp
@@ -9,7 +10,10 @@ from sqlglot.errors import OptimizeError, SqlglotError
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+from sentinel_dagster.engines import Table
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.lineage.nodes import unique
+from sentinel_dagster.masking import Masker
 
 _MAX_CHARACTERS = 20_000
 _ALLOWED = frozenset(
@@ -38,24 +42,25 @@ _WRITES = (exp.DML, exp.DDL, exp.Into, exp.Lock)
 
 @dataclass(frozen=True)
 class Readable:
-    """A table as a query may see it. Column names are in lower case."""
+    """A table as a query may see it."""
 
     asset: str
-    columns: tuple[str, ...]
-    protected: frozenset[str]
+    table: Table
+    masker: Masker
 
-    @property
+    @cached_property
     def marks(self) -> list[tuple[str, bool]]:
-        return [(column, column in self.protected) for column in self.columns]
+        """Each column's name, in lower case, and whether it is protected."""
+        return [(name, self.masker.protects(name)) for name in unique(f.name.lower() for f in self.table.fields)]
 
-
-@dataclass(frozen=True)
-class CheckedQuery:
-    tree: exp.Query
-    tables: tuple[tuple[exp.Table, Readable], ...]
-    columns: tuple[str, ...]
-    masked: tuple[bool, ...]
-    """For each column of the result, whether it holds a protected column's digests."""
+    def subquery(self) -> str:
+        """Hashes its protected columns, so that the rest of the query never meets their values."""
+        dialect, columns = self.table.dialect, []
+        # Of two columns that differ only in letter case, the first counts.
+        values = {field.name.lower(): field.sql for field in reversed(self.table.fields)}
+        for name, is_protected in self.marks:
+            columns.append(f"{dialect.digest(values[name]) if is_protected else values[name]} AS {dialect.quote(name)}")
+        return f"(SELECT {', '.join(columns)} FROM {self.table.relation()} AS {dialect.quote('stored')})"
 
 
 def refusal(why: str) -> SentinelError:
@@ -136,33 +141,41 @@ def name_of(table: exp.Table) -> str:
     return ".".join(part.name for part in table.parts)
 
 
-def check(tree: exp.Query, dialect: str, lookup: Callable[[str], Readable]) -> CheckedQuery:
-    """Ties each column to its table, and refuses any use of a protected one that could tell its value."""
+def check(sql: str, dialect: str, tables: Mapping[str, Readable], most: int) -> tuple[str, list[tuple[str, bool]]]:
+    """Ties each column to its table, and refuses any use of a protected one that could tell its value.
+
+    Returns the SQL to run, for at `most` so many rows, and its columns, each with whether it holds digests.
+    """
+    tree = parse(sql, dialect)
     known: dict[str, Readable] = {}
     for number, table in enumerate(table_nodes(tree)):
         if table.alias_column_names:
             raise refusal("a table's columns can't be renamed in FROM. Use AS in the select list.")
-        known[f"sentinel:{number}"] = lookup(name_of(table))
+        known[f"sentinel:{number}"] = tables[name_of(table)]
         alias = exp.TableAlias(this=exp.to_identifier(table.alias or table.parts[-1].name, quoted=True))
         table.replace(exp.Table(this=exp.to_identifier(f"sentinel:{number}", quoted=True), alias=alias))
     for column in tree.find_all(exp.Column):
         column.set("db", None)
         column.set("catalog", None)
-    columns = {name: {_quoted(column): "unknown" for column in table.columns} for name, table in known.items()}
+    columns = {name: {_quoted(column): "unknown" for column, _ in table.marks} for name, table in known.items()}
     try:
         tree = qualify(tree, dialect=dialect, schema={_quoted(name): each for name, each in columns.items()})
         scopes = traverse_scope(tree)
     except (SqlglotError, RecursionError) as error:
-        have = "; ".join(dict.fromkeys(f"{table.asset} has {', '.join(table.columns)}" for table in known.values()))
+        have = "; ".join(dict.fromkeys(f"{table.asset} has {', '.join(dict(table.marks))}" for table in known.values()))
         raise refusal(f"{str(error).partition('. Line')[0].rstrip('.')}. {have[:1000]}.") from None
     if tree.find(exp.TableColumn) or any(not isinstance(s.parent, exp.Count) for s in tree.find_all(exp.Star)):
         raise refusal("it uses a whole row as a value, which could show protected columns. Name the columns.")
     outputs: dict[int, list[tuple[str, bool]]] = {}
     for scope in scopes:
         outputs[id(scope.expression)] = _outputs(scope, known, outputs, dialect)
-    names, masked = zip(*outputs[id(scopes[-1].expression)], strict=True)
-    stored = tuple((table, known[table.name]) for table in table_nodes(tree))
-    return CheckedQuery(tree, stored, names, masked)
+    for table in table_nodes(tree):
+        table.set("this", exp.Var(this=known[table.name].subquery()))
+    if limit := tree.args.get("limit"):
+        if not limit.expression.is_int:
+            raise refusal("its LIMIT must be a whole number.")
+        most = min(most, max(0, int(limit.expression.to_py())))
+    return tree.limit(most, copy=False).sql(dialect), outputs[id(scopes[-1].expression)]
 
 
 def _quoted(name: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.lineage import Graph, Node
-from sentinel_dagster.lineage.nodes import reachable
+from sentinel_dagster.lineage.nodes import reachable, table_names, unique
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,8 @@ class TableResolver:
     def link(self, name: str) -> Link:
         if name not in self._links:
             copy, asset = self.settings.copies[name], self._asset_of(name)
-            source = None
-            if upstream_copy := self._by_target.get(str(copy.source).lower()):
-                source = self._asset_of(upstream_copy)
+            upstream_copy = self._by_target.get(str(copy.source).lower())
+            source = self._asset_of(upstream_copy) if upstream_copy else None
             with suppress(SentinelError):
                 source = source or self.graph.find_table(copy.source.parts)
             # Found by its name alone, it may be the copy, or a model made from it.
@@ -53,15 +52,14 @@ class TableResolver:
 
     def links(self, asset: str) -> list[Link]:
         """Those that start or end at this asset."""
-        node = self.node(asset)
-        words = {asset, _last(asset), *(relation[-1] for relation in (node.relation, *node.aliases) if relation)}
+        words = {asset, _last(asset), *(relation[-1] for relation in table_names(self.node(asset)))}
         words |= {self.settings.copies[name].target.parts[-1] for name in self._by_word.get(_last(asset).lower(), ())}
         names = sorted({name for word in words for name in self._by_word.get(word.lower(), ())})
         return [link for link in map(self.link, names) if asset in (link.source, link.asset)]
 
     def parents(self, asset: str) -> list[str]:
         sources = [link.source for link in self.links(asset) if link.asset == asset]
-        return [parent for parent in dict.fromkeys([*sources, *self.node(asset).parents]) if parent != asset]
+        return [parent for parent in unique([*sources, *self.node(asset).parents]) if parent != asset]
 
     def upstream(self, asset: str) -> dict[str, int]:
         """Each asset above, with its distance, nearest first."""
@@ -82,7 +80,7 @@ class TableResolver:
 
     def assets(self) -> list[str]:
         ends = (end for link in map(self.link, self.settings.copies) for end in (link.source, link.asset))
-        return list(dict.fromkeys([*ends, *self.graph.nodes]))
+        return list(unique([*ends, *self.graph.nodes]))
 
     def resolve(self, text: str) -> str:
         """An asset, from its name or the end of its table's."""

@@ -4,17 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sentinel_dagster.deadline import within
-from sentinel_dagster.engines import Connectors, Field, Table
+from sentinel_dagster.engines import Connectors, Table
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker, scrub
 from sentinel_dagster.query.classification import Classification
 from sentinel_dagster.query.resolver import TableResolver
-
-if TYPE_CHECKING:
-    from sentinel_dagster.query.guard import CheckedQuery
 
 _LONGEST_CELL = 500
 
@@ -78,20 +74,17 @@ class Queries:
         with ExitStack() as stack:
             tables = {asset: stack.enter_context(self.open(asset)) for asset in maskers}
             opened += tables.values()
-
-            def lookup(name: str) -> guard.Readable:
-                columns = tuple(_fields(tables[asset := assets[name]]))
-                return guard.Readable(asset, columns, frozenset(filter(maskers[asset].protects, columns)))
-
-            checked = guard.check(guard.parse(sql, dialect), dialect, lookup)
+            readable = {name: guard.Readable(asset, tables[asset], maskers[asset]) for name, asset in assets.items()}
             most = self.resolver.settings.ask.max_rows
-            rows = opened[0].fetch(_statement(checked, tables, dialect, most + 1))
+            statement, marks = guard.check(sql, dialect, readable, most + 1)
+            rows = opened[0].fetch(statement)
+        columns, masked = zip(*marks, strict=True)
         strictest = min(maskers.values(), key=lambda masker: len(masker.salt))
         return Answer(
             sql,
-            checked.columns,
-            tuple(tuple(map(partial(_shown, strictest), row, checked.masked)) for row in rows[:most]),
-            tuple(name for name, masked in zip(checked.columns, checked.masked, strict=True) if masked),
+            columns,
+            tuple(tuple(map(partial(_shown, strictest), row, masked)) for row in rows[:most]),
+            tuple(name for name, is_masked in marks if is_masked),
             len(rows) > most,
             tuple(self.doubts[asset] for asset in tables if asset in self.doubts),
         )
@@ -118,32 +111,6 @@ class Queries:
                 raise guard.refusal(f"it reads tables in {' and '.join(connections)}. Query one connection at a time.")
             return self.dialect(connections[0]), assets
         raise next(iter(errors), guard.refusal("sentinel.yaml has no connections."))
-
-
-def _fields(table: Table) -> dict[str, Field]:
-    fields: dict[str, Field] = {}
-    for field in table.fields:
-        fields.setdefault(field.name.lower(), field)
-    return fields
-
-
-def _statement(checked: "CheckedQuery", tables: Mapping[str, Table], dialect: str, most: int) -> str:
-    """Each table becomes a subquery that hashes its protected columns, so the rest never meets their values."""
-    from sqlglot import exp
-
-    for node, readable in checked.tables:
-        table, columns = tables[readable.asset], []
-        for name, field in _fields(table).items():
-            value = table.dialect.digest(field.sql) if name in readable.protected else field.sql
-            columns.append(f"{value} AS {table.dialect.quote(name)}")
-        stored = f"{table.relation()} AS {table.dialect.quote('stored')}"
-        node.set("this", exp.Var(this=f"(SELECT {', '.join(columns)} FROM {stored})"))
-    tree = checked.tree
-    if own := tree.args.get("limit"):
-        if not own.expression.is_int:
-            raise SentinelError("The query is refused: its LIMIT must be a whole number.")
-        most = min(most, max(0, int(own.expression.to_py())))
-    return tree.limit(most, copy=False).sql(dialect)
 
 
 def _shown(masker: Masker, value: object, masked: bool) -> str | None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from sentinel_dagster import Lineage, SentinelError
-from sentinel_dagster.lineage import Graph, Node, flow, gaps, risk, what_if, why
+from sentinel_dagster.lineage import Graph, Node, gaps, risk, what_if, why
+from sentinel_dagster.lineage.sql import queries
 from sentinel_dagster.model import Change, Fault, Severity
 
 SALES = Node("sales", "external", columns=("id", "price", "email"), protected=("email",))
@@ -179,9 +180,9 @@ class TestCache:
 
     def test_only_a_changed_model_is_analysed_again(self, tmp_path, monkeypatch):
         expected = Graph(self.NODES, tmp_path).impact("sales", DROPPED)
-        analysed, analyse = [], flow._analyse
+        analysed, analyse = [], queries.trace
         monkeypatch.setattr(
-            flow, "_analyse", lambda node, parents: analysed.append(node.name) or analyse(node, parents)
+            queries, "trace", lambda node, parents: analysed.append(node.name) or analyse(node, parents)
         )
         assert Graph(self.NODES, tmp_path).impact("sales", DROPPED) == expected
         edited = Graph([*self.NODES[:2], model("big", "select id from staged", "staged")], tmp_path)

@@ -2,8 +2,3 @@
 
 sqlglot parses. Its own lineage follows the select list only, and its optimizer needs every table's columns.
 """
-
-from sentinel_dagster.lineage.sql.parsing import UnreadableError, check_dialect, cte_names, parse, tables_in
-from sentinel_dagster.lineage.sql.queries import QueryTracer
-
-__all__ = ["QueryTracer", "UnreadableError", "check_dialect", "cte_names", "parse", "tables_in"]

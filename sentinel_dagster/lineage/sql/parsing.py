@@ -19,7 +19,6 @@ _PURE = re.compile(
 # sqlglot drops an argument of these, or takes it for a keyword. In DuckDB and Postgres it can be a column.
 _LOSSY = re.compile(r"date_?(trunc|diff|part|bin|add|sub)|time_bucket|regexp_(extract\w*|replace)", re.IGNORECASE)
 
-
 MAYBE = "maybe"
 """Marks a column that may be the name of a schema instead."""
 
@@ -51,11 +50,9 @@ def parse(sql: str, dialect: str) -> exp.Expr:
         statements = [s for s in grammar.parser().parse(tokens, sql) if s and not isinstance(s, exp.Semicolon)]
     except (UnreadableError, RecursionError):
         raise
-    except ParseError as error:
-        line = error.errors[0].get("line") if error.errors else None
-        raise UnreadableError(f"can't be parsed as {dialect}" + (f", near line {line}" if line else "")) from error
     except Exception as error:  # sqlglot's function builders raise what they like on odd arguments.
-        raise UnreadableError(f"can't be parsed as {dialect}") from error
+        line = error.errors[0].get("line") if isinstance(error, ParseError) and error.errors else None
+        raise UnreadableError(f"can't be parsed as {dialect}" + (f", near line {line}" if line else "")) from error
     if len(statements) != 1 or not isinstance(statements[0], exp.Query | exp.Pivot | exp.Values | exp.Table):
         raise UnreadableError("is not one query" if statements else "is empty")
     if dialect == "duckdb":
@@ -124,10 +121,6 @@ def tables_in(tree: exp.Expr, dialect: str) -> list[tuple[str, ...]]:
     sources = tree.find_all(exp.Table, exp.TableFromRows, exp.Lateral)
     named = [(source, table_parts(source, dialect)) for source in sources]
     return [parts for source, parts in named if parts and not (len(parts) == 1 and _is_cte(source, parts[0], dialect))]
-
-
-def cte_names(tree: exp.Expr) -> set[str]:
-    return {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
 
 
 def _is_cte(node: exp.Expr, name: str, dialect: str) -> bool:

@@ -1,13 +1,16 @@
 """Whole queries: SELECT and its clauses, set operations and CTEs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from sqlglot import exp
 
+from sentinel_dagster.lineage.nodes import Node, best_matches
 from sentinel_dagster.lineage.relation import (
     NOTHING,
     REST,
     UNNAMED,
+    Parent,
     Projection,
     Read,
     Reads,
@@ -19,12 +22,12 @@ from sentinel_dagster.lineage.relation import (
     is_open,
     merge_rest,
     star_reads,
+    table_relation,
     uncertain,
 )
-from sentinel_dagster.lineage.sql.parsing import UnreadableError, returns_rows
-from sentinel_dagster.lineage.sql.pivots import pivot
+from sentinel_dagster.lineage.sql.parsing import UnreadableError, parse, returns_rows
 from sentinel_dagster.lineage.sql.scope import POSITION, TOTALS, Prefer, Scope
-from sentinel_dagster.lineage.sql.sources import TableLookup, read_from, renamed
+from sentinel_dagster.lineage.sql.sources import pivot, read_from, renamed
 
 _FILTERS: dict[str, tuple[str, Prefer]] = {
     "where": ("WHERE", "column"),
@@ -41,16 +44,35 @@ _FOLLOWED = {
 }
 
 
+def trace(model: Node, parents: Mapping[str, Parent]) -> tuple[Relation, Reads, frozenset[str]]:
+    """What a model's SQL makes, the columns without which it would not run, and the parents that it names."""
+    tracer = QueryTracer(model, parents)
+    result = reduce(_either, map(tracer.read, model.sql))
+    columns = tuple(column._replace(name=column.name.lower()) for column in merge_rest(result.columns))
+    return result._replace(columns=columns), frozenset(tracer.needs), frozenset(tracer.seen)
+
+
 class QueryTracer:
-    """Follows queries in one dialect. `needs` gathers the columns without which they would not run."""
-
-    def __init__(self, dialect: str, tables: TableLookup) -> None:
-        self.dialect = dialect
-        self.tables = tables
+    def __init__(self, model: Node, parents: Mapping[str, Parent]) -> None:
+        self.name, self.dialect, self.parents = model.name, model.dialect or "duckdb", parents
+        self.relations = [(name, relation) for name, parent in parents.items() for relation in parent.relations]
         self.needs: set[Read] = set()
+        self.seen: set[str] = set()
 
-    def read(self, tree: exp.Expr) -> Relation:
+    def read(self, sql: str) -> Relation:
+        tree = parse(sql, self.dialect)
+        self.cte_names = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
         return self.query(tree, Scope(self))
+
+    def table(self, parts: tuple[str, ...]) -> Relation:
+        names = best_matches(parts, self.relations)
+        names = [name for name in names if name != self.name] or names
+        if len(names) > 1:
+            raise UnreadableError(f'reads "{".".join(parts)}", which could be {" or ".join(sorted(names))}')
+        if not names and len(parts) == 1 and parts[0].lower() in self.cte_names:
+            raise UnreadableError(f'reads the CTE "{parts[0]}" where Sentinel finds no such name')
+        self.seen.update(names)
+        return table_relation(names[0], self.parents[names[0]].columns) if names else Relation((Projection(REST),))
 
     def query(self, node: exp.Expr, outer: Scope) -> Relation:
         outer = self._with(node, outer)
@@ -66,10 +88,10 @@ class QueryTracer:
             cells = (NOTHING.union(*map(outer.reads, column)) for column in zip(*rows, strict=True))
             result = Relation(tuple(Projection(f"{UNNAMED}{n}", reads) for n, reads in enumerate(cells, 1)))
         elif isinstance(node, exp.Pivot):
-            read_from(node.this, (), scope, self.tables)
+            read_from(node.this, (), scope)
             result = pivot(node, scope)
         elif isinstance(node, exp.Table):
-            read_from(node, (), scope, self.tables)
+            read_from(node, (), scope)
             result = Relation(tuple(scope.columns), scope.rows, scope.order)
         else:
             raise UnreadableError(f"uses {node.key.upper()}, which Sentinel doesn't follow")
@@ -91,26 +113,22 @@ class QueryTracer:
             if recursive and isinstance(body, exp.SetOperation) and name in _named(body.expression):
                 result = self._recursive(name, cte, scope)
             else:
-                result = self._cte(cte.this, cte, scope)
+                result = renamed(self.query(cte.this, scope), cte.args["alias"], scope)
             scope.ctes[name] = (result, frozenset(self.needs))
             # DuckDB doesn't look into a CTE that nothing reads.
             self.needs = before if self.dialect == "duckdb" else before | self.needs
         return scope
 
-    def _cte(self, body: exp.Expr, cte: exp.Expr, scope: Scope) -> Relation:
-        result = self.query(body, scope)
-        return result._replace(columns=renamed(result.columns, cte.args["alias"], scope))
-
     def _recursive(self, name: str, cte: exp.Expr, scope: Scope) -> Relation:
         body = anchor = cte.this.unnest()
         while isinstance(anchor, exp.SetOperation) and name in _named(anchor.expression):
             anchor = anchor.this
-        result = self._cte(anchor, cte, self._with(body, scope))
+        result = renamed(self.query(anchor, self._with(body, scope)), cte.args["alias"], scope)
         if not (cte.parent and cte.parent.args.get("recursive")) and name in _named(anchor):
             raise UnreadableError(f'has a CTE, "{name}", that may read either itself or a table of that name')
         for _ in range(100):
             scope.ctes[name] = (result, NOTHING)
-            previous, result = result, self._cte(body, cte, scope)
+            previous, result = result, renamed(self.query(body, scope), cte.args["alias"], scope)
             if cte.args.get("key_expressions") or (cte.parent and cte.parent.args.get("cycle")):
                 result = result._replace(rows=result.rows | in_clause("a recursive CTE", all_reads(result.columns)))
             if result == previous:
@@ -122,7 +140,7 @@ class QueryTracer:
             raise UnreadableError(f"uses {unknown[0].strip('_').upper()}, which Sentinel doesn't follow")
         if source := node.args.get("from_"):
             joins = [*(node.args.get("joins") or ()), *(node.args.get("laterals") or ())]
-            read_from(source.this, joins, scope, self.tables)
+            read_from(source.this, joins, scope)
         if node.args.get("match"):
             scope.rows |= in_clause("MATCH_RECOGNIZE", all_reads(scope.columns))
             scope.columns.append(Projection(REST))
@@ -242,9 +260,8 @@ class QueryTracer:
     def _set_operations(self, node: exp.SetOperation, scope: Scope) -> Relation:
         # A loop, since generated SQL chains more unions than Python's stack is deep.
         chain = [node]
-        while isinstance(left := chain[-1].this, exp.SetOperation) and not any(
-            map(left.args.get, _FOLLOWED - {"distinct"})
-        ):
+        clauses = _FOLLOWED - {"distinct"}
+        while isinstance(left := chain[-1].this, exp.SetOperation) and not any(map(left.args.get, clauses)):
             chain.append(left)
         result = self.query(chain[-1].this, scope)
         for step in reversed(chain):
@@ -274,6 +291,21 @@ class QueryTracer:
         anywhere = uncertain(POSITION, all_reads(right[known:]))
         first = [Projection(a.name, a.reads | b.reads) for a, b in pairs[:known]]
         return (*first, *(column._replace(reads=column.reads | anywhere) for column in left[known:]))
+
+
+def _either(one: Relation, other: Relation) -> Relation:
+    if [column.name for column in one.columns] == [column.name for column in other.columns]:
+        pairs = zip(one.columns, other.columns, strict=True)
+        columns = tuple(Projection(a.name, a.reads | b.reads, a.passes | b.passes) for a, b in pairs)
+    else:
+        both = (*one.columns, *other.columns)
+        merged = by_name(one.columns, other.columns)
+        # Either query may be the one that runs. The leading REST says that no column's position is known.
+        columns = (
+            Projection(REST),
+            *(c._replace(passes=c.passes | star_reads(b for b in both if b.name == c.name)) for c in merged),
+        )
+    return Relation(columns, one.rows | other.rows, one.order | other.order)
 
 
 def _named(node: exp.Expr) -> set[str]:

@@ -1,7 +1,7 @@
 """What the names in one SELECT mean, and so what each of its expressions reads."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -46,6 +46,7 @@ class Tracer(Protocol):
     needs: set[Read]
 
     def query(self, node: exp.Expr, outer: "Scope") -> Relation: ...
+    def table(self, parts: tuple[str, ...]) -> Relation: ...
 
 
 @dataclass
@@ -72,9 +73,8 @@ class Scope:
     def spell(self, name: exp.Expr) -> str:
         return spell(name, self.tracer.dialect)
 
-    def need(self, columns: Iterable[Projection]) -> Reads:
+    def need(self, columns: Sequence[Projection]) -> Reads:
         """What these columns read. The SQL names them, so it fails without them."""
-        columns = list(columns)
         self.tracer.needs |= star_reads(columns)
         return all_reads(columns)
 
@@ -151,7 +151,7 @@ class Scope:
             return self._matching(self.columns, re.compile(node.this.name, re.IGNORECASE).search)
         if isinstance(node.this, exp.Array) and all(item.is_string for item in node.this.expressions):
             names = [item.name.lower() for item in node.this.expressions]
-            self.need(column for name in names for column in find(self.columns, name)[0])
+            self.need([column for name in names for column in find(self.columns, name)[0]])
             return self._matching(self.columns, names.__contains__)
         return [Projection(REST, uncertain("it chooses columns with a function", all_reads(self.columns)))]
 

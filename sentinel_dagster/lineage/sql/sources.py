@@ -1,6 +1,6 @@
-"""FROM: tables, subqueries and table functions, and the joins between them."""
+"""FROM: tables, subqueries, table functions and pivots, and the joins between them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
@@ -19,38 +19,35 @@ from sentinel_dagster.lineage.relation import (
     without,
 )
 from sentinel_dagster.lineage.sql.parsing import table_parts
-from sentinel_dagster.lineage.sql.pivots import pivot
 from sentinel_dagster.lineage.sql.scope import Scope
 
-TableLookup = Callable[[tuple[str, ...]], Relation]
 
-
-def read_from(node: exp.Expr, joins: Sequence[exp.Expr], scope: Scope, tables: TableLookup) -> None:
+def read_from(node: exp.Expr, joins: Sequence[exp.Expr], scope: Scope) -> None:
     """Fills an empty scope from the first item of FROM and those joined to it."""
-    _join(scope, _item(node, scope, tables), None)
-    for join in joins:
-        if isinstance(join, exp.Join):
-            _join(scope, _item(join.this, scope, tables), join)
-            _pivots(join, scope)
+    for each in (node, *joins):
+        if isinstance(each, exp.Join):
+            _join(scope, _item(each.this, scope), each)
+            _pivots(each, scope)
         else:
-            _join(scope, _item(join, scope, tables), None)
+            _join(scope, _item(each, scope), None)
 
 
-def renamed(columns: Sequence[Projection], alias: exp.Expr | None, scope: Scope) -> tuple[Projection, ...]:
-    """Columns under the names that an alias such as `t(a, b)` gives them."""
+def renamed(relation: Relation, alias: exp.Expr | None, scope: Scope) -> Relation:
+    """With its columns under the names that an alias such as `t(a, b)` gives them."""
+    columns = relation.columns
     given = alias.args.get("columns") or () if alias else ()
     names = [scope.spell(name.this if isinstance(name, exp.ColumnDef) else name) for name in given]
     first = [Projection(name, scope.at(columns, position)) for position, name in enumerate(names, 1)]
     known = next((index for index, column in enumerate(columns) if column.name == REST), len(columns))
-    return (*first, *columns[min(len(names), known) :])
+    return relation._replace(columns=(*first, *columns[min(len(names), known) :]))
 
 
-def _item(node: exp.Expr, left: Scope, tables: TableLookup) -> Scope:
+def _item(node: exp.Expr, left: Scope) -> Scope:
     """One item of FROM, as a scope that holds it alone."""
     item = left.inner()
     parts: tuple[str, ...] = ()
     if isinstance(node, exp.Subquery) and _is_join(node.this):
-        read_from(node.this, (), item, tables)
+        read_from(node.this, (), item)
         relation = Relation(tuple(item.columns), item.rows, item.order)
     elif isinstance(node, exp.Subquery | exp.Values) or isinstance(node.this, exp.Query):
         # DuckDB lets any subquery see the tables to its left.
@@ -62,7 +59,7 @@ def _item(node: exp.Expr, left: Scope, tables: TableLookup) -> Scope:
             relation, needs = left.ctes[parts[0]]
             left.tracer.needs |= needs
         else:
-            relation = tables(parts)
+            relation = left.tracer.table(parts)
     else:
         calls = [call for call in node.iter_expressions() if call.arg_key not in ("alias", "joins", "pivots")]
         reads = NOTHING.union(*(left.reads(c.this if isinstance(c, exp.Table) else c) for c in calls))
@@ -73,12 +70,12 @@ def _item(node: exp.Expr, left: Scope, tables: TableLookup) -> Scope:
         alias = node.this.args.get("alias")
     if alias or not item.sources:
         name = alias.name if alias else parts[-1] if parts else ""
-        _replace_sources(item, name, relation._replace(columns=renamed(relation.columns, alias, left)))
+        _replace_sources(item, name, renamed(relation, alias, left))
     if node.args.get("sample"):
         item.rows |= in_clause("a sample", item.order)
     _pivots(node, item)
     for join in node.args.get("joins") or ():
-        _join(item, _item(join.this, item, tables), join)
+        _join(item, _item(join.this, item), join)
     return item
 
 
@@ -96,9 +93,8 @@ def _replace_sources(scope: Scope, name: str, relation: Relation) -> None:
 
 def _pivots(node: exp.Expr, scope: Scope) -> None:
     for each in node.args.get("pivots") or ():
-        relation = pivot(each, scope)
-        columns = renamed(relation.columns, each.args.get("alias"), scope)
-        _replace_sources(scope, each.alias or scope.sources[0][0], relation._replace(columns=columns))
+        relation = renamed(pivot(each, scope), each.args.get("alias"), scope)
+        _replace_sources(scope, each.alias or scope.sources[0][0], relation)
 
 
 def _join(scope: Scope, right: Scope, join: exp.Join | None) -> None:
@@ -138,3 +134,64 @@ def _natural(left: Sequence[Projection], right: Sequence[Projection]) -> tuple[l
             reads |= uncertain("it makes a NATURAL join with a table whose columns aren't known", all_reads(one))
             reads = reads.union(*(all_reads(find(other, column.name)[0]) for column in one if column.name != REST))
     return shared, reads
+
+
+def pivot(node: exp.Expr, scope: Scope) -> Relation:
+    """PIVOT and UNPIVOT, both as a clause and as DuckDB's statements."""
+    if node.args.get("unpivot"):
+        return _unpivot(node, scope)
+    fields = node.args.get("fields") or node.expressions
+    totals = (node.expressions if node.args.get("fields") else node.args.get("using")) or []
+    spread = _reads(fields, scope)
+    if group := node.args.get("group"):
+        kept = [Projection(key.name.lower(), scope.reads(key)) for key in group.expressions]
+    else:
+        # Values in an IN list may be bare words, which name no column.
+        used = [field.this if isinstance(field, exp.In) else field for field in fields] + totals
+        kept = without(scope.columns, _names(used, scope))
+    values = [spread | scope.reads(total) for total in totals] or [spread]
+    names = [scope.spell(name) for name in node.args.get("columns") or ()] or _statement_names(fields, totals)
+    named = [Projection(name, values[index % len(values)]) for index, name in enumerate(names)]
+    columns = (*kept, *named, Projection(REST, NOTHING.union(*values)))
+    return Relation(columns, scope.rows | in_clause("PIVOT", all_reads(kept)))
+
+
+def _statement_names(fields: list[exp.Expr], totals: list[exp.Expr]) -> list[str]:
+    """What DuckDB calls the columns of `PIVOT ... ON k IN (1, 2) USING sum(x) AS total`."""
+    if len(fields) != 1 or not isinstance(fields[0], exp.In) or not all(total.alias for total in totals):
+        return []
+    return [f"{value.alias_or_name}_{total.alias}".lower() for value in fields[0].expressions for total in totals]
+
+
+def _unpivot(node: exp.Expr, scope: Scope) -> Relation:
+    if fields := node.args.get("fields"):
+        listed = [item for field in fields for item in field.expressions]
+        labels, values = [field.this for field in fields], node.expressions
+    else:
+        into = node.args.get("into")
+        listed = node.expressions
+        labels, values = ([into.this], into.expressions) if into else ([], [])
+    reads = _reads(listed, scope)
+    starred = [column.name for item in listed for column in scope.expand(item) or ()]
+    kept = without(scope.columns, [*_names(listed, scope), *(name for name in starred if name != REST)])
+    made = [Projection(name) for name in _identifiers(labels, scope) or ["name"]]
+    made += [Projection(name, reads) for name in _identifiers(values, scope) or ["value"]]
+    # A NULL makes no row, and nor does a column that a star no longer finds.
+    decides = NOTHING if node.args.get("include_nulls") and not starred else reads
+    return Relation((*kept, *made), scope.rows | in_clause("UNPIVOT", decides), scope.order)
+
+
+def _reads(nodes: Iterable[exp.Expr], scope: Scope) -> Reads:
+    def is_label(node: exp.Expr) -> bool:
+        return isinstance(node, exp.Column) and isinstance(node.parent, exp.In) and node.arg_key == "expressions"
+
+    return NOTHING.union(*(scope.reads(node, skip=is_label if isinstance(node, exp.In) else None) for node in nodes))
+
+
+def _names(nodes: Iterable[exp.Expr], scope: Scope) -> list[str]:
+    found = (part for node in nodes for part in node.walk(prune=lambda part: isinstance(part, exp.Columns | exp.Star)))
+    return [scope.spell(part.this) for part in found if isinstance(part, exp.Column)]
+
+
+def _identifiers(nodes: Iterable[exp.Expr], scope: Scope) -> list[str]:
+    return [scope.spell(name) for node in nodes for name in node.find_all(exp.Identifier, exp.Literal)]
