@@ -49,15 +49,15 @@ class Catalog:
         """All that the catalog has of a thing and its siblings. Its text is other people's."""
         siblings = list(self.reader.find(candidates).values())
         if not siblings:
-            raise SentinelError(
-                f"There is no {next(iter(candidates), 'such entity')} in {self.name}. Run `sentinel doctor`."
-            )
+            wanted = candidates[0] if candidates else "such entity"
+            raise SentinelError(f"There is no {wanted} in {self.name}. Run `sentinel doctor`.")
         urns = [entity.urn for entity in siblings]
         above, below = self.reader.lineage(urns, "upstream"), self.reader.lineage(urns, "downstream")
         datasets = [entity.urn for entity in siblings if entity.type == "dataset"]
         incidents = [self.reader.attached(urn, "incidents") for urn in datasets]
         queries = [self.reader.attached(urn, "queries") for urn in datasets]
         infos = [each["incidentInfo"] for read in incidents for each in read.entities.values()]
+        statements = [q["queryProperties"].get("statement", {}) for read in queries for q in read.entities.values()]
         edges = [edge for read in (above, below) for each in read.entities.values() for edge in each.column_edges]
         lists: dict[str, Iterable[str]] = {
             "urns": urns,
@@ -70,14 +70,8 @@ class Catalog:
             "downstream": (urn for urn in below.listed_by if urn not in urns),
             "column_lineage": (f"{' '.join(a)} -> {' '.join(b)}" for a, b in edges if (a[0] in urns) != (b[0] in urns)),
             # The index that lists them lags, so one may be resolved by now.
-            "open_incidents": (
-                str(info.get("title", info["type"])) for info in infos if info["status"]["state"] == "ACTIVE"
-            ),
-            "queries": (
-                " ".join(without_literals(each["queryProperties"].get("statement", {}).get("value", "")).split())
-                for read in queries
-                for each in read.entities.values()
-            ),
+            "open_incidents": (str(i.get("title", i["type"])) for i in infos if i["status"]["state"] == "ACTIVE"),
+            "queries": (" ".join(without_literals(statement.get("value", "")).split()) for statement in statements),
         }
         receipts = [receipt.to_dict() for read in (above, below, *incidents, *queries) for receipt in read.receipts]
         return {name: list(dict.fromkeys(values)) for name, values in lists.items()} | {"receipts": receipts}
@@ -94,9 +88,8 @@ class Catalog:
     def lessons(self, assets: Iterable[str]) -> list[str]:
         """Attestations, as anyone who can write to the catalog may have left them."""
         found = self.store.read([lessons_urn(asset) for asset in assets], ["documentInfo"]).values()
-        return [
-            text for each in found for info in each.values() for text in info.value.get("customProperties", {}).values()
-        ]
+        infos = [info.value for aspects in found for info in aspects.values()]
+        return [text for info in infos for text in info.get("customProperties", {}).values()]
 
     def owners(self, names: Names, asset: str) -> list[str]:
         """Those that dbt or Dagster name and the catalog has, or else the default one."""

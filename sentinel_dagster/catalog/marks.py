@@ -69,16 +69,3 @@ def with_properties(aspect: Json, values: Mapping[str, Sequence[str]]) -> Json:
         return aspect
     others = [each for each in before if not each["propertyUrn"].startswith(PROPERTY)]
     return aspect | {"properties": others + [{"propertyUrn": urn, "values": each} for urn, each in wanted.items()]}
-
-
-def with_owners(aspect: Json, owners: Sequence[str], signature: Json) -> Json:
-    if aspect.get("owners") or not owners:
-        return aspect
-    common = {"type": "TECHNICAL_OWNER", "source": {"type": "SERVICE"}, "attribution": signature}
-    common["typeUrn"] = "urn:li:ownershipType:__system__technical_owner"
-    return aspect | {"owners": [{"owner": owner} | common for owner in owners]}
-
-
-def without_owners(aspect: Json, signature: Json) -> Json:
-    others = [owner for owner in aspect.get("owners", []) if not is_ours(owner, signature)]
-    return aspect if others == aspect.get("owners", []) else aspect | {"owners": others}

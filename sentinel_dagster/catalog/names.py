@@ -61,8 +61,10 @@ class Names:
         """Letter case counts only where it tells two assets apart."""
         found = self._assets.get(urn.lower(), [])
         exact = [name for name in found if self.of_asset(name)[0] == urn] if found[1:] else []
+        nodes = self.graph.nodes
+        built = {name for name in found if name in nodes and nodes[name].kind not in ("external", "ephemeral")}
         # A table that one project builds and another reads is its builder's.
-        return min(exact or found, key=lambda name: (name not in self.copies, self._is_external(name)), default=None)
+        return min(exact or found, key=lambda name: (name not in self.copies, name not in built), default=None)
 
     def table(self, urn: str) -> TableName | None:
         """The table behind a dataset, if exactly one connection can be the one that reaches it."""
@@ -104,9 +106,6 @@ class Names:
         """For sources and seeds, which have no SQL of their own."""
         dialects = {node.dialect for node in self.graph.nodes.values() if node.unique_id and node.dialect}
         return dialects.pop() if len(dialects) == 1 else None
-
-    def _is_external(self, asset: str) -> bool:
-        return asset not in self.graph.nodes or self.graph.nodes[asset].kind in ("external", "ephemeral")
 
     def _warehouses(self, dialect: str | None, relation: Sequence[str]) -> list[tuple[str, str | None]]:
         """Only dbt says which engine it is in. Anything else may be in any."""

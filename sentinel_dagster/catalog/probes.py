@@ -16,7 +16,7 @@ from sentinel_dagster.errors import SentinelError
 
 State = Literal["working", "absent", "denied", "failing", "warn"]
 _POLICIES = "integrations/datahub/policies.json in Sentinel's source repository"
-_RESOURCES = {"structuredProperty": "STRUCTURED_PROPERTY"}
+_STATES: dict[int, State] = {401: "denied", 403: "denied", 404: "absent"}
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,8 @@ def probe(name: str, attempt: Callable[[], Probe | str], fix: str = "") -> Probe
     try:
         result = attempt()
     except SentinelError as error:
-        status = error.status if isinstance(error, CatalogError) else None
-        return Probe(
-            name, "denied" if status in (401, 403) else "absent" if status == 404 else "failing", str(error), fix
-        )
+        status = error.status if isinstance(error, CatalogError) else 0
+        return Probe(name, _STATES.get(status, "failing"), str(error), fix)
     except (LookupError, TypeError, AttributeError):
         return Probe(name, "failing", "The answer lacks parts that were asked for.", fix)
     return result if isinstance(result, Probe) else Probe(name, "working", result)
@@ -136,8 +134,8 @@ class _ServerChecks:
         if write == "documents" and self._version.startswith(("v1.0.", "v1.1.", "v1.2.", "v1.3.", "v0.1")):
             return Probe(name, "absent", f"GMS {self._version} has no documents.", f"Upgrade to 1.4. {without}")
         for urn in urns:
-            kind = entity_type(urn)
-            resource = {"resourceType": _RESOURCES.get(kind, kind.upper()), "resourceUrn": urn}
+            kind = "STRUCTURED_PROPERTY" if entity_type(urn) == "structuredProperty" else entity_type(urn).upper()
+            resource = {"resourceType": kind, "resourceUrn": urn}
             granted = self._api.graphql("privileges", actor=self._actor, resource=resource)["getGrantedPrivileges"]
             if "EDIT_ENTITY" not in granted["privileges"] and not self._actor.endswith(":__datahub_system"):
                 fix = f"Grant it in a DataHub policy, such as those of {_POLICIES}. {without}"

@@ -21,7 +21,7 @@ _NO_COLUMNS = (
 class DownstreamLineage:
     nodes: tuple[Node, ...]
     urns: dict[str, list[str]]
-    receipts: tuple[Receipt, ...]
+    receipts: list[dict[str, object]]
     problem: str | None
 
 
@@ -47,7 +47,7 @@ def reach(reader: Reader, names: Names, root: str) -> DownstreamLineage:
         urns[assets[urn]].append(urn)
     nodes = _nodes(read, assets, urns, names)
     kept = {node.name: urns[node.name] for node in nodes}
-    return DownstreamLineage(tuple(nodes), kept, tuple(read.receipts), read.problem)
+    return DownstreamLineage(tuple(nodes), kept, [receipt.to_dict() for receipt in read.receipts], read.problem)
 
 
 def mark_incomplete(nodes: Iterable[Node], root: str, problem: str) -> list[Node]:
@@ -107,13 +107,13 @@ def _nodes(read: ReadResult, assets: dict[str, str], urns: dict[str, list[str]],
     needed = set[str]().union(*parents.values())
     nodes = []
     for name, siblings in sorted(urns.items()):
-        head, its_parents = entities[siblings[0]], tuple(sorted(parents[name]))
-        owners = tuple(dict.fromkeys(owner for urn in siblings for owner in entities[urn].owners))
+        family = [entities[urn] for urn in siblings]
+        owners = tuple(dict.fromkeys(owner for entity in family for owner in entity.owners))
+        node = Node(name, "external", tuple(sorted(parents[name])), owners=owners)
         if name in known:
-            is_owned = name in graph.nodes and graph.nodes[name].owners
-            nodes.append(Node(name, "external", its_parents, owners=() if is_owned else owners))
-        elif name in needed or not (head.type == "dataProcessInstance" or _is_dagster_op(head)):
-            nodes.append(_catalog_node(name, [entities[urn] for urn in siblings], its_parents, columns[name], owners))
+            nodes.append(replace(node, owners=()) if name in graph.nodes and graph.nodes[name].owners else node)
+        elif name in needed or not (family[0].type == "dataProcessInstance" or _is_dagster_op(family[0])):
+            nodes.append(_catalog_node(node, family, columns[name]))
     return nodes
 
 
@@ -132,25 +132,16 @@ def _is_new_edge(graph: Graph, upstream: Entity, parent: str, child: str) -> boo
     return parent not in graph.upstream(child)
 
 
-def _catalog_node(
-    name: str,
-    siblings: Sequence[Entity],
-    parents: tuple[str, ...],
-    columns: dict[str, set[tuple[str, str]]],
-    owners: tuple[str, ...],
-) -> Node:
+def _catalog_node(node: Node, siblings: Sequence[Entity], columns: dict[str, set[tuple[str, str]]]) -> Node:
     is_shown = siblings[0].type in ("chart", "dashboard")
     made = {column: tuple(sorted(pairs)) for column, pairs in sorted(columns.items()) if column}
     uses = tuple(sorted(columns.get("", ())))
-    if is_shown:
-        parents = tuple(sorted({*parents, *(parent for parent, _ in uses)}))
-    return Node(
-        name,
-        "dashboard" if is_shown else "view" if any(entity.is_view for entity in siblings) else "table",
-        parents,
+    return replace(
+        node,
+        kind="dashboard" if is_shown else "view" if any(entity.is_view for entity in siblings) else "table",
+        parents=tuple(sorted({*node.parents, *(parent for parent, _ in uses if is_shown)})),
         column_lineage=made or ({} if is_shown else None),
         uses=uses,
-        owners=owners,
         unreadable=None if made or is_shown else _NO_COLUMNS,
         rebuild=False,
         partial=True,

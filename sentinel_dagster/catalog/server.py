@@ -179,9 +179,8 @@ class DataHubStore:
             if purpose != _SEARCH:
                 self._timed_out = time.monotonic() + _COOLDOWN_SECONDS, message
         elif isinstance(error, ValueError | KeyError):
-            message = (
-                f"{where} doesn't answer as GMS does. Check `datahub.server`, and that `datahub.token` is one line."
-            )
+            fix = "Check `datahub.server`, and that `datahub.token` is one line."
+            message = f"{where} doesn't answer as GMS does. {fix}"
         else:
             message = f"{where} can't be reached ({type(error.__cause__ or error).__name__}). Check `datahub.server`."
         return SentinelError(message, transient=True)

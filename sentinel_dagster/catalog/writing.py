@@ -18,10 +18,15 @@ Outcome = Literal["SUCCESS", "FAILURE", "ERROR"]
 FLAGGABLE = ("dataset", "chart", "dashboard", "dataJob", "mlModel", "mlModelGroup", "mlFeature", "mlPrimaryKey")
 _TAKE_INCIDENTS = ("dataset", "chart", "dashboard", "dataJob")
 _INCIDENT_TYPES = {"schema": "DATA_SCHEMA", "stale": "FRESHNESS", "rows": "FIELD", "failed_check": "FIELD"}
+_PROPERTY = {
+    "valueType": "urn:li:dataType:datahub.string",
+    "cardinality": "SINGLE",
+    "entityTypes": [f"urn:li:entityType:datahub.{kind}" for kind in FLAGGABLE],
+}
 _PROPERTIES: dict[str, Json] = {
-    "status": {"allowedValues": [{"value": {"string": status}} for status in get_args(Status)]},
-    "note": {},
-    "incidents": {"cardinality": "MULTIPLE"},
+    "status": _PROPERTY | {"allowedValues": [{"value": {"string": status}} for status in get_args(Status)]},
+    "note": _PROPERTY,
+    "incidents": _PROPERTY | {"cardinality": "MULTIPLE"},
 }
 
 
@@ -125,18 +130,25 @@ class Writer:
             if flag:
                 values = {"status": [flag.status], "note": [flag.note[:1000]], "incidents": flag.incidents}
             for name in values:
-                self._define_property(name)
+                named = {"qualifiedName": f"sentinel.{name}", "displayName": f"Sentinel {name}"}
+                self._define(marks.PROPERTY + name, "propertyDefinition", named | _PROPERTIES[name])
             update(self.store, entity.urn, "structuredProperties", lambda old: marks.with_properties(old, values))
 
     def own(self, urn: str, owners: Sequence[str]) -> None:
         """Only where there is no owner."""
-        if "owners" in self.options.writes and entity_type(urn) in FLAGGABLE:
-            signature = self.signature()
-            update(self.store, urn, "ownership", lambda old: marks.with_owners(old, owners, signature))
+        common = {"type": "TECHNICAL_OWNER", "source": {"type": "SERVICE"}, "attribution": self.signature()}
+        common["typeUrn"] = "urn:li:ownershipType:__system__technical_owner"
+        entries = [{"owner": owner} | common for owner in owners]
+        if entries and "owners" in self.options.writes and entity_type(urn) in FLAGGABLE:
+            update(self.store, urn, "ownership", lambda old: old if old.get("owners") else old | {"owners": entries})
 
     def disown(self, urn: str) -> None:
+        def change(old: Json) -> Json:
+            others = [owner for owner in old.get("owners", []) if not marks.is_ours(owner, self.signature())]
+            return old if others == old.get("owners", []) else old | {"owners": others}
+
         if "owners" in self.options.writes and entity_type(urn) in FLAGGABLE:
-            update(self.store, urn, "ownership", lambda old: marks.without_owners(old, self.signature()))
+            update(self.store, urn, "ownership", change)
 
     def assertion_urn(self, copy: str, check: str, dataset: str) -> str:
         return own_urn("assertion", _digest(self._environment, copy, check, dataset))
@@ -171,16 +183,6 @@ class Writer:
 
     def define_tag(self, urn: str, about: str) -> None:
         self._define(urn, "tagProperties", {"name": urn.removeprefix("urn:li:tag:"), "description": about})
-
-    def _define_property(self, name: str) -> None:
-        definition = {
-            "qualifiedName": f"sentinel.{name}",
-            "displayName": f"Sentinel {name}",
-            "valueType": "urn:li:dataType:datahub.string",
-            "cardinality": "SINGLE",
-            "entityTypes": [f"urn:li:entityType:datahub.{kind}" for kind in FLAGGABLE],
-        } | _PROPERTIES[name]
-        self._define(marks.PROPERTY + name, "propertyDefinition", definition)
 
     def _define(self, urn: str, aspect: str, definition: Json) -> None:
         if urn not in self.defined:

@@ -49,7 +49,7 @@ class Executor:
         with self.alone(action.id if _is_of_holds(action) else action.asset):
             if execute and not _is_of_holds(action) and (finished := self.recover(action.asset).get(action_id)):
                 return finished
-            action, claims = self._permitted(action_id, permit)
+            action, claims = self.approvals.require_permit(action_id, permit)
 
             def check() -> None:
                 progress("Checking that nothing has changed since it was approved")
@@ -84,9 +84,8 @@ class Executor:
     def alone(self, subject: str) -> Iterator[None]:
         with self.ledger.lock(subject) as is_ours:
             if not is_ours:
-                raise SentinelError(
-                    f"Another process is changing or rehearsing {subject}. Wait for it.", transient=True
-                )
+                message = f"Another process is changing or rehearsing {subject}. Wait for it."
+                raise SentinelError(message, transient=True)
             yield
 
     def _staging_area(self, name: str) -> "AbstractContextManager[StagingArea]":
@@ -94,17 +93,6 @@ class Executor:
 
         settings = self.project.with_declared()
         return staging_area(settings, settings.copies[name].target)
-
-    def _permitted(self, action_id: str, permit: str | None) -> tuple[Action, dict[str, Any]]:
-        from sentinel_dagster.repair import permits
-
-        with self.ledger.read() as tx:
-            action = find_action(tx, action_id)
-            try:
-                return action, permits.verify(tx, self.ledger.signer, action, permit)
-            except SentinelError as error:
-                why = str(error)
-        raise self.approvals.refusal(action, why)
 
     def _write_table(self, action: Action, check: Callable[[], None], claim: _Claim, progress: Progress) -> Action:
         from sentinel_dagster.repair.staging import Stage, table_digest
@@ -166,9 +154,8 @@ class Executor:
     def _is_done(self, action: Action) -> bool:
         found = self.copies.diff(action.details["copy"])
         if found.error:
-            raise SentinelError(
-                f"{action.id} can't be read back. {found.error} Apply it again to finish.", transient=True
-            )
+            message = f"{action.id} can't be read back. {found.error} Apply it again to finish."
+            raise SentinelError(message, transient=True)
         # A load may have come straight after the write.
         return self._rows(found) == action.receipt["after"] or (
             action.kind != "undo"

@@ -1,4 +1,4 @@
-"""What every change goes through, whoever asks: the policy's answer, and an owner's approval."""
+"""What every change goes through, whoever asks: the policy's answer, an owner's approval, and a permit."""
 
 import getpass
 import os
@@ -14,6 +14,7 @@ from sentinel_dagster.model import ActionKind, Asker
 from sentinel_dagster.project import Project
 from sentinel_dagster.repair import policy
 from sentinel_dagster.repair.context import ApprovalContext, ContextReader
+from sentinel_dagster.signing import digest
 
 POLICY = "(the policy)"
 
@@ -44,14 +45,8 @@ class Approvals:
                 graph, action.asset, owners=now.owners, is_owner=is_owner, personal=now.is_personal, incidents=others
             )
             answer, why = policy.answer(self.project.settings.policy, action, risk.score)
-            action = replace(
-                action,
-                invariants=tuple(proof),
-                context=now.context,
-                owners=now.owners,
-                risk=risk.to_dict(),
-                answer=answer,
-            )
+            action = replace(action, invariants=tuple(proof), context=now.context, owners=now.owners)
+            action = replace(action, risk=risk.to_dict(), answer=answer)
             broken = [f"{each.name}: no, {each.detail.rstrip('.')}" for each in proof if each.holds is False]
             asked = {"kind": action.kind, "asset": action.asset, "summary": action.summary, "by": action.by}
             tx.log("requested", action.incident, action=action.id, **asked, answer=answer, risk=risk.score)
@@ -112,11 +107,59 @@ class Approvals:
             raise self.refusal(action, f"{person} is no owner: {owners}. `policy.teams` can list a team's members.")
 
     def _permit(self, tx: Transaction, action: Action, approver: str, reason: str) -> Action:
-        from sentinel_dagster.repair import permits
+        """A permit is a JWT, signed with Ed25519, for one exact action in the context it was judged in."""
+        import jwt
 
-        permit = permits.issue(tx, self.ledger.signer, action, approver, self.project.settings.policy.permit_lasts)
-        approved = replace(action, approver=approver, permit=permit)
-        return set_state(tx, approved, "approved", reason, by=approver, digest=permits.action_digest(action))
+        claims = {
+            "iss": "sentinel",
+            "aud": tx.environment,
+            "sub": action.id,
+            "jti": secrets.token_hex(12),
+            "exp": int((tx.now + self.project.settings.policy.permit_lasts).timestamp()),
+            "approver": approver,
+            "action": _action_digest(action),
+            "context": action.context,
+        }
+        approved = replace(action, approver=approver, permit=jwt.encode(claims, self.ledger.signer.key, "EdDSA"))
+        return set_state(tx, approved, "approved", reason, by=approver, digest=claims["action"])
+
+    def require_permit(self, action_id: str, permit: str | None) -> tuple[Action, dict[str, Any]]:
+        """The action, and the claims of this permit or the stored one. The caller checks that the context holds."""
+        import jwt
+
+        with self.ledger.read() as tx:
+            action = find_action(tx, action_id)
+            spent = {event.details.get("permit") for event in tx.events.all(incident=action.incident)}
+        if action.state != "approved" or not action.permit:
+            state = action.state.replace("_", " ")
+            raise self.refusal(action, f"It is {state}, and has no unused permit. {action.reason}")
+        try:
+            claims: dict[str, Any] = jwt.decode(
+                permit or action.permit,
+                self.ledger.signer.key.public_key(),
+                ["EdDSA"],
+                audience=tx.environment,
+                issuer="sentinel",
+                options={"verify_exp": False, "require": ["exp", "jti", "sub"]},  # by the ledger's clock, below
+            )
+        except SentinelError as error:  # an unusable signing key
+            raise self.refusal(action, str(error)) from None
+        except jwt.InvalidTokenError:
+            why = "The permit was altered, or was not signed by this deployment."
+            raise self.refusal(action, f"{why} Every machine needs the same SENTINEL_SIGNING_KEY.") from None
+        if (claims["sub"], claims["action"]) != (action.id, _action_digest(action)):
+            raise self.refusal(action, f"The permit is for another action than {action.id} now is.")
+        if claims["exp"] <= tx.now.timestamp():
+            fix = f"Have an owner run `sentinel approve {action.id}` again."
+            raise self.refusal(action, f"The permit has expired. {fix}")
+        if claims["jti"] in spent or permit not in (None, action.permit):
+            raise self.refusal(action, "The permit was used or replaced already.")
+        return action, claims
+
+
+def _action_digest(action: Action) -> str:
+    proof = [(each.name, each.holds) for each in action.invariants]
+    return digest(action.kind, action.asset, action.incident, action.summary, action.details, proof)
 
 
 def set_state(tx: Transaction, action: Action, state: Any, reason: str, **details: Any) -> Action:

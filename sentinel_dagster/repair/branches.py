@@ -19,12 +19,11 @@ _AUTHOR = {
 
 def as_patch(project: Path, files: Mapping[str, str]) -> str:
     """`files` has the new text for each path in the project."""
-    lines = (
+    return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
         for path, new in sorted(files.items())
         for line in unified_diff(_lines(read(project / path)), _lines(new), f"a/{path}", f"b/{path}")
     )
-    return "".join(lines)
 
 
 def read(path: Path) -> str:

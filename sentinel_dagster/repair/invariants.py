@@ -1,22 +1,21 @@
 """What must be true of a repaired copy."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.compare.clauses import enclosed
 from sentinel_dagster.compare.side import Selection
 from sentinel_dagster.engines import Connectors, Family, Kind
 from sentinel_dagster.ledger import Invariant
-from sentinel_dagster.model import Finding, Severity
+from sentinel_dagster.model import Clock, Severity
 from sentinel_dagster.repair.staging import Stage
 
 
-def of_copy(
-    stage: Stage, renames: Mapping[str, str], detect: Callable[[Comparison], list[Finding]]
-) -> Iterator[Invariant]:
+def of_copy(stage: Stage, asset: str, renames: Mapping[str, str], clock: Clock) -> Iterator[Invariant]:
     after = stage.compare()
     yield _totals(stage, after)
     counts = f"{after.copy_rows:,} rows to the source's {after.source_rows:,}"
@@ -25,7 +24,9 @@ def of_copy(
     yield Invariant("keys and row counts hold", not (more or after.missing or after.extra), counts)
     differences = f"{after.missing:,} missing, {after.extra:,} extra, {after.changed:,} changed"
     yield Invariant("the copy equals its source", after.verdict == "in_sync", differences)
-    errors = [finding.summary for finding in detect(after) if finding.severity is Severity.ERROR]
+    # Whether an asset still needs a column that is gone is for the rebuild to show.
+    findings = copy_findings.findings(after, stage.options, asset, {}, clock())
+    errors = [finding.summary for finding in findings if finding.severity is Severity.ERROR]
     yield Invariant("the failed check passes", not errors, " ".join(errors) or "it finds no error")
     yield _unchanged(stage, after, renames)
     if own := stage.options.copy_where:
@@ -45,39 +46,33 @@ def _against_production(stage: Stage, **changes: Any) -> Comparison:
 def _totals(stage: Stage, after: Comparison) -> Invariant:
     """By each engine's own SUM: a second opinion, which shares no code with the checksums."""
     loose = {name.lower() for name in stage.options.tolerance}
-    pairs = {
-        c.source: c.copy
-        for c in after.columns
-        if c.compared and not {str(c.source).lower(), str(c.copy).lower()} & loose
-    }
+    compared = [(str(column.source), str(column.copy)) for column in after.columns if column.compared]
+    pairs = {source: copy for source, copy in compared if loose.isdisjoint((source.lower(), copy.lower()))}
     with stage.source() as source:
         ours = _sums(source, set(pairs))
-    name = stage.area.named(stage.table)
-    with Connectors(stage.area.settings).open(name) as table:
+    with Connectors(stage.area.settings).open(stage.area.named(stage.table)) as table:
         theirs = _sums(Selection.of(table, "copy_where", stage.options.copy_where), set(pairs.values()))
     off = []
     for column, (expected, is_float) in ours.items():
-        found, was_float = theirs[str(pairs[column])]
+        found, was_float = theirs[pairs[column]]
         is_near = (is_float or was_float) and math.isclose(found, expected, rel_tol=1e-5, abs_tol=1e-6)
         if not (found == expected or is_near or (found.is_nan() and expected.is_nan())):
-            is_hidden = stage.masker.protects(column) or stage.masker.protects(str(pairs[column]))
+            is_hidden = stage.masker.protects(column) or stage.masker.protects(pairs[column])
             off.append(column if is_hidden else f"{column} sums to {found:,} and to {expected:,} in the source")
     return Invariant("totals reconcile", not off, "; ".join(off) or f"{len(ours)} columns sum alike")
 
 
-def _sums(rows: Selection, names: set[str | None]) -> dict[str, tuple[Decimal, bool]]:
+def _sums(rows: Selection, names: set[str]) -> dict[str, tuple[Decimal, bool]]:
     fields = [field for field in rows.fields if field.name in names and field.type.family is Family.NUMBER]
     if not fields:
         return {}
+    floats = {f.name for f in fields if f.type.kind in (Kind.FLOAT, Kind.DOUBLE)}
     # A sum of the widest decimals can overflow.
-    inexact = [f.type.kind in (Kind.FLOAT, Kind.DOUBLE) or (f.type.precision > 30 and f.type.scale > 0) for f in fields]
-    terms = (
-        f"CAST({f.sql} AS DOUBLE PRECISION)" if is_inexact else f.sql
-        for f, is_inexact in zip(fields, inexact, strict=True)
-    )
+    inexact = floats | {f.name for f in fields if f.type.precision > 30 and f.type.scale > 0}
+    terms = (f"CAST({f.sql} AS DOUBLE PRECISION)" if f.name in inexact else f.sql for f in fields)
     sums = ", ".join(f"CAST(SUM({term}) AS VARCHAR) AS s{number}" for number, term in enumerate(terms))
     [totals] = rows.table.fetch(f"SELECT {sums} FROM {rows.sql()}")
-    return {f.name: (Decimal(n or 0), is_inexact) for f, n, is_inexact in zip(fields, totals, inexact, strict=True)}
+    return {f.name: (Decimal(total or 0), f.name in inexact) for f, total in zip(fields, totals, strict=True)}
 
 
 def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> Invariant:
@@ -99,6 +94,5 @@ def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> I
         return Invariant(name, is_kept, f"{found.missing:,} rows' values in {', '.join(apart)} would be gone")
     found = _against_production(stage, key=tuple(key), columns=(*kept, *moved), rename=moved, where=own, copy_where=own)
     changed = ", ".join(f"{column} in {rows:,} rows" for column, rows in found.changed_columns.items())
-    return Invariant(
-        name, not changed, f"it would change {changed}" if changed else f"{len(kept) + len(moved)} columns"
-    )
+    detail = f"it would change {changed}" if changed else f"{len(kept) + len(moved)} columns"
+    return Invariant(name, not changed, detail)

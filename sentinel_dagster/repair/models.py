@@ -85,33 +85,29 @@ class Rebuilding:
         done = dbt.run(self.area.settings, command, self.area.settings.root, {"SENTINEL_REHEARSAL": where})
         if done.returncode:
             raise SentinelError(f"its command failed ({gist(done.stdout, self.area.names) or done.returncode})")
-        self.tables[node.name] = self._table_for(node)
+        table = self._table_for(node)
         try:
-            self._columns(node.name)
+            self.area.columns(table)
         except SentinelError:
-            raise SentinelError(
-                f"its command wrote no table {self.tables.pop(node.name)} to SENTINEL_REHEARSAL"
-            ) from None
+            raise SentinelError(f"its command wrote no table {table} to SENTINEL_REHEARSAL") from None
+        self.tables[node.name] = table
 
     def _test(self) -> Invariant | None:
         here = {self.graph.nodes[name].unique_id for name in self.tables if name in self.graph.nodes}
         unbuilt = {self.graph.nodes[name].unique_id for name in (*self.failed, *self.untried)}
-        outcomes: dict[str, list[str]] = {"passed": [], "warned": [], "failed": []}
+        outcomes: dict[str, list[str]] = {"failed": [], "warned": [], "passed": []}
         for entry in self.manifest.get("nodes", {}).values() if self.area.target else ():
             reads, config = set(entry.get("depends_on", {}).get("nodes", ())), entry["config"]
             if entry["resource_type"] == "test" and entry.get("compiled_code") and reads & here and not reads & unbuilt:
                 is_error = str(config["severity"]).lower() == "error"
                 tests = ", ".join(f"{config['fail_calc']} {config[limit]}" for limit in ("error_if", "warn_if"))
+                sql = self._redirected(entry["compiled_code"])
                 try:
-                    [(errs, warns)] = self.area.run(
-                        f"SELECT {tests} FROM ({self._redirected(entry['compiled_code'])}\n) t"
-                    )
+                    [(errs, warns)] = self.area.run(f"SELECT {tests} FROM ({sql}\n) t")
                 except StatementRefusedError:
                     errs = is_error = warns = True
                 outcomes["failed" if errs and is_error else "warned" if warns else "passed"].append(entry["name"])
-        said = "; ".join(
-            f"{listing(sorted(names))} {outcome}" for outcome, names in reversed(outcomes.items()) if names
-        )
+        said = "; ".join(f"{listing(sorted(names))} {outcome}" for outcome, names in outcomes.items() if names)
         return Invariant("dbt tests pass", not outcomes["failed"], said) if said else None
 
     def _redirected(self, sql: str) -> str:

@@ -21,14 +21,13 @@ def risk_of(
     below = graph.downstream(asset)
     who = "an owner asks" if is_owner else "someone other than an owner asks" if owners else "it has no known owner"
     protection = "it has protected columns" if personal else "none is marked"
-    return Risk(
-        (
-            Factor("ownership", 0 if is_owner else 10 if owners else 25, 25, who),
-            Factor("personal data", 25 if personal else 0, 25, protection),
-            Factor("open incidents", min(20, 10 * incidents), 20, f"{incidents} other nearby"),
-            Factor("reach", min(30, round(5 * math.log2(1 + len(below)))), 30, f"{len(below)} downstream"),
-        )
+    factors = (
+        Factor("ownership", 0 if is_owner else 10 if owners else 25, 25, who),
+        Factor("personal data", 25 if personal else 0, 25, protection),
+        Factor("open incidents", min(20, 10 * incidents), 20, f"{incidents} other nearby"),
+        Factor("reach", min(30, round(5 * math.log2(1 + len(below)))), 30, f"{len(below)} downstream"),
     )
+    return Risk(factors)
 
 
 def answer(policy: PolicySettings, action: Action, risk: int) -> tuple[Answer, str]:

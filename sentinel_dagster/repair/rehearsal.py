@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.checks.copy import Copies
 from sentinel_dagster.checks.runner import CheckRunner
-from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
 from sentinel_dagster.diagnosis import propose
 from sentinel_dagster.diagnosis.budget import Accounts
@@ -14,7 +12,7 @@ from sentinel_dagster.engines.staging import staging_area
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action, Invariant
 from sentinel_dagster.ledger.writer import WritableLedger
-from sentinel_dagster.model import Asker, Change, Decision, Fault, Finding, Incident, Progress, quietly
+from sentinel_dagster.model import Asker, Change, Decision, Fault, Incident, Progress, quietly
 from sentinel_dagster.project import Project, resolver_of
 from sentinel_dagster.repair import branches, candidates, dbt, invariants
 from sentinel_dagster.repair.applying import Executor
@@ -134,7 +132,7 @@ class _Rehearsal:
                 stage = Stage(area, self.name, self.before, self.copies.masker(self.name))
                 stage.make(action.kind, action.details)
                 renames = {old: new for old, new in columns.items() if new}
-                yield from invariants.of_copy(stage, renames, self._findings)
+                yield from invariants.of_copy(stage, self.asset, renames, self.ledger.clock)
                 staged = stage.table
             else:
                 area.clone(staged := area.folded(table.parts[-1]))
@@ -143,10 +141,6 @@ class _Rehearsal:
         unproven = [n for n in self.graph.children(self.asset) if n in rebuilding.untried and self.graph.nodes[n].sql]
         if files and unproven:
             yield Invariant("every edited model was tried", False, f"{unproven[0]} was not")
-
-    def _findings(self, after: Comparison) -> list[Finding]:
-        """Whether an asset still needs a column that is gone is for the rebuild to show."""
-        return copy_findings.findings(after, self.settings.copies[after.name], self.asset, {}, self.ledger.clock())
 
     def _affected(self, columns: Mapping[str, str | None]) -> list[str]:
         affected = set(reached(self.incident))

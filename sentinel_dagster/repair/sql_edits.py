@@ -58,7 +58,8 @@ def _edits(scope: Scope, plain: str, dialect: str, columns: Mapping[str, str | N
                 continue
             start, stop = column.this.meta["start"], column.this.meta["end"] + 1
             if spelled:
-                yield start, stop, f"{spelled} as {plain[start:stop]}" if _is_item(column, select) else spelled
+                is_item = column.parent is select and column.arg_key == "expressions"
+                yield start, stop, f"{spelled} as {plain[start:stop]}" if is_item else spelled
             elif len(select.selects) > 1 and any(column in item.find_all(exp.Column) for item in select.selects):
                 yield *_item_around(plain, dialect, start), ""
         for item in select.selects if spelled else ():
@@ -73,10 +74,6 @@ def _is_table(source: exp.Table | Scope, *, through_stars: bool) -> bool:
         return source.name.startswith(_MARK)
     passes_all = through_stars and isinstance(source.expression, exp.Select) and source.expression.is_star
     return passes_all and any(_is_table(inner, through_stars=True) for _, inner in source.selected_sources.values())
-
-
-def _is_item(column: exp.Column, select: exp.Select) -> bool:
-    return column.parent is select and column.arg_key == "expressions"
 
 
 def _item_around(plain: str, dialect: str, position: int) -> tuple[int, int]:

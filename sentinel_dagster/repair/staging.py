@@ -58,9 +58,7 @@ class Stage:
         if kind == "sql":
             area.run(retargeted(details["sql"], area.dialect.name, area.place(self.table)))
         elif kind == "restore":
-            with self._past(details) as past:
-                area.run(f"DELETE FROM {area.place(self.table)}")
-                self._fill(self.table, past, {field.name: field.sql for field in past.fields})
+            self._restore(details["version"], datetime.fromisoformat(details["at"]))
         else:
             self._from_source(dropped, is_refresh=is_refresh)
 
@@ -93,18 +91,17 @@ class Stage:
 
     @contextmanager
     def source(self) -> Iterator[Selection]:
-        options = self.options
-        with Connectors(self.area.settings).open(options.source) as table:
-            yield Selection.of(table, "where", options.where, options.query)
+        with Connectors(self.area.settings).open(self.options.source) as table:
+            yield Selection.of(table, "where", self.options.where, self.options.query)
 
-    @contextmanager
-    def _past(self, details: Mapping[str, Any]) -> Iterator[Selection]:
-        name, moment = self.options.target, datetime.fromisoformat(details["at"])
-        with Connectors(self.area.settings).open(name) as table:
+    def _restore(self, version: str, moment: datetime) -> None:
+        with Connectors(self.area.settings).open(self.options.target) as table:
             earlier = table.earlier(timedelta(0), now(), moment) if isinstance(table, TimeTravel) else ()
-            if (past := next((past for past in earlier if past.label == details["version"]), None)) is None:
-                raise SentinelError(f"{name} no longer has the version {details['version']}.")
-            yield Selection(past.table)
+            if (past := next((past for past in earlier if past.label == version), None)) is None:
+                raise SentinelError(f"{self.options.target} no longer has the version {version}.")
+            rows = Selection(past.table)
+            self.area.run(f"DELETE FROM {self.area.place(self.table)}")
+            self._fill(self.table, rows, {field.name: field.sql for field in rows.fields})
 
     def _from_source(self, dropped: Sequence[str], *, is_refresh: bool) -> None:
         """With a key, a row that is there already keeps its values in the columns that aren't compared."""
@@ -159,9 +156,8 @@ def table_digest(settings: Settings, table: TableName, where: str | None = None)
     """A digest of all of a table's columns and rows, whatever its copy's options leave out."""
     copies = {"table": CopySettings.model_construct(source=table, target=table, where=where, copy_where=where)}
     found = compared(settings.model_copy(update={"copies": copies}), "table")
-    return digest(
-        load_salt(settings.folder).hex(), found.contents[1], sorted(column.copy or "" for column in found.columns)
-    )
+    columns = sorted(column.copy or "" for column in found.columns)
+    return digest(load_salt(settings.folder).hex(), found.contents[1], columns)
 
 
 def retargeted(sql: str, dialect: str, table: str, masker: Masker | None = None, columns: Sequence[str] = ()) -> str:
@@ -181,12 +177,8 @@ def retargeted(sql: str, dialect: str, table: str, masker: Masker | None = None,
         # A statement is stored and shown, and the totals that it leads to could spell out a value.
         plain = {name.lower() for name in columns if not masker.protects(name)}
         names_others = any(column.name.lower() not in plain for column in tree.find_all(exp.Column))
-        if (
-            names_others
-            or tree.find(exp.Insert, exp.Select, exp.Star, exp.Columns, exp.PositionalColumn)
-            or tables[1:]
-            or tables[0].alias
-        ):
+        reads_more = tree.find(exp.Insert, exp.Select, exp.Star, exp.Columns, exp.PositionalColumn)
+        if names_others or reads_more or tables[1:] or tables[0].alias:
             raise SentinelError(
                 "The copy has protected columns, so a statement may only update or delete by its other columns, "
                 "with no subquery or alias. Use refresh or patch."

@@ -58,13 +58,10 @@ def due_copies(copies: Copies) -> Iterator[str]:
             scan = tx.scans.get(check=name)
         if scan and scan.error and tx.now - scan.started_at < _RETRY_AFTER:
             continue
+        # Hourly all the same, as a schedule would, for a table that has no version.
+        is_recent = scan and tx.now - scan.started_at < _SCAN_EVERY
         with suppress(SentinelError):
-            # Hourly all the same, as a schedule would, for a table that has no version.
-            if (
-                scan
-                and tx.now - scan.started_at < _SCAN_EVERY
-                and rules.applies(scan, check.asset, check.options, tx.now)
-            ):
+            if scan and is_recent and rules.applies(scan, check.asset, check.options, tx.now):
                 versions = copies.versions.of(check.copy)
                 if (versions.source, versions.copy) == scan.versions:
                     continue

@@ -1,6 +1,6 @@
 """Turns DataHub's change events into findings, once each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sentinel_dagster.catalog import Catalog
@@ -147,20 +147,14 @@ def _file(recording: Recording, asset: str, event: ChangeEvent) -> None:
 
 def _file_schema(recording: Recording, asset: str, changes: dict[str, list[str]]) -> None:
     """A dropped column is an error while an asset needs it. An event doesn't say what a new type is, so that warns."""
-    gone = [
-        path
-        for path, (kind, _) in changes.items()
-        if kind == "dropped" and is_needed(recording.graph, asset, column_of(path))
-    ]
-    changes = {
-        p: c for p, c in changes.items() if p in gone or recording.tx.now - datetime.fromisoformat(c[1]) < _NOTED_FOR
-    }
+    dropped = [path for path, (kind, _) in changes.items() if kind == "dropped"]
+    gone = [path for path in dropped if is_needed(recording.graph, asset, column_of(path))]
+    since = recording.tx.now - _NOTED_FOR
+    changes = {path: c for path, c in changes.items() if path in gone or datetime.fromisoformat(c[1]) > since}
     summary = f"DataHub reports that {'; '.join(f'{path} was {kind}' for path, (kind, _) in changes.items())}."
-    finding = Finding(
-        asset, _SCHEMA, "schema", Severity.WARN, summary, "It clears after a day.", (), {"fields": changes}
-    )
+    severity, cure, faults = Severity.WARN, "It clears after a day.", []
     if gone:
+        severity, faults = Severity.ERROR, [Fault(Change.DROPPED, tuple(dict.fromkeys(map(column_of, gone))))]
         cure = "Restore the column and ingest the table again, or take it out of the assets that need it."
-        faults = (Fault(Change.DROPPED, tuple(dict.fromkeys(map(column_of, gone)))),)
-        finding = replace(finding, severity=Severity.ERROR, clears_when=cure, faults=faults)
+    finding = Finding(asset, _SCHEMA, "schema", severity, summary, cure, tuple(faults), {"fields": changes})
     recording.report(asset, _SCHEMA, [finding] if changes else [])

@@ -1,6 +1,5 @@
 """Adds what DataHub knows to be below a faulty asset to the graph that holds are derived from."""
 
-import hashlib
 import json
 from collections import defaultdict
 from contextlib import suppress
@@ -20,6 +19,7 @@ from sentinel_dagster.ledger.records import LineageRead
 from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.model import StoredGraph
 from sentinel_dagster.project import Project
+from sentinel_dagster.signing import digest
 
 _FRESH = timedelta(minutes=5)
 
@@ -81,10 +81,9 @@ class CatalogLineage:
                 whole = list({json.dumps(node, sort_keys=True): node for node in whole}.values())
                 nodes = mark_incomplete(map(Node.from_dict, whole), asset, found.problem)
                 urns = (last.urns if last else {}) | urns
-            receipts = [receipt.to_dict() for receipt in found.receipts]
-            tx.lineage_reads.put(LineageRead(asset, started, incident, found.problem, receipts, urns, whole))
+            tx.lineage_reads.put(LineageRead(asset, started, incident, found.problem, found.receipts, urns, whole))
             if _store(recording, asset, nodes) or not last or last.incident != incident:
-                tx.log("lineage_read", incident, asset=asset, receipts=receipts)
+                tx.log("lineage_read", incident, asset=asset, receipts=found.receipts)
                 tx.enqueue("catalog", incident, "incident")
 
     def _forget(self) -> None:
@@ -96,9 +95,7 @@ class CatalogLineage:
             if not (tx := recording.tx).incidents.count(state="open"):
                 tx.lineage_reads.clear()
                 tx.declared_copies.clear()
-                recording.replace_graphs(
-                    [graph for graph in tx.graphs.all(state="active") if graph.origin == "catalog"], None
-                )
+                recording.replace_graphs([g for g in tx.graphs.all(state="active") if g.origin == "catalog"], None)
 
 
 def _is_due(tx: Transaction, asset: str, incident: str) -> bool:
@@ -110,11 +107,9 @@ def _is_due(tx: Transaction, asset: str, incident: str) -> bool:
 
 def _store(recording: Recording, asset: str, nodes: list[Node]) -> bool:
     tx, stored = recording.tx, tuple(node.to_dict() for node in nodes)
-    digest = hashlib.sha256(json.dumps([asset, stored], sort_keys=True).encode()).hexdigest()
-    if tx.graphs.count(digest=digest, state="active"):
+    new = StoredGraph(digest(asset, stored), "catalog", tx.now, (asset,), stored)
+    if tx.graphs.count(digest=new.digest, state="active"):
         return False
-    earlier = [
-        graph for graph in tx.graphs.all(state="active") if (graph.origin, graph.defines) == ("catalog", (asset,))
-    ]
-    recording.replace_graphs(earlier, StoredGraph(digest, "catalog", tx.now, (asset,), stored))
+    earlier = [each for each in tx.graphs.all(state="active") if each.origin == "catalog" and each.defines == (asset,)]
+    recording.replace_graphs(earlier, new)
     return True

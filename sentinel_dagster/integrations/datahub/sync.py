@@ -124,10 +124,10 @@ def _flag(tx: Transaction, asset: str) -> Flag | None:
     if not findings and not holds:
         return None
     columns = [column for finding in findings for fault in finding.faults for column in fault.columns]
-    for hold in holds:
-        if hold.decision is Decision.HOLD and (incident := tx.incidents.get(id=hold.incident)):
-            columns += [column for reach in incident.reach if reach["name"] == asset for column in reach["columns"]]
     sure = [hold for hold in holds if hold.decision is Decision.HOLD]
+    for hold in sure:
+        if incident := tx.incidents.get(id=hold.incident):
+            columns += [column for reach in incident.reach if reach["name"] == asset for column in reach["columns"]]
     statuses: dict[Status, object] = {
         "failing": any(finding.incident for finding in findings),
         "exposed": any(hold.exposed for hold in sure),
