@@ -21,7 +21,7 @@ from dagster._core.instance.config import dagster_instance_config
 from dagster._core.workspace.config_schema import ensure_workspace_config
 from dotenv import dotenv_values
 from pydantic import BaseModel
-from sentinel_dagster.integrations.notifications.message import Message
+from sentinel_dagster.integrations.notifications.sending import Message
 
 from sentinel_dagster.cli import main
 from sentinel_dagster.config import CopySettings, Settings, load_settings

@@ -43,7 +43,7 @@ class VersionPoller:
 
     def look(self, tables: Collection[TableName]) -> dict[TableName, PolledVersion]:
         """The latest answer of each table that has ever given one."""
-        now, wanted = self._clock(), defaultdict(list)
+        now, wanted, threads = self._clock(), defaultdict(list), {}
         for table in set(tables) - self._asking:
             wanted[table.connection].append(table)
         for connection, own in wanted.items():
@@ -55,7 +55,8 @@ class VersionPoller:
                 # Loading a driver takes seconds, and is not the table being slow.
                 self._reader.connectors[connection]
             self._asking.update(names)
-            Thread(target=self._ask_connection, args=(connection, names, now), daemon=True).start()
+            threads[connection] = Thread(target=self._ask_connection, args=(connection, names, now), daemon=True)
+            threads[connection].start()
         end = time.monotonic() + _LONGEST_LOOK
         with self._answered:
             late = self._late
@@ -63,7 +64,9 @@ class VersionPoller:
                 pass
             # One that has since answered without being waited for gets another chance.
             self._late = set(self._asking)
-            return dict(self._answers)
+        for connection in threads.keys() - {name.connection for name in self._late}:
+            threads[connection].join(PATIENCE)  # A DuckDB file that is still open would refuse the scan's writer.
+        return dict(self._answers)
 
     def _ask_connection(self, connection: str, names: list[TableName], now: datetime) -> None:
         try:

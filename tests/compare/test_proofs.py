@@ -232,7 +232,7 @@ def test_a_poll_gives_the_proofs_that_a_scan_does(site):
         found = site.diff(ROWS, ROWS, engines)
         copy = site.settings().copies["orders"]
         polled = VersionPoller(site.settings(), lambda: datetime.now(UTC)).look([copy.source, copy.target])
-        assert (polled[copy.source].proof, polled[copy.target].proof) == found.versions.proofs
+        assert (polled[copy.source].answer.proof, polled[copy.target].answer.proof) == found.versions.proofs
 
 
 def test_one_comparer_scans_in_several_threads_at_once(site, monkeypatch):
