@@ -21,11 +21,11 @@ from dagster._core.instance.config import dagster_instance_config
 from dagster._core.workspace.config_schema import ensure_workspace_config
 from dotenv import dotenv_values
 from pydantic import BaseModel
-from sentinel_dagster.integrations.notifications.sending import Message
 
 from sentinel_dagster.cli import main
 from sentinel_dagster.config import CopySettings, Settings, load_settings
 from sentinel_dagster.config.connections import config_class
+from sentinel_dagster.integrations.notifications.sending import Message
 from sentinel_dagster.integrations.webhooks import quality
 
 ROOT = Path(__file__).parent.parent
