@@ -145,7 +145,7 @@ class App:
     @cached_property
     def approvals(self) -> "Approvals":
         from sentinel_dagster.repair.approvals import Approvals
-        from sentinel_dagster.repair.context import ContextReader
+        from sentinel_dagster.repair.policy import ContextReader
 
         return Approvals(self.project, self._ledger, ContextReader(self.project, self.catalog, self.copies))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from sentinel_dagster.app import App
-from sentinel_dagster.cli.options import config_option, json_option, open_project
+from sentinel_dagster.cli.options import command, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action
@@ -37,13 +37,11 @@ def show_action(action: Action, *, in_full: bool = True) -> None:
         say(f"    Risk {action.risk['score']} of 100. {action.reason}" + (f" Next: sentinel {step}" if step else ""))
 
 
-@click.command()
+@command(json=True)
 @click.argument("incident")
 @click.option("--sql", multiple=True, help="A candidate of your own: one UPDATE, DELETE or INSERT on {copy}.")
 @click.option("--rename", multiple=True, metavar="OLD=NEW", help="A column's new name, where nothing shows it.")
 @click.option("--claude", is_flag=True, help="Ask Claude for candidates too.")
-@config_option
-@json_option
 def repair(
     incident: str, sql: tuple[str, ...], rename: tuple[str, ...], claude: bool, config: Path, as_json: bool
 ) -> None:
@@ -66,10 +64,8 @@ def repair(
         raise click.exceptions.Exit(1)
 
 
-@click.command()
+@command(json=True)
 @_action_argument
-@config_option
-@json_option
 def approve(action_id: str, config: Path, as_json: bool) -> None:
     """Approve an action, as an owner of its asset. That yields a permit, good once and for a short while."""
     action = _open(config).approvals.approve(action_id, whoami())
@@ -79,21 +75,18 @@ def approve(action_id: str, config: Path, as_json: bool) -> None:
         show_action(action, in_full=False)
 
 
-@click.command()
+@command()
 @_action_argument
 @click.option("--reason", required=True, help="Why. It is recorded with your name.")
-@config_option
 def reject(action_id: str, reason: str, config: Path) -> None:
     """Reject an action, or take back its approval."""
     show_action(_open(config).approvals.reject(action_id, whoami(), reason), in_full=False)
 
 
-@click.command()
+@command(json=True)
 @_action_argument
 @click.option("--execute", is_flag=True, help="Make the change. Without this, every check is made and nothing changes.")
 @click.option("--permit", help="The permit that `approve --json` gave. By default, the one on record.")
-@config_option
-@json_option
 def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_json: bool) -> None:
     """Apply an approved action. Exits 1 if it was rolled back, and 2 if it is refused."""
     app = _open(config)
@@ -119,19 +112,17 @@ def apply(action_id: str, execute: bool, permit: str | None, config: Path, as_js
     raise click.exceptions.Exit(int(execute and action.state != "applied"))
 
 
-@click.command()
+@command()
 @_action_argument
-@config_option
 def undo(action_id: str, config: Path) -> None:
     """Ask for an applied action to be undone. That is an action too, to approve and apply."""
     _requested(_open(config).executor.undo(action_id, whoami()))
 
 
-@click.command("add-term")
+@command()
 @click.argument("asset")
 @click.argument("term")
 @click.option("--column", help="Put it on this column, rather than on the table.")
-@config_option
 def add_term(asset: str, term: str, column: str | None, config: Path) -> None:
     """Ask for a glossary term to be added to ASSET in the catalog."""
     _requested(_open(config).requests.add_term(asset, column, term, whoami()))

@@ -7,15 +7,13 @@ import click
 
 from sentinel_dagster import diagnosis
 from sentinel_dagster.cli.incidents import narrating
-from sentinel_dagster.cli.options import config_option, json_option, open_project
+from sentinel_dagster.cli.options import command, open_project
 from sentinel_dagster.cli.terminal import counted, print_json, print_table, progress, say, text, warn
 
 
-@click.command()
+@command(json=True)
 @click.argument("question")
 @click.option("--sql", "is_sql", is_flag=True, help="QUESTION is a query of your own. It needs no Claude.")
-@config_option
-@json_option
 def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
     """Answer a question with one read-only query, with protected columns masked.
 

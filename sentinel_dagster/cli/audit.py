@@ -6,17 +6,16 @@ from pathlib import Path
 
 import click
 
-from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
+from sentinel_dagster.cli.options import command, load_app, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, say
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports import views as reporting
 from sentinel_dagster.signing import digest
 
 
-@click.command()
+@command()
 @click.argument("incident")
 @click.option("--out", type=click.Path(path_type=Path), help="The folder to write.  [default: INCIDENT]")
-@config_option
 def export(incident: str, out: Path | None, config: Path) -> None:
     """Write a signed proof pack of INCIDENT, with a page that replays it offline."""
     from sentinel_dagster.serve import packs
@@ -27,13 +26,12 @@ def export(incident: str, out: Path | None, config: Path) -> None:
     say(f"  sentinel verify {shlex.quote(str(out))} --key {app.ledger.signer.public}")
 
 
-@click.command()
+@command()
 @click.argument("pack", type=click.Path(path_type=Path), required=False)
 @click.option("--key", help="The public key that must have signed PACK.")
 @click.option(
     "--reaches", metavar="HASH", help="An event's hash that you kept. It shows a ledger put back from a backup."
 )
-@config_option
 def verify(pack: Path | None, key: str | None, reaches: str | None, config: Path) -> None:
     """Check the event log's hash links and signatures, or else a proof pack. Exits 1, and names what was changed."""
     if (key and not pack) or (reaches and pack):
@@ -67,10 +65,8 @@ def _verify_log(config: Path, reaches: str | None) -> tuple[list[str], str]:
     return faults, f"{whole or 'The event log is empty.'}\nThis deployment's public key is {ledger.signer.public}."
 
 
-@click.command()
+@command(json=True)
 @click.option("--publish", is_flag=True, help="Write both parts to the catalog, as documents.")
-@config_option
-@json_option
 def report(publish: bool, config: Path, as_json: bool) -> None:
     """Show which assets are checked, owned and gated, and every action's receipt."""
     app = open_project(config)

@@ -9,17 +9,15 @@ import click
 from sentinel_dagster.app import App
 from sentinel_dagster.catalog import Catalog, publishing
 from sentinel_dagster.catalog.events import lines_of
-from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
+from sentinel_dagster.cli.options import command, config_option, json_option, load_app, open_project
 from sentinel_dagster.cli.terminal import print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.integrations.datahub.listing import listed
 
 
-@click.command()
+@command(json=True)
 @click.option("--dry-run", is_flag=True, help="Print the writes, and send none.")
-@config_option
-@json_option
 def publish(dry_run: bool, config: Path, as_json: bool) -> None:
     """Send the project's datasets, column lineage and tags to the catalog. What is there already stays."""
     results: dict[str, bool] = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from sentinel_dagster.checks.copy_findings import describe_change, describe_lag
-from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, counted, print_json, print_table, progress, say, text
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
@@ -26,10 +26,8 @@ def _in_a_folder(_context: click.Context, _option: click.Parameter, path: Path |
     return path
 
 
-@click.command()
+@command(json=True)
 @click.argument("names", nargs=-1)
-@config_option
-@json_option
 @click.option("--html", type=_FILE, callback=_in_a_folder, help="Write a page that shows where the differences are.")
 @click.option("--out", type=_FILE, callback=_in_a_folder, help="Write every differing row to a .parquet or .csv file.")
 def diff(names: tuple[str, ...], config: Path, as_json: bool, html: Path | None, out: Path | None) -> None:

@@ -4,14 +4,12 @@ from pathlib import Path
 
 import click
 
-from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import print_json, progress, say
 from sentinel_dagster.discovery import proposals, search
 
 
-@click.command()
-@config_option
-@json_option
+@command(json=True)
 def discover(config: Path, as_json: bool) -> None:
     """Propose `copies:` entries for tables that copy others and are not declared yet.
 

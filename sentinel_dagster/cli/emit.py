@@ -11,7 +11,7 @@ import requests
 from pydantic import SecretStr
 from requests.adapters import HTTPAdapter, Retry
 
-from sentinel_dagster.cli.options import DEFAULT_PORT, config_option
+from sentinel_dagster.cli.options import DEFAULT_PORT, command
 from sentinel_dagster.cli.terminal import counted, say
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.errors import SentinelError
@@ -24,7 +24,7 @@ _RETRY = Retry(
 )
 
 
-@click.command()
+@command()
 @click.argument("asset", required=False)
 @click.option("--check", help="The check's name.")
 @click.option("--status", type=click.Choice(["pass", "warn", "fail"], case_sensitive=False))
@@ -32,7 +32,6 @@ _RETRY = Retry(
 @click.option("--run-results", type=click.Path(path_type=Path), help="Send all of dbt's run_results.json instead.")
 @click.option("--source", help="The tool that ran the check.  [default: dbt, or emit]")
 @click.option("--url", help="The server.  [default: serve.url, or loopback]")
-@config_option
 def emit(
     asset: str | None,
     check: str | None,

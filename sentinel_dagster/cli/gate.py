@@ -7,13 +7,12 @@ import click
 
 from sentinel_dagster.api import ask_gate
 from sentinel_dagster.checks.runner import SCANNING
-from sentinel_dagster.cli.options import config_option
+from sentinel_dagster.cli.options import command
 from sentinel_dagster.cli.terminal import plain
 
 
-@click.command()
+@command()
 @click.argument("asset")
-@config_option
 def gate(asset: str, config: Path) -> None:
     """Ask whether ASSET may run: exit 0 if so, 1 if it is held, 2 if that can't be told."""
 

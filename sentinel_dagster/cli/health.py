@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import problems
@@ -13,11 +13,9 @@ from sentinel_dagster.health import problems
 _COLOURS = {"working": "green", "absent": "yellow", "warn": "yellow", "denied": "red", "failing": "red"}
 
 
-@click.command()
+@command(json=True)
 @click.option("--notify", is_flag=True, help="Also send the messages that are due.")
 @click.option("--forget-sensors", is_flag=True, help="Stop waiting for Dagster's sensors, until one ticks again.")
-@config_option
-@json_option
 def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> None:
     """Say whether Sentinel itself works. Exits 1 if a copy is overdue, a queue stuck or a sensor silent."""
     app = load_app(config)
@@ -46,9 +44,7 @@ def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> N
     raise click.exceptions.Exit(int(bool(found)))
 
 
-@click.command()
-@config_option
-@json_option
+@command(json=True)
 def doctor(config: Path, as_json: bool) -> None:
     """Probe each connection and each DataHub capability. Changes nothing.
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from sentinel_dagster.cli.actions import show_action
-from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, say, warn
 from sentinel_dagster.config.values import duration_argument
 from sentinel_dagster.model import Hold
@@ -19,9 +19,7 @@ _reason_option = click.option("--reason", required=True, help="Why. It is record
 _incident_option = click.option("--incident", help="Which incident's hold, where the asset has several.")
 
 
-@click.command()
-@config_option
-@json_option
+@command(json=True)
 def holds(config: Path, as_json: bool) -> None:
     """List what is held, which dashboards are flagged, and what waits for a rebuild."""
     app = load_app(config)
@@ -59,23 +57,21 @@ def show_holds(held: Sequence[Hold], mode: str) -> None:
         say("  Under `mode: observe`, these are reported and not stopped.")
 
 
-@click.command()
+@command()
 @_target_argument
 @_reason_option
 @_incident_option
 @click.option("--close", "closing", is_flag=True, help="Resolve INCIDENT too, where its copy or check is gone.")
-@config_option
 def release(target: str, reason: str, incident: str | None, closing: bool, config: Path) -> None:
     """Lift the hold on an asset, or all holds of an incident. The incident stays open."""
     _lift(config, target, reason, incident=incident, close=closing)
 
 
-@click.command()
+@command()
 @_target_argument
 @click.option("--for", "length", default="1h", show_default=True, help="How long, such as 30m or 2d.")
 @_reason_option
 @_incident_option
-@config_option
 def snooze(target: str, length: str, reason: str, incident: str | None, config: Path) -> None:
     """Lift a hold for a while. It returns by itself if the incident is still open."""
     _lift(config, target, reason, incident=incident, length=duration_argument("--for", length))

@@ -9,7 +9,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from sentinel_dagster import lineage
-from sentinel_dagster.cli.options import config_option, json_option, open_project
+from sentinel_dagster.cli.options import command, open_project
 from sentinel_dagster.cli.terminal import badge, console, print_json, print_table, progress, say, text
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Impact, Reach
@@ -20,7 +20,7 @@ _DEEPEST = 8
 _MOST_GAPS = 25
 
 
-@click.command()
+@command(json=True)
 @click.argument("target", metavar="TABLE[.COLUMN]")
 @click.option(
     "--change",
@@ -28,8 +28,6 @@ _MOST_GAPS = 25
     help="The fault to suppose.  [default: values for a column, rows for a table]",
 )
 @click.option("--why", "asked", metavar="ASSET", help="Show the evidence for the decision about one asset.")
-@json_option
-@config_option
 def impact(target: str, change: str | None, asked: str | None, as_json: bool, config: Path) -> None:
     """Show what a fault would reach, without there being one."""
     app = open_project(config)
@@ -112,10 +110,8 @@ def _notes(impact: Impact) -> None:
         say(text("Note:", "yellow"), note)
 
 
-@click.command()
+@command(json=True)
 @click.option("--all", "everything", is_flag=True, help=f"List every gap, not only the worst {_MOST_GAPS}.")
-@json_option
-@config_option
 def gaps(everything: bool, as_json: bool, config: Path) -> None:
     """Rank missing lineage, keys and owners by the decisions that they spoil."""
     app = open_project(config)

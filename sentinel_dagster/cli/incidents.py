@@ -8,21 +8,18 @@ from typing import Any
 
 import click
 
-from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
+from sentinel_dagster.cli.options import command, load_app, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Event
 from sentinel_dagster.model import Evidence, Incident, Progress
-from sentinel_dagster.reports.summary import five_lines
-from sentinel_dagster.reports.views import incident_json
+from sentinel_dagster.reports.views import five_lines, incident_json
 
 
-@click.command()
+@command(json=True)
 @click.argument("incident_id", metavar="[INCIDENT]", required=False)
 @click.option("--evidence", "in_full", is_flag=True, help="Show all that the diagnosis looked at, in full.")
 @click.option("--diagnose", "again", is_flag=True, help="Diagnose this open incident afresh first.")
-@config_option
-@json_option
 def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path, as_json: bool) -> None:
     """List incidents, or show one with its diagnosis, evidence and timeline."""
     if (in_full or again) and not incident_id:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sentinel_dagster.cli.options import config_option, json_option, load_app, open_project
+from sentinel_dagster.cli.options import command, load_app, open_project
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, say, warn
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph, dbt_nodes
@@ -15,11 +15,9 @@ from sentinel_dagster.repair.approvals import given, whoami
 from sentinel_dagster.reports.views import lesson_json
 
 
-@click.command()
+@command(json=True)
 @click.option("--revoke", metavar="INCIDENT", help="Stop recalling this lesson, in every deployment.")
 @click.option("--reason", default="", help="Why it is revoked. It is recorded with your name.")
-@config_option
-@json_option
 def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> None:
     """List what resolved incidents taught, here and in other deployments that share the catalog."""
     app = open_project(config)
@@ -41,10 +39,9 @@ def lessons(revoke: str | None, reason: str, config: Path, as_json: bool) -> Non
     warn(problem)
 
 
-@click.command("check-change")
+@command()
 @click.argument("base", type=click.Path(path_type=Path))
 @click.argument("head", type=click.Path(path_type=Path))
-@config_option
 def check_change(base: Path, head: Path, config: Path) -> None:
     """Say, as Markdown, what the change from the dbt manifest BASE to HEAD reaches.
 

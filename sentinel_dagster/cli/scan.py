@@ -14,17 +14,15 @@ from sentinel_dagster.cli import diff
 from sentinel_dagster.cli.catalog import show_writes
 from sentinel_dagster.cli.holds import show_holds
 from sentinel_dagster.cli.incidents import narrating, show_diagnosis
-from sentinel_dagster.cli.options import config_option, json_option, load_app
+from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports.views import incident_json
 
 
-@click.command()
+@command(json=True)
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--dry-run", is_flag=True, help="Print what would be written to the catalog. Records and holds nothing.")
-@config_option
-@json_option
 def scan(names: tuple[str, ...], dry_run: bool, config: Path, as_json: bool) -> None:
     """Run the whole loop once: compare, hold or release, diagnose, write back.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import uvicorn
 
-from sentinel_dagster.cli.options import DEFAULT_PORT, config_option
+from sentinel_dagster.cli.options import DEFAULT_PORT, command
 from sentinel_dagster.cli.terminal import say
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.errors import SentinelError, needs_extra
@@ -15,12 +15,11 @@ from sentinel_dagster.serve.app import application
 from sentinel_dagster.serve.deployment import Deployment
 
 
-@click.command()
+@command()
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option(
     "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs `serve.tokens` or `serve.proxy`."
 )
-@config_option
 def serve(port: int, host: str, config: Path) -> None:
     """Start the console and the HTTP API."""
     options = load_settings(config).serve
@@ -38,9 +37,8 @@ def serve(port: int, host: str, config: Path) -> None:
     uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False, server_header=False)).run([listener])
 
 
-@click.command()
+@command()
 @click.option("--name", default="agent", show_default=True, help="The name that its requests are recorded under.")
-@config_option
 def mcp(name: str, config: Path) -> None:
     """Serve tools for agents over stdio."""
     with needs_extra("`sentinel mcp`", "mcp"):

@@ -1,4 +1,4 @@
-"""The whole of sentinel.yaml."""
+"""The whole of sentinel.yaml: how it is read, and how what is wrong with it is worded."""
 
 import os
 import re
@@ -7,12 +7,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, SecretStr, ValidationInfo, model_validator
+from pydantic import Field, PrivateAttr, SecretStr, ValidationError, ValidationInfo, model_validator
+from pydantic_core import ErrorDetails
 
 import sentinel_dagster.config.sections as sections
 from sentinel_dagster.config.connections import Connection
-from sentinel_dagster.config.copies import CopySettings
 from sentinel_dagster.config.datahub import DataHubSettings
+from sentinel_dagster.config.document import Document
+from sentinel_dagster.config.sections import CopySettings
 from sentinel_dagster.config.values import AnyCase, BadOptionError, Duration, Names, Section
 from sentinel_dagster.errors import SentinelError, suggest
 
@@ -116,3 +118,36 @@ def _secrets(options: dict[str, Any]) -> Iterator[str]:
             yield value.get_secret_value()
         elif isinstance(value, str) and _SECRET_OPTION.search(option):
             yield value
+
+
+_EXPECTED = {
+    "model_type": "must be a mapping of options.",
+    "dict_type": "must be a mapping of names to values.",
+    "tuple_type": "must be a name, or a list of names.",
+    "int_parsing": "must be a whole number.",
+    "string_type": "must be text.",
+    "bool_parsing": "must be true or false.",
+    "bool_type": "must be true or false.",
+}
+
+
+def load_settings(path: str | Path) -> Settings:
+    path = Path(path)
+    document = Document(path)
+    if not isinstance(document.values, dict):
+        raise document.error((), 'this file needs the sections "connections" and "copies".')
+    try:
+        return Settings.model_validate(document.values, context={"root": path.absolute().parent})
+    except ValidationError as invalid:
+        raise SentinelError("\n".join(str(_explain(document, error)) for error in invalid.errors()[:10])) from None
+
+
+def _explain(document: Document, error: ErrorDetails) -> SentinelError:
+    place = tuple(map(str, error["loc"]))
+    cause = error.get("ctx", {}).get("error")
+    if error["type"] == "missing":
+        return document.error(place, f'{".".join(place[:-1]) or "the file"} needs the option "{place[-1]}".')
+    message = str(cause or _EXPECTED.get(error["type"]) or error["msg"].replace("Input should", "must") + ".")
+    inner = cause.path if isinstance(cause, BadOptionError) else ()
+    subject = ".".join(place) or ("the file" if len(inner) == 1 else "")
+    return document.error(place + inner, f"{subject} {message}".strip())

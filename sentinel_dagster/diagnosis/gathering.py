@@ -13,7 +13,7 @@ from sentinel_dagster.diagnosis.evidence import EvidenceSet
 from sentinel_dagster.engines.abilities import TableHistory, Write
 from sentinel_dagster.model import Finding, Scan, Severity
 from sentinel_dagster.query import Link, TableResolver
-from sentinel_dagster.reports.summary import reached
+from sentinel_dagster.reports.views import reached
 
 _MOST_FINDINGS = 8
 _MOST_SUSPECTS = 12

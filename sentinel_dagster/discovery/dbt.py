@@ -10,7 +10,7 @@ from typing import Any
 from sqlglot import exp
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.discovery.inventory import Inventory
+from sentinel_dagster.discovery.likeness import Inventory
 from sentinel_dagster.discovery.proposals import Proposal
 from sentinel_dagster.discovery.selects import SelectedColumns, selection
 from sentinel_dagster.engines import Listing

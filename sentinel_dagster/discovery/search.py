@@ -9,11 +9,9 @@ from itertools import count
 from typing import Any
 
 from sentinel_dagster.config import Settings, TableName
-from sentinel_dagster.discovery import history
 from sentinel_dagster.discovery.dbt import DbtProject
-from sentinel_dagster.discovery.inventory import Inventory
-from sentinel_dagster.discovery.likeness import Likeness, is_loader_column, lookalikes
-from sentinel_dagster.discovery.proposals import Proposal
+from sentinel_dagster.discovery.likeness import Inventory, Likeness, is_loader_column, lookalikes
+from sentinel_dagster.discovery.proposals import Proposal, in_words, usual_gap, with_margin
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.abilities import TimeTravel
 from sentinel_dagster.errors import SentinelError
@@ -137,13 +135,13 @@ def _with_key(proposal: Proposal, inventory: Inventory, project: DbtProject) -> 
 
 
 def _with_max_lag(proposal: Proposal, project: DbtProject, connectors: Connectors) -> Proposal:
-    if gap := history.usual_gap(connectors, proposal.copy.name):
-        lag, why = history.with_margin(gap), f"The copy is usually written again within {history.in_words(gap)}."
+    if gap := usual_gap(connectors, proposal.copy.name):
+        lag, why = with_margin(gap), f"The copy is usually written again within {in_words(gap)}."
     elif limit := project.freshness.get(proposal.copy.name):
-        lag, why = history.in_words(limit), "max_lag is the copy's `error_after` in dbt's source freshness."
-    elif gap := history.usual_gap(connectors, proposal.source.name):
-        why = f"The source is usually written again within {history.in_words(gap)}. The copy is taken to keep pace."
-        lag = history.with_margin(gap)
+        lag, why = in_words(limit), "max_lag is the copy's `error_after` in dbt's source freshness."
+    elif gap := usual_gap(connectors, proposal.source.name):
+        why = f"The source is usually written again within {in_words(gap)}. The copy is taken to keep pace."
+        lag = with_margin(gap)
     else:
         return proposal.adding("There is too little history for a max_lag. Without one, any difference is drift.")
     if not connectors.can(proposal.source.name, TimeTravel):

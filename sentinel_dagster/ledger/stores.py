@@ -67,7 +67,7 @@ class PostgresStore:
         with needs_extra("A Postgres ledger", "postgres"):
             import psycopg
 
-            from sentinel_dagster.engines.postgres.pool import Pool, url_options
+            from sentinel_dagster.engines.postgres.session import Pool, url_options
         try:
             options = url_options(url)
             # libpq would take what follows a bare @ in the password for the host, and quote it.

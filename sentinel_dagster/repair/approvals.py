@@ -13,7 +13,7 @@ from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.model import ActionKind, Asker
 from sentinel_dagster.project import Project
 from sentinel_dagster.repair import policy
-from sentinel_dagster.repair.context import ApprovalContext, ContextReader
+from sentinel_dagster.repair.policy import ApprovalContext, ContextReader
 from sentinel_dagster.signing import digest
 
 POLICY = "(the policy)"

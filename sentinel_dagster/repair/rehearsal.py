@@ -20,7 +20,7 @@ from sentinel_dagster.repair.approvals import Approvals, set_state
 from sentinel_dagster.repair.candidates import Candidate
 from sentinel_dagster.repair.models import Rebuilding
 from sentinel_dagster.repair.staging import Stage, retargeted
-from sentinel_dagster.reports.summary import reached
+from sentinel_dagster.reports.views import reached
 from sentinel_dagster.signing import digest
 
 

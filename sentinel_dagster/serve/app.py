@@ -12,8 +12,7 @@ from starlette.exceptions import HTTPException
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.webhooks.quality import QualityEvent
 from sentinel_dagster.serve import api, console
-from sentinel_dagster.serve.background import Background, report
-from sentinel_dagster.serve.deployment import Deployment
+from sentinel_dagster.serve.deployment import Background, Deployment, report
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; form-action 'self'; base-uri 'none'"

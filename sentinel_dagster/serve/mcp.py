@@ -14,7 +14,7 @@ from sentinel_dagster.app import App
 from sentinel_dagster.config.values import duration_argument
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports import views as reporting
-from sentinel_dagster.reports.summary import five_lines
+from sentinel_dagster.reports.views import five_lines
 from sentinel_dagster.serve.deployment import Deployment
 
 _ABOUT = (

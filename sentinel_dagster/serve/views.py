@@ -17,8 +17,7 @@ from sentinel_dagster.health import problems
 from sentinel_dagster.ledger import Event
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.model import Scan
-from sentinel_dagster.reports.summary import five_lines, reached
-from sentinel_dagster.reports.views import action_json, describe_event
+from sentinel_dagster.reports.views import action_json, describe_event, five_lines, reached
 from sentinel_dagster.serve.drawing import draw
 
 PER_PAGE = 50

@@ -8,8 +8,8 @@ from uuid import uuid4
 
 import pytest
 
-from sentinel_dagster.catalog.reports import Flag, IncidentReport
 from sentinel_dagster.catalog.store import ABSENT, CatalogError
+from sentinel_dagster.catalog.writing import Flag, IncidentReport
 from sentinel_dagster.containment.failures import failed_run
 from tests.catalog.metadata import STAMP, dataset, lineage, schema, shown, tags
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sentinel_dagster.repair.sql_edits import edited
+from sentinel_dagster.repair.candidates import edited
 
 T = "{{ source('s', 't') }}"
 RENAMES = [

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from sentinel_dagster.diagnosis.case import Case
-from sentinel_dagster.diagnosis.conclusion import UNKNOWN, Conclusion, proven
-from sentinel_dagster.diagnosis.evidence import EvidenceSet
+from sentinel_dagster.diagnosis.evidence import UNKNOWN, Conclusion, EvidenceSet, proven
 from sentinel_dagster.diagnosis.gathering import Facts, gather
 from sentinel_dagster.diagnosis.rules import failures, rows, schema
 from sentinel_dagster.model import Diagnosis

@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 
-from sentinel_dagster.diagnosis.conclusion import Conclusion, high_if
+from sentinel_dagster.diagnosis.evidence import Conclusion, high_if
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.diagnosis.joining import inherited_from
 from sentinel_dagster.model import Finding, Verdict

@@ -1,6 +1,6 @@
 """A column that was renamed, dropped or retyped, and in which table."""
 
-from sentinel_dagster.diagnosis.conclusion import Conclusion, high_if
+from sentinel_dagster.diagnosis.evidence import Conclusion, high_if
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.engines.abilities import TableHistory
 from sentinel_dagster.query import Link

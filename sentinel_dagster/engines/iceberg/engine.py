@@ -19,9 +19,8 @@ from pyiceberg.transforms import IdentityTransform, TimeTransform
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.abilities import Cluster, Commit, Part, Past, TableHistory
 from sentinel_dagster.engines.engine import Engine
-from sentinel_dagster.engines.iceberg.catalog import load, translated
+from sentinel_dagster.engines.iceberg.catalog import history, load, time_of, translated
 from sentinel_dagster.engines.iceberg.config import IcebergConnection
-from sentinel_dagster.engines.iceberg.history import history, time_of
 from sentinel_dagster.engines.iceberg.manifests import DataPart, Manifests, bounds
 from sentinel_dagster.engines.iceberg.reading import FileReader, file_database
 from sentinel_dagster.engines.iceberg.schema import fields_of

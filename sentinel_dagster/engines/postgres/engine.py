@@ -15,8 +15,7 @@ from sentinel_dagster.engines.datatypes import DataType, Field, Kind
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.postgres.config import PostgresConnection
 from sentinel_dagster.engines.postgres.dialect import POSTGRES
-from sentinel_dagster.engines.postgres.pool import Session
-from sentinel_dagster.engines.postgres.session import Sessions, translated
+from sentinel_dagster.engines.postgres.session import Session, Sessions, translated
 from sentinel_dagster.engines.postgres.staging import PostgresStagingArea
 from sentinel_dagster.engines.table import Listing, Policies, Table, Version, in_batches, pick, short_hash
 from sentinel_dagster.errors import SentinelError, suggest

@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from sentinel_dagster.engines.datatypes import Family, Kind
 from sentinel_dagster.engines.postgres.config import PostgresConnection
-from sentinel_dagster.engines.postgres.pool import Session
-from sentinel_dagster.engines.postgres.session import Sessions
+from sentinel_dagster.engines.postgres.session import Session, Sessions
 from sentinel_dagster.engines.staging import StagingArea
 from sentinel_dagster.engines.table import rows_of
 

@@ -8,7 +8,7 @@ from sentinel_dagster.app import App
 from sentinel_dagster.errors import unexpected
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, runs_in, unfinished
-from sentinel_dagster.reports.summary import five_lines
+from sentinel_dagster.reports.views import five_lines
 
 _INCIDENT_TAG = "sentinel/incident"
 

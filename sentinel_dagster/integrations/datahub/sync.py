@@ -7,8 +7,7 @@ from functools import cache
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
-from sentinel_dagster.catalog.reports import Flag, Status
-from sentinel_dagster.catalog.writing import Outcome, lessons_urn
+from sentinel_dagster.catalog.writing import Flag, Outcome, Status, lessons_urn
 from sentinel_dagster.integrations.datahub.lineage import CatalogLineage, names_of
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.ledger.records import FlaggedEntities

@@ -22,7 +22,7 @@ from sentinel_dagster.ledger.worker import Retries, Worker
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.model import Incident
 from sentinel_dagster.project import Project
-from sentinel_dagster.reports.summary import five_lines, reached
+from sentinel_dagster.reports.views import five_lines, reached
 
 _WAIT_FOR_DIAGNOSIS = timedelta(minutes=5)
 _RETRIES = Retries(timedelta(minutes=1), timedelta(minutes=1), service=lambda job: job.target == "webhook")
