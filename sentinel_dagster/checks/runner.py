@@ -31,15 +31,12 @@ class Scanned(Generic[R]):
     holds: tuple[Hold, ...]
 
 
+@dataclass
 class CheckRunner:
-    def __init__(
-        self,
-        ledger: WritableLedger,
-        recorder: Recorder,
-        graph: Callable[[], Graph],
-        checks: Callable[[], Mapping[str, Check[CheckResult]]],
-    ) -> None:
-        self._ledger, self._recorder, self._graph, self._checks = ledger, recorder, graph, checks
+    _ledger: WritableLedger
+    _recorder: Recorder
+    _graph: Callable[[], Graph]
+    _checks: Callable[[], Mapping[str, Check[CheckResult]]]
 
     def assets(self) -> dict[str, set[str]]:
         checks = self._checks()

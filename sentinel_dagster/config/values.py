@@ -8,15 +8,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    PlainValidator,
-    ValidationInfo,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, PlainValidator, ValidationInfo, model_validator
 
 from sentinel_dagster.errors import SentinelError, suggest
 
@@ -53,7 +46,7 @@ def refuse_misspelt(given: Iterable[str], known: Iterable[str]) -> None:
 class Section(BaseModel):
     """A mapping in sentinel.yaml. An option left empty takes its default."""
 
-    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
+    model_config = pydantic.ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -59,20 +59,16 @@ def bypass_reason() -> str | None:
     return os.environ.get("SENTINEL_BYPASS", "").strip() or None
 
 
+@dataclass
 class Gate:
     """It passes no data that is unchecked. It waits for scans, and for no diagnosis, catalog or notification."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        ledger: Ledger,
-        graphs: ProjectGraph,
-        recorder: Recorder,
-        checks: Checks,
-        file_events: Callable[[], None],
-    ) -> None:
-        self._settings, self._ledger, self._graphs = settings, ledger, graphs
-        self._recorder, self._checks, self._file_events = recorder, checks, file_events
+    _settings: Settings
+    _ledger: Ledger
+    _graphs: ProjectGraph
+    _recorder: Recorder
+    _checks: Checks
+    _file_events: Callable[[], None]
 
     def decide(
         self, assets: Collection[str], progress: Progress = quietly, written_at: WrittenAt = lambda _asset: None

@@ -201,13 +201,9 @@ def staging_area(settings: Settings, table: TableName) -> Iterator[StagingArea]:
 
 
 _USUAL = {
+    **{kind: kind.name for kind in (Kind.NUMERIC, Kind.BOOLEAN, Kind.DATE, Kind.TIMESTAMP, Kind.TIME)},
     Kind.INTEGER: "BIGINT",
-    Kind.NUMERIC: "NUMERIC",
     Kind.FLOAT: "REAL",
     Kind.DOUBLE: "DOUBLE PRECISION",
-    Kind.BOOLEAN: "BOOLEAN",
-    Kind.DATE: "DATE",
-    Kind.TIMESTAMP: "TIMESTAMP",
     Kind.INSTANT: "TIMESTAMPTZ",
-    Kind.TIME: "TIME",
 }

@@ -34,19 +34,15 @@ class Drained:
     error: str | None
 
 
+@dataclass
 class Worker:
     """Drains one queue. `on_failure` is told, in the transaction, of each failed job, and whether it is given up."""
 
-    def __init__(
-        self,
-        ledger: WritableLedger,
-        queue: Queue,
-        handle: Callable[[Job], object],
-        retries: Retries,
-        on_failure: Callable[[Transaction, Job, bool], None] = lambda _tx, _job, _is_final: None,
-    ) -> None:
-        self._ledger, self._queue, self._retries = ledger, queue, retries
-        self._handle, self._on_failure = handle, on_failure
+    _ledger: WritableLedger
+    _queue: Queue
+    _handle: Callable[[Job], object]
+    _retries: Retries
+    on_failure: Callable[[Transaction, Job, bool], None] = lambda _tx, _job, _is_final: None
 
     def drain(self, *, at_once: bool = False, subject: str | None = None) -> Drained:
         """Run the jobs that are due, for as long as a sensor's tick may take. A failure is returned, and kept.
@@ -123,7 +119,7 @@ class Worker:
             if current and error:
                 is_final = most is not None and current.attempts >= most
                 tx.jobs.put(failed := replace(current, error=str(error)))
-                self._on_failure(tx, failed, is_final)
+                self.on_failure(tx, failed, is_final)
                 if is_final:
                     tx.jobs.remove(failed)
             elif current and current.revision == job.revision:

@@ -6,27 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sentinel_dagster.errors import suggest
-from sentinel_dagster.lineage import cache
+from sentinel_dagster.lineage import cache, relation
 from sentinel_dagster.lineage.nodes import Node, unique
-from sentinel_dagster.lineage.relation import (
-    NOTHING,
-    ORDER,
-    OTHER,
-    REST,
-    ROWS,
-    Parent,
-    Projection,
-    Read,
-    Reads,
-    Relation,
-    all_reads,
-    find,
-    in_clause,
-    is_column,
-    star_reads,
-    table_relation,
-    uncertain,
-)
+from sentinel_dagster.lineage.relation import NOTHING, REST, Parent, Projection, Read, Reads, Relation, all_reads
 
 UNDECLARED_FILTERS = "its declared lineage doesn't say which columns it filters or groups by"
 
@@ -60,12 +42,12 @@ class Flow:
         """It would not run without `needs`. Its use of `tables` is known; `gap` says why that of others isn't."""
         self.output, self.gap, self.needs, self.tables = output, gap, needs, tables
         self.columns = tuple(column.name for column in output.columns)
-        self.named = unique(filter(is_column, self.columns))
+        self.named = unique(filter(relation.is_column, self.columns))
         # Each part of the asset other than its rows.
         parts: list[tuple[str, Reads]] = []
         for name, reads, passes in output.columns:
-            parts += [(OTHER, reads), (REST, passes)] if name == REST else [(name, reads)]
-        self.readers = _readers([*parts, (ORDER, output.order)])
+            parts += [(relation.OTHER, reads), (REST, passes)] if name == REST else [(name, reads)]
+        self.readers = _readers([*parts, (relation.ORDER, output.order)])
         self.passers = _readers((column.name, column.passes) for column in output.columns)
 
     @cached_property
@@ -97,13 +79,15 @@ def _unknown(node: Node, unknown: str, fix: str) -> Flow:
 def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
     lineage = node.column_lineage or {}
     where = "the exposure's meta.columns" if node.uses else "its dagster/column_lineage metadata"
-    tables = {name: table_relation(name, parent.columns) for name, parent in parents.items() if name != node.name}
+    tables = {
+        name: relation.table_relation(name, parent.columns) for name, parent in parents.items() if name != node.name
+    }
     reads: dict[tuple[str, str], Reads] = {}
     known: set[str] = set()
     for parent, column in (*node.uses, *(pair for pairs in lineage.values() for pair in pairs)):
         meant = [name for name in tables if parent in ("", name)]
         candidates = [each for name in meant for each in tables[name].columns]
-        found = candidates if column == "*" else find(candidates, column.lower())[0]
+        found = candidates if column == "*" else relation.find(candidates, column.lower())[0]
         if meant and not found:
             hint = suggest(column, (each.name for each in candidates))
             lacks = f"{parent} doesn't have" if parent else "none of its parents has"
@@ -112,10 +96,12 @@ def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
         known.update(meant)
     made = [Projection(name.lower(), NOTHING.union(*(reads[p] for p in pairs))) for name, pairs in lineage.items()]
     # A filter on a declared column would change every other column, and declarations leave filters out.
-    rows = uncertain(UNDECLARED_FILTERS, all_reads(made)).union(*(reads[pair] for pair in node.uses))
-    rows |= {Read(name, ROWS) for name in known}
+    rows = relation.uncertain(UNDECLARED_FILTERS, all_reads(made)).union(*(reads[pair] for pair in node.uses))
+    rows |= {Read(name, relation.ROWS) for name in known}
     if node.partial:
-        rows |= uncertain(UNDECLARED_FILTERS, all_reads(column for name in known for column in tables[name].columns))
+        rows |= relation.uncertain(
+            UNDECLARED_FILTERS, all_reads(column for name in known for column in tables[name].columns)
+        )
     own = _own_columns(node)
     columns = [*(c._replace(reads=all_reads(m for m in made if m.name == c.name)) for c in own)]
     columns += [column for column in made if column.name not in {c.name for c in own}]
@@ -148,9 +134,11 @@ def _materialized(node: Node, output: Relation, needs: Reads, tables: frozenset[
     """Adds what dbt does around the query: merges, snapshots, batches and contracts."""
     columns, rows, order = output
     for key in node.keys:
-        rows |= in_clause("its merge key", all_reads(columns if key == "*" else find(columns, key)[0]))
+        rows |= relation.in_clause(
+            "its merge key", all_reads(columns if key == "*" else relation.find(columns, key)[0])
+        )
     uses = frozenset(Read(parent, column.lower(), clause="its batch filter") for parent, column in node.uses)
-    needs |= uses | (star_reads(columns) if node.fixed else NOTHING)
+    needs |= uses | (relation.star_reads(columns) if node.fixed else NOTHING)
     if node.kind == "snapshot":
         columns += (Projection(REST),)  # dbt_valid_from and the like, which a project may rename
     fix = "Read it in the SQL, or drop the dependency."

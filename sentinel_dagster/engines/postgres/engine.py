@@ -22,6 +22,7 @@ from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 
 _KINDS = {
+    **{name: Kind(name) for name in ("date", "timestamp", "time", "interval")},
     **dict.fromkeys(["int2", "int4", "int8"], Kind.INTEGER),
     # Whatever its declared precision, a numeric may be NaN.
     **dict.fromkeys(["numeric", "money"], Kind.NUMERIC),
@@ -30,12 +31,8 @@ _KINDS = {
     "float4": Kind.FLOAT,
     "float8": Kind.DOUBLE,
     "bool": Kind.BOOLEAN,
-    "date": Kind.DATE,
-    "timestamp": Kind.TIMESTAMP,
     "timestamptz": Kind.INSTANT,
-    "time": Kind.TIME,
     "timetz": Kind.ZONED_TIME,
-    "interval": Kind.INTERVAL,
     "bytea": Kind.BINARY,
 }
 _TABLES = """

@@ -35,11 +35,8 @@ _KINDS = {
     **dict.fromkeys(["VARCHAR", "TEXT"], Kind.TEXT),
     **dict.fromkeys(["TIMESTAMP_TZ", "TIMESTAMP_LTZ"], Kind.INSTANT),
     **dict.fromkeys(["VARIANT", "OBJECT", "ARRAY", "MAP"], Kind.JSON),
-    "BOOLEAN": Kind.BOOLEAN,
-    "DATE": Kind.DATE,
+    **{name: Kind[name] for name in ("BOOLEAN", "DATE", "TIME", "BINARY")},
     "TIMESTAMP_NTZ": Kind.TIMESTAMP,
-    "TIME": Kind.TIME,
-    "BINARY": Kind.BINARY,
 }
 _EXCESS = ("ACCOUNTADMIN", "SECURITYADMIN", "SYSADMIN", "OWNERSHIP", "INSERT", "UPDATE", "DELETE", "TRUNCATE")
 _MOST_IDLE_SECONDS = 600

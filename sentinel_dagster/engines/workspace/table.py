@@ -15,6 +15,7 @@ from sentinel_dagster.engines.workspace.database import chosen_memory_limit, tra
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
 _TYPES = {
+    **{name: DataType(Kind(name)) for name in ("float", "double", "interval", "boolean", "date", "time")},
     **{name: DataType(Kind.INTEGER, 3) for name in ("tinyint", "utinyint")},
     **{name: DataType(Kind.INTEGER, 5) for name in ("smallint", "usmallint")},
     **{name: DataType(Kind.INTEGER, 10) for name in ("integer", "uinteger", "null")},
@@ -23,16 +24,10 @@ _TYPES = {
     **{name: DataType(Kind.JSON) for name in ("json", "variant", "union", "tuple")},
     "bigint": DataType(Kind.INTEGER, 19),
     "ubigint": DataType(Kind.DECIMAL, 20),
-    "float": DataType(Kind.FLOAT),
-    "double": DataType(Kind.DOUBLE),
     "varchar": DataType(Kind.TEXT),
-    "interval": DataType(Kind.INTERVAL),
-    "boolean": DataType(Kind.BOOLEAN),
-    "date": DataType(Kind.DATE),
     "timestamp_ns": DataType(Kind.TIMESTAMP, scale=9),
     "timestamp with time zone": DataType(Kind.INSTANT),
     "timestamptz_ns": DataType(Kind.INSTANT, scale=9),
-    "time": DataType(Kind.TIME),
     "time_ns": DataType(Kind.TIME, scale=9),
     "time with time zone": DataType(Kind.ZONED_TIME),
     "blob": DataType(Kind.BINARY),

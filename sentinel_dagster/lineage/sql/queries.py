@@ -5,26 +5,9 @@ from functools import reduce
 
 from sqlglot import exp
 
+from sentinel_dagster.lineage import relation
 from sentinel_dagster.lineage.nodes import Node, best_matches
-from sentinel_dagster.lineage.relation import (
-    NOTHING,
-    REST,
-    UNNAMED,
-    Parent,
-    Projection,
-    Read,
-    Reads,
-    Relation,
-    all_reads,
-    by_name,
-    find,
-    in_clause,
-    is_open,
-    merge_rest,
-    star_reads,
-    table_relation,
-    uncertain,
-)
+from sentinel_dagster.lineage.relation import NOTHING, REST, UNNAMED, Projection, Relation, all_reads, in_clause
 from sentinel_dagster.lineage.sql.parsing import UnreadableError, parse, returns_rows
 from sentinel_dagster.lineage.sql.scope import POSITION, TOTALS, Prefer, Scope
 from sentinel_dagster.lineage.sql.sources import pivot, read_from, renamed
@@ -44,19 +27,19 @@ _FOLLOWED = {
 }
 
 
-def trace(model: Node, parents: Mapping[str, Parent]) -> tuple[Relation, Reads, frozenset[str]]:
+def trace(model: Node, parents: Mapping[str, relation.Parent]) -> tuple[Relation, relation.Reads, frozenset[str]]:
     """What a model's SQL makes, the columns without which it would not run, and the parents that it names."""
     tracer = QueryTracer(model, parents)
     result = reduce(_either, map(tracer.read, model.sql))
-    columns = tuple(column._replace(name=column.name.lower()) for column in merge_rest(result.columns))
+    columns = tuple(column._replace(name=column.name.lower()) for column in relation.merge_rest(result.columns))
     return result._replace(columns=columns), frozenset(tracer.needs), frozenset(tracer.seen)
 
 
 class QueryTracer:
-    def __init__(self, model: Node, parents: Mapping[str, Parent]) -> None:
+    def __init__(self, model: Node, parents: Mapping[str, relation.Parent]) -> None:
         self.name, self.dialect, self.parents = model.name, model.dialect or "duckdb", parents
         self.relations = [(name, relation) for name, parent in parents.items() for relation in parent.relations]
-        self.needs: set[Read] = set()
+        self.needs: set[relation.Read] = set()
         self.seen: set[str] = set()
 
     def read(self, sql: str) -> Relation:
@@ -72,7 +55,11 @@ class QueryTracer:
         if not names and len(parts) == 1 and parts[0].lower() in self.cte_names:
             raise UnreadableError(f'reads the CTE "{parts[0]}" where Sentinel finds no such name')
         self.seen.update(names)
-        return table_relation(names[0], self.parents[names[0]].columns) if names else Relation((Projection(REST),))
+        return (
+            relation.table_relation(names[0], self.parents[names[0]].columns)
+            if names
+            else Relation((Projection(REST),))
+        )
 
     def query(self, node: exp.Expr, outer: Scope) -> Relation:
         outer = self._with(node, outer)
@@ -170,7 +157,7 @@ class QueryTracer:
             on = distinct.args.get("on")
             keys = self._keys(on.expressions or [on], columns, scope) if on else all_reads(columns)
             rows |= NOTHING if _only_exists(node) else in_clause("DISTINCT", keys)
-        return Relation(self._numbered(merge_rest(columns)), rows, scope.order)
+        return Relation(self._numbered(relation.merge_rest(columns)), rows, scope.order)
 
     def _project(self, item: exp.Expr, position: int, scope: Scope) -> list[Projection]:
         """The columns that one item of a select list makes."""
@@ -214,7 +201,7 @@ class QueryTracer:
             result[index if name == REST else name] = Projection(name, column.reads, passes)
         return tuple(result.values())
 
-    def _group(self, group: exp.Expr, node: exp.Select, columns: Sequence[Projection], scope: Scope) -> Reads:
+    def _group(self, group: exp.Expr, node: exp.Select, columns: Sequence[Projection], scope: Scope) -> relation.Reads:
         reads = NOTHING
         if group.args.get("all"):
             return reads.union(*(scope.reads(item, skip=_is_aggregate) for item in node.expressions))
@@ -227,13 +214,13 @@ class QueryTracer:
                 reads |= scope.at(columns, int(key.name)) if key.is_int else scope.reads(key)
         return reads
 
-    def _keys(self, keys: Sequence[exp.Expr], columns: Sequence[Projection], scope: Scope) -> Reads:
+    def _keys(self, keys: Sequence[exp.Expr], columns: Sequence[Projection], scope: Scope) -> relation.Reads:
         """What ORDER BY or DISTINCT ON reads. There, a bare name means the select list's column first."""
         reads = NOTHING
         for key in keys:
             key = (key.this if isinstance(key, exp.Ordered) else key).unnest()
             bare = isinstance(key, exp.Column) and not key.table and isinstance(key.this, exp.Identifier)
-            found, sure = find(columns, scope.spell(key.this)) if bare else ([], False)
+            found, sure = relation.find(columns, scope.spell(key.this)) if bare else ([], False)
             if sure:
                 reads |= scope.need(found)
             elif key.is_int or isinstance(key, exp.PositionalColumn):
@@ -267,7 +254,7 @@ class QueryTracer:
         for step in reversed(chain):
             right = self.query(step.expression, scope)
             if step.args.get("by_name"):
-                columns = by_name(result.columns, right.columns)
+                columns = relation.by_name(result.columns, right.columns)
             else:
                 columns = self._by_position(result.columns, right.columns)
             rows = result.rows | right.rows
@@ -283,12 +270,12 @@ class QueryTracer:
             a.passes == b.passes and (len(a.passes) == 1 or REST not in (a.name, b.name)) for a, b in pairs
         ):
             return tuple(a._replace(reads=a.reads | b.reads) for a, b in pairs)
-        if len(left) == len(right) and not is_open((*left, *right)):
-            self.needs |= star_reads(column for a, b in pairs if a.passes != b.passes for column in (a, b))
+        if len(left) == len(right) and not relation.is_open((*left, *right)):
+            self.needs |= relation.star_reads(column for a, b in pairs if a.passes != b.passes for column in (a, b))
             return tuple(Projection(a.name, a.reads | b.reads, a.passes & b.passes) for a, b in pairs)
-        self.needs |= star_reads((*left, *right))
+        self.needs |= relation.star_reads((*left, *right))
         known = next((n for n, (a, b) in enumerate(pairs) if REST in (a.name, b.name)), len(pairs))
-        anywhere = uncertain(POSITION, all_reads(right[known:]))
+        anywhere = relation.uncertain(POSITION, all_reads(right[known:]))
         first = [Projection(a.name, a.reads | b.reads) for a, b in pairs[:known]]
         return (*first, *(column._replace(reads=column.reads | anywhere) for column in left[known:]))
 
@@ -299,11 +286,11 @@ def _either(one: Relation, other: Relation) -> Relation:
         columns = tuple(Projection(a.name, a.reads | b.reads, a.passes | b.passes) for a, b in pairs)
     else:
         both = (*one.columns, *other.columns)
-        merged = by_name(one.columns, other.columns)
+        merged = relation.by_name(one.columns, other.columns)
         # Either query may be the one that runs. The leading REST says that no column's position is known.
         columns = (
             Projection(REST),
-            *(c._replace(passes=c.passes | star_reads(b for b in both if b.name == c.name)) for c in merged),
+            *(c._replace(passes=c.passes | relation.star_reads(b for b in both if b.name == c.name)) for c in merged),
         )
     return Relation(columns, one.rows | other.rows, one.order | other.order)
 

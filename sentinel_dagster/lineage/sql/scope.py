@@ -7,21 +7,8 @@ from typing import Literal, Protocol
 
 from sqlglot import exp
 
-from sentinel_dagster.lineage.relation import (
-    NOTHING,
-    REST,
-    UNNAMED,
-    Projection,
-    Read,
-    Reads,
-    Relation,
-    all_reads,
-    find,
-    is_open,
-    star_reads,
-    uncertain,
-    without,
-)
+from sentinel_dagster.lineage import relation
+from sentinel_dagster.lineage.relation import NOTHING, REST, Projection, Reads, all_reads, find, star_reads, uncertain
 from sentinel_dagster.lineage.sql.parsing import MAYBE, UnreadableError, spell
 
 Prefer = Literal["column", "alias", "both"]
@@ -43,17 +30,17 @@ _KEYWORD = re.compile(
 
 class Tracer(Protocol):
     dialect: str
-    needs: set[Read]
+    needs: set[relation.Read]
 
-    def query(self, node: exp.Expr, outer: "Scope") -> Relation: ...
-    def table(self, parts: tuple[str, ...]) -> Relation: ...
+    def query(self, node: exp.Expr, outer: "Scope") -> relation.Relation: ...
+    def table(self, parts: tuple[str, ...]) -> relation.Relation: ...
 
 
 @dataclass
 class Scope:
     tracer: Tracer
     outer: "Scope | None" = None
-    ctes: dict[str, tuple[Relation, Reads]] = field(default_factory=dict)
+    ctes: dict[str, tuple[relation.Relation, Reads]] = field(default_factory=dict)
     sources: list[tuple[str, Sequence[Projection]]] = field(default_factory=list)
     columns: list[Projection] = field(default_factory=list)
     """What `*` stands for."""
@@ -80,7 +67,7 @@ class Scope:
 
     def at(self, columns: Sequence[Projection], position: int) -> Reads:
         """What the column at a position, counted from 1, reads."""
-        if is_open(columns[:position]) or not 0 < position <= len(columns):
+        if relation.is_open(columns[:position]) or not 0 < position <= len(columns):
             self.tracer.needs |= uncertain(POSITION, star_reads(columns))
             return uncertain(POSITION, all_reads(columns))
         self.need(columns[:position])
@@ -156,7 +143,7 @@ class Scope:
         return [Projection(REST, uncertain("it chooses columns with a function", all_reads(self.columns)))]
 
     def _matching(self, columns: Sequence[Projection], matches: Callable[[str], object]) -> list[Projection]:
-        unknown = [column for column in columns if column.name.startswith((REST, UNNAMED))]
+        unknown = [column for column in columns if column.name.startswith((REST, relation.UNNAMED))]
         kept = [column for column in columns if column not in unknown and matches(column.name)]
         if len(kept) == 1:
             self.need(kept)
@@ -173,10 +160,10 @@ class Scope:
             name = self.spell(item.this)
             if table := self._source(item.text("table")):
                 self.need(find(table, name)[0])
-                columns = [kept for c in columns for kept in (without([c], [name]) if c in table else [c])]
+                columns = [kept for c in columns for kept in (relation.without([c], [name]) if c in table else [c])]
             else:
                 self.need(() if item.text("table") == "if_present" else find(source, name)[0])
-                columns = without(columns, [name])
+                columns = relation.without(columns, [name])
         for item in star.args.get("replace") or ():
             name = self.spell(item.args["alias"])
             self.need(find(source, name)[0])
@@ -196,7 +183,7 @@ class Scope:
         self, root: exp.Expr, prefer: Prefer = "column", *, skip: Callable[[exp.Expr], bool] | None = None
     ) -> Reads:
         """Everything that the value of an expression depends on."""
-        reads: set[Read] = set()
+        reads: set[relation.Read] = set()
         windows: set[str] = set()
         stack: list[tuple[exp.Expr, frozenset[str], Prefer]] = [(root, frozenset(), prefer)]
         while stack:
@@ -281,4 +268,4 @@ def _swap(columns: Sequence[Projection], name: str, new: Projection) -> list[Pro
     for spelling in (name, name.lower()):
         if any(column.name == spelling for column in columns):
             return [new if column.name == spelling else column for column in columns]
-    return [*without(columns, [name]), new]
+    return [*relation.without(columns, [name]), new]
