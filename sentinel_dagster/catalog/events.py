@@ -3,8 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from sentinel_dagster.errors import SentinelError
 
@@ -13,8 +12,7 @@ MAX_CHARACTERS = 1_000_000
 Kind = Literal["added", "dropped", "retyped", "assertion", "run"]
 
 
-@dataclass(frozen=True)
-class ChangeEvent:
+class ChangeEvent(NamedTuple):
     kind: Kind
     urn: str
     """The dataset, or for a run its job."""

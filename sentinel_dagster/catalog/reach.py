@@ -3,7 +3,8 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
@@ -17,8 +18,7 @@ _NO_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class DownstreamLineage:
+class DownstreamLineage(NamedTuple):
     nodes: tuple[Node, ...]
     urns: dict[str, list[str]]
     receipts: list[dict[str, object]]

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from sentinel_dagster.errors import SentinelError
 
@@ -15,8 +14,7 @@ ABSENT = "-1"
 _TRIES = 4
 
 
-@dataclass(frozen=True)
-class Aspect:
+class Aspect(NamedTuple):
     value: Json
     """As the server sent it. The SDK's classes would drop fields that they don't know, and add defaults."""
     version: str

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from sentinel_dagster.catalog import marks
 from sentinel_dagster.catalog.entities import Entity, column_of, plain_path
@@ -58,8 +58,7 @@ class IncidentReport:
         return f"## What happened\n\n{self.describe()}\n\n## Timeline\n\n{table(['UTC', 'Event'], rows)}"
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     """Why an asset is not to be trusted now."""
 
     status: Status

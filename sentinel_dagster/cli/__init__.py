@@ -11,13 +11,13 @@ from sentinel_dagster.errors import unexpected
 
 # Each command's module and summary, so that `--help` imports none of them.
 _COMMANDS = {
-    "discover": ("discover", "Propose entries for copies that are not declared yet."),
+    "discover": ("impact", "Propose entries for copies that are not declared yet."),
     "diff": ("diff", "Compare copies with their sources."),
     "scan": ("scan", "Compare, hold or release, diagnose and write back."),
     "impact": ("impact", "Show what a fault would reach."),
     "gaps": ("impact", "Rank missing lineage, keys and owners."),
     "incidents": ("incidents", "List incidents, or show one."),
-    "ask": ("ask", "Answer a question with one read-only query."),
+    "ask": ("incidents", "Answer a question with one read-only query."),
     "holds": ("holds", "List what is held, and what waits for a rebuild."),
     "gate": ("gate", "Ask whether an asset may run."),
     "release": ("holds", "Lift a hold."),

@@ -12,8 +12,7 @@ from sentinel_dagster.catalog.events import lines_of
 from sentinel_dagster.cli.options import command, config_option, json_option, load_app, open_project
 from sentinel_dagster.cli.terminal import print_json, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.integrations.datahub.lineage import names_of
-from sentinel_dagster.integrations.datahub.listing import listed
+from sentinel_dagster.integrations.datahub.lineage import listed, names_of
 
 
 @command(json=True)

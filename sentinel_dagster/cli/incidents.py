@@ -1,4 +1,4 @@
-"""`sentinel incidents`."""
+"""`sentinel incidents` and `ask`."""
 
 import json
 from dataclasses import asdict, replace
@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
+from sentinel_dagster import diagnosis
 from sentinel_dagster.cli.options import command, load_app, open_project
-from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text, warn
+from sentinel_dagster.cli.terminal import badge, counted, print_json, print_table, progress, say, text, warn
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Event
 from sentinel_dagster.model import Evidence, Incident, Progress
@@ -107,3 +108,40 @@ def _flat(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}: {_flat(inner)}" for name, inner in value.items() if inner is not None)
     return "; ".join(map(_flat, value)) if isinstance(value, list) else str(value)
+
+
+@command(json=True)
+@click.argument("question")
+@click.option("--sql", "is_sql", is_flag=True, help="QUESTION is a query of your own. It needs no Claude.")
+def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
+    """Answer a question with one read-only query, with protected columns masked.
+
+    Exits 2, and says why, if the query is refused.
+    """
+    if not question.strip():
+        raise click.UsageError("The question is empty.")
+    app = open_project(config)
+    with progress() as report:
+        if is_sql:
+            answer, words, tokens = app.queries().run(question), "", 0
+        else:
+            answer, words, tokens = diagnosis.ask(
+                question, app.queries(), app.diagnoser.accounts(None), narrating(report)
+            )
+    if as_json:
+        print_json(asdict(answer) | {"answer": words, "tokens": tokens})
+        return
+    say(text(answer.sql, "dim"))
+    rows = ([text("NULL", "dim") if cell is None else cell for cell in row] for row in answer.rows)
+    print_table(answer.columns, rows)
+    notes = [f"{counted(len(answer.rows), 'row')}."]
+    if answer.has_more:
+        notes.append("There are more: narrow the query, or raise `ask.max_rows`.")
+    if answer.masked:
+        notes.append(f"Masked: {', '.join(answer.masked)}.")
+    if tokens:
+        notes.append(f"{app.settings.claude.model}, {tokens:,} tokens.")
+    say(text(" ".join(notes), "dim"))
+    if words:
+        say(words)
+    warn(*answer.warnings)

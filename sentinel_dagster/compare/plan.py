@@ -1,7 +1,7 @@
 """Matches the columns of two tables, and decides how each pair is compared."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sentinel_dagster.compare.result import Column, SchemaChange
 from sentinel_dagster.config import Allowance, CopySettings
@@ -13,8 +13,7 @@ EarlierName = Callable[[str], tuple[str, str] | None]
 TICKS = {"us": 1, "ms": 1_000, "s": 1_000_000}
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     """A column of either table, under the source's name for it."""
 
     name: str
@@ -26,8 +25,7 @@ class Match:
         return self.name, *([self.copy.name] if self.copy else [])
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(NamedTuple):
     """A column that is compared."""
 
     name: str
@@ -38,8 +36,7 @@ class Pair:
     tolerance: Allowance | None
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     pairs: tuple[Pair, ...]
     columns: tuple[Column, ...]
     schema: tuple[SchemaChange, ...]

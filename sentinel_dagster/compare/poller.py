@@ -4,9 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from threading import Condition, Semaphore, Thread
+from typing import NamedTuple
 
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import Settings, TableName
@@ -23,8 +23,7 @@ _LONGEST_LOOK = 30.0
 """Dagster gives a sensor's tick a minute."""
 
 
-@dataclass(frozen=True)
-class PolledVersion:
+class PolledVersion(NamedTuple):
     asked_at: datetime
     answer: Version | SentinelError
 

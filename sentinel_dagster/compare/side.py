@@ -16,8 +16,8 @@ from sentinel_dagster.engines.abilities import PART, Cluster, DataFiles, Part
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import common
 from sentinel_dagster.engines.dialect import Term
-from sentinel_dagster.engines.workspace.database import WORKSPACE_VERSION
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
+from sentinel_dagster.engines.workspace.table import WORKSPACE_VERSION
 from sentinel_dagster.errors import SentinelError
 
 Role = Literal["source", "copy"]

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -49,8 +50,7 @@ def signed(value: int) -> int:
     return (value + MODULUS // 2) % MODULUS - MODULUS // 2
 
 
-@dataclass(frozen=True)
-class Suspects:
+class Suspects(NamedTuple):
     """The rows that may differ: those with one of these `k`, and those whose three cells are all stuck."""
 
     keys: Numbers

@@ -16,8 +16,8 @@ from sentinel_dagster.compare.side import Role, Side
 from sentinel_dagster.compare.sums import MODULUS
 from sentinel_dagster.compare.values import canonical_json
 from sentinel_dagster.engines import Family, Form, Kind
-from sentinel_dagster.engines.workspace.database import scratch, translated
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
+from sentinel_dagster.engines.workspace.table import scratch, translated
 
 CELLS_IN_A_SLICE = 6_000_000
 _MOST_SLICES = 400

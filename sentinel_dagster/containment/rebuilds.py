@@ -1,8 +1,7 @@
 """Which builds may have read bad data, what clears that, and the order to rebuild in. All are pure functions."""
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.model import Build, Incident, PendingRebuild
@@ -10,8 +9,7 @@ from sentinel_dagster.model import Build, Incident, PendingRebuild
 _KEEPS_OLD_ROWS = ("incremental", "snapshot")
 
 
-@dataclass(frozen=True)
-class BuildTarget:
+class BuildTarget(NamedTuple):
     """An asset, or one partition of it, that a step sets out to build."""
 
     asset: str
@@ -49,8 +47,7 @@ def clears(graph: Graph, target: BuildTarget, started: int, pending: PendingRebu
     return pending.sequence < started and not (keeps_bad_rows or target.is_trial)
 
 
-@dataclass(frozen=True)
-class RebuildPlan:
+class RebuildPlan(NamedTuple):
     rebuilds: tuple[PendingRebuild, ...]
     notes: tuple[str, ...]
 

@@ -9,8 +9,7 @@ from sentinel_dagster.config import Settings
 from sentinel_dagster.containment import failures, rebuilds, rules
 from sentinel_dagster.containment.graphs import ProjectGraph, may_replace, replaced_by
 from sentinel_dagster.containment.rebuilds import BuildTarget
-from sentinel_dagster.containment.recording import Recording, unrecorded
-from sentinel_dagster.containment.releases import carry_out
+from sentinel_dagster.containment.recording import Recording, carry_out, unrecorded
 from sentinel_dagster.ledger import Action, Ledger, Transaction
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.lineage import Graph

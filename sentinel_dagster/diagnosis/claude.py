@@ -13,8 +13,7 @@ from pydantic import BaseModel, Field
 
 from sentinel_dagster.config import Settings
 from sentinel_dagster.diagnosis.budget import Accounts, Budget
-from sentinel_dagster.diagnosis.case import Case
-from sentinel_dagster.diagnosis.evidence import Conclusion, EvidenceSet, proven, shown
+from sentinel_dagster.diagnosis.evidence import Case, Conclusion, EvidenceSet, proven, shown
 from sentinel_dagster.diagnosis.tools import ANALYST, INVESTIGATOR, Tools
 from sentinel_dagster.errors import SentinelError, why
 from sentinel_dagster.masking import scrub

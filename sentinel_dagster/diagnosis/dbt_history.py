@@ -3,11 +3,10 @@
 import json
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import gist, without_literals
@@ -16,8 +15,7 @@ from sentinel_dagster.query import Queries
 _MAX_RESULT_FILES = 10
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     asset: str
     commit: str
     """Or `uncommitted`."""

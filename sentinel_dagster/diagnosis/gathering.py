@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.diagnosis import probes
-from sentinel_dagster.diagnosis.case import Case, Run, moved
 from sentinel_dagster.diagnosis.dbt_history import DbtHistory, Edit
-from sentinel_dagster.diagnosis.evidence import EvidenceSet
+from sentinel_dagster.diagnosis.evidence import Case, EvidenceSet, Run, moved
 from sentinel_dagster.engines.abilities import TableHistory, Write
 from sentinel_dagster.model import Finding, Scan, Severity
 from sentinel_dagster.query import Link, TableResolver

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from sentinel_dagster.diagnosis.case import moved
+from sentinel_dagster.diagnosis.evidence import moved
 from sentinel_dagster.model import Change, Decision, Finding, Scan, Severity
 from sentinel_dagster.query import TableResolver
 

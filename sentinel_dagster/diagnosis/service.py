@@ -7,8 +7,7 @@ from datetime import timedelta
 from sentinel_dagster import telemetry
 from sentinel_dagster.diagnosis import claude, rules
 from sentinel_dagster.diagnosis.budget import Accounts
-from sentinel_dagster.diagnosis.case import Case, Recall, Runs
-from sentinel_dagster.diagnosis.evidence import EvidenceSet
+from sentinel_dagster.diagnosis.evidence import Case, EvidenceSet, Recall, Runs
 from sentinel_dagster.ledger import Job
 from sentinel_dagster.ledger.records import Spending
 from sentinel_dagster.ledger.worker import Drained, Retries, Worker

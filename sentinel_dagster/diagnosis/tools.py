@@ -9,9 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from sentinel_dagster import telemetry
 from sentinel_dagster.deadline import within
-from sentinel_dagster.diagnosis.case import Case
 from sentinel_dagster.diagnosis.dbt_history import DbtHistory
-from sentinel_dagster.diagnosis.evidence import EvidenceKind, EvidenceSet, shown
+from sentinel_dagster.diagnosis.evidence import Case, EvidenceKind, EvidenceSet, shown
 from sentinel_dagster.diagnosis.gathering import first, suspects
 from sentinel_dagster.diagnosis.probes import history, writes
 from sentinel_dagster.errors import SentinelError

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sentinel_dagster.config import ConnectionConfig, Settings, TableName
 from sentinel_dagster.engines import Listing
@@ -56,8 +56,7 @@ _COPY_WORDS = frozenset(
 _SOURCE_WORDS = frozenset({"live", "raw", "source", "src"})
 
 
-@dataclass(frozen=True)
-class Likeness:
+class Likeness(NamedTuple):
     source: Listing
     copy: Listing
     share: float

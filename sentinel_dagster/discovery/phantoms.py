@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlglot
 from sqlglot import exp
@@ -30,8 +30,7 @@ from sentinel_dagster.model import Finding, Progress, Severity, quietly
 from sentinel_dagster.project import Project
 
 
-@dataclass(frozen=True)
-class Sign:
+class Sign(NamedTuple):
     table: Listing | str
     """A URN where no connection reaches it."""
     original: Listing

@@ -1,7 +1,7 @@
 """Tells whether a query only picks rows and columns of one table, and which."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import sqlglot
 from sqlglot import exp
@@ -10,8 +10,7 @@ _CHANGES_ROWS = (exp.AggFunc, exp.Explode, exp.UDTF, exp.GenerateSeries, exp.Col
 _PLAIN_CLAUSES = ("expressions", "from_", "where", "with_", "order")
 
 
-@dataclass(frozen=True)
-class SelectedColumns:
+class SelectedColumns(NamedTuple):
     columns: tuple[tuple[str, str | None], ...]
     """Each result column, and the table's column that it is. None where it is computed."""
     filters: tuple[exp.Expr, ...] = ()

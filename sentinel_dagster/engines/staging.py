@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import pyarrow as pa
 
 from sentinel_dagster.config import Settings, TableName
-from sentinel_dagster.engines.connectors import REHEARSAL_SCHEMA, UNDO_SCHEMA, Connectors
 from sentinel_dagster.engines.datatypes import DataType, Field, Kind
+from sentinel_dagster.engines.engine import REHEARSAL_SCHEMA, UNDO_SCHEMA, Connectors
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import gist
 from sentinel_dagster.signing import digest

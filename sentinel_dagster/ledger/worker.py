@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import NamedTuple
 
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.ledger.records import Job, Queue
@@ -14,8 +15,7 @@ _A_TICK = timedelta(seconds=20)
 _LOCK_WAIT = timedelta(minutes=2)
 
 
-@dataclass(frozen=True)
-class Retries:
+class Retries(NamedTuple):
     """Waits double from the first to the longest."""
 
     first_wait: timedelta

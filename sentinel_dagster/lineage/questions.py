@@ -117,8 +117,7 @@ class DecidingFact(NamedTuple):
     """The decision if this one fact were not so. The same as before where another path forces it too."""
 
 
-@dataclass(frozen=True)
-class DecisionProof:
+class DecisionProof(NamedTuple):
     reach: Reach
     evidence: tuple[DecidingFact, ...]
 

@@ -73,8 +73,7 @@ class Assets(Protocol):
     def inlined(self, name: str) -> set[str]: ...
 
 
-@dataclass(frozen=True)
-class Assumption:
+class Assumption(NamedTuple):
     """A departure from the facts, to see what a decision would be without one of them."""
 
     healthy: str | None = None

@@ -1,8 +1,7 @@
 """What a change to a dbt project reaches, and which remembered incidents it would reopen."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlglot
 from sqlglot import exp
@@ -18,8 +17,7 @@ from sentinel_dagster.model import Change, Decision, Fault
 Manifest = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class ChangeReview:
+class ChangeReview(NamedTuple):
     changes: dict[str, list[Fault]]
     reached: list[Reach]
     broken: list[Reach]

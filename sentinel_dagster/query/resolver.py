@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.errors import SentinelError, suggest
@@ -11,8 +11,7 @@ from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.lineage.nodes import reachable, table_names, unique
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     """An entry of `copies:`, between two assets."""
 
     name: str

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.marks import is_ours
@@ -73,8 +73,7 @@ def _bare(name: str) -> str:
     return name.strip().lower().removeprefix("urn:li:corpuser:").replace("urn:li:corpgroup:", "team:")
 
 
-@dataclass(frozen=True)
-class ApprovalContext:
+class ApprovalContext(NamedTuple):
     context: dict[str, str]
     owners: tuple[str, ...]
     is_personal: bool

@@ -1,21 +1,23 @@
 """The routes for programs: events in, holds out, health and metrics. The OpenAPI document is generated from them."""
 
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
 from threading import Lock
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 from pydantic import BaseModel
 
+from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.health import Kind, problems
 from sentinel_dagster.integrations.webhooks import quality, signatures
-from sentinel_dagster.model import Hold
+from sentinel_dagster.model import Hold, Verdict
 from sentinel_dagster.serve.access import CurrentApp, authenticate, read_body
 from sentinel_dagster.serve.deployment import Deployment
-from sentinel_dagster.serve.metrics import exposition
 
 router = APIRouter(generate_unique_id_function=lambda route: route.name)
 webhooks = APIRouter(generate_unique_id_function=lambda route: route.name)
@@ -206,3 +208,35 @@ def get_metrics(app: CurrentApp) -> Response:
 )
 def hold_notice(_body: HoldNoticeBody) -> None:
     """Sent to `notifications.holds_webhook`, again and again until it is acknowledged."""
+
+
+def exposition(app: App) -> bytes:
+    """Every gauge as it stands now, in Prometheus's text format."""
+    registry, copies = CollectorRegistry(), app.project.with_declared().copies
+
+    def gauge(name: str, about: str, label: str, values: Mapping[str, float]) -> None:
+        family = Gauge(f"sentinel_{name}", about, [label], registry=registry)
+        for which, value in values.items():
+            family.labels(which).set(value)
+
+    with app.ledger.read() as tx:
+        scans = {scan.check: scan for scan in tx.scans.all() if scan.check in copies}
+        held = Counter(decision for _, decision in {(hold.asset, hold.decision.value) for hold in tx.active_holds()})
+        incidents = {state: tx.incidents.count(state=state) for state in ("open", "resolved")}
+        queues = {
+            "approvals": tx.actions.count(state="waiting"),
+            "events": tx.inbox.count(state="waiting"),
+            "parked_events": tx.inbox.count(state="parked"),
+            "write_backs": tx.jobs.count(queue="catalog"),
+            "notices": tx.jobs.count(queue="hold_notice"),
+        }
+        kinds = Counter[str](problem.kind for problem in problems(app.project, tx))
+    verdicts = Counter(scans[name].verdict.value if name in scans else "none" for name in copies)
+    scanned_at = {name: scan.started_at.timestamp() for name, scan in scans.items()}
+    gauge("copies", "Copies, by their last verdict.", "verdict", {name: verdicts[name] for name in (*Verdict, "none")})
+    gauge("last_scan_timestamp_seconds", "When each copy was last scanned.", "copy", scanned_at)
+    gauge("incidents", "Incidents.", "state", incidents)
+    gauge("held_assets", "Assets that are held or flagged.", "decision", {d: held[d] for d in ("hold", "review")})
+    gauge("waiting", "What waits for a person or another try.", "queue", queues)
+    gauge("troubles", "Sentinel's own failures.", "kind", {kind: kinds[kind] for kind in get_args(Kind)})
+    return generate_latest(registry)

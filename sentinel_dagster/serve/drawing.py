@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sentinel_dagster.lineage import Graph
 
@@ -15,8 +14,7 @@ _DEEPEST_INDENT = 16
 _ORDER = {"hold": 0, "review": 1, "continue": 2}
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(NamedTuple):
     number: int
     reach: Mapping[str, Any]
     parent: int | None
@@ -30,8 +28,7 @@ class Box:
         return self.y + self.height // 2
 
 
-@dataclass(frozen=True)
-class Drawing:
+class Drawing(NamedTuple):
     boxes: list[Box]
     edges: list[tuple[str, str, int | None]]
     """Each one's path, its class, and the box that it leads to if the fault comes that way."""

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from sentinel_dagster.diagnosis.case import Case
-from sentinel_dagster.diagnosis.evidence import UNKNOWN, Conclusion, EvidenceSet, proven
+from sentinel_dagster.diagnosis.evidence import UNKNOWN, Case, Conclusion, EvidenceSet, proven
 from sentinel_dagster.diagnosis.gathering import Facts, gather
 from sentinel_dagster.diagnosis.rules import failures, rows, schema
 from sentinel_dagster.model import Diagnosis

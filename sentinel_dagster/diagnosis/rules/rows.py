@@ -3,8 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from sentinel_dagster.diagnosis.case import Run
-from sentinel_dagster.diagnosis.evidence import Conclusion, Confidence, high_if
+from sentinel_dagster.diagnosis.evidence import Conclusion, Confidence, Run, high_if
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.engines.abilities import CountedCommit
 from sentinel_dagster.query import Link

@@ -12,9 +12,8 @@ from sentinel_dagster.engines.duckdb.files import OpenFile, open_file, shared_fi
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.table import Listing, Table
-from sentinel_dagster.engines.workspace.database import QUOTABLE, translated
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
-from sentinel_dagster.engines.workspace.table import WorkspaceTable, result_fields
+from sentinel_dagster.engines.workspace.table import QUOTABLE, WorkspaceTable, result_fields, translated
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 

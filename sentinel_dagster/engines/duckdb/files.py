@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from sentinel_dagster.engines.workspace.database import OFFLINE, limit_memory
+from sentinel_dagster.engines.workspace.table import OFFLINE, limit_memory
 from sentinel_dagster.errors import SentinelError
 
 # A process that has a file open can only open it again with the same options. These are the usual ones.

@@ -27,8 +27,8 @@ from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.dialect import numbers
 from sentinel_dagster.engines.iceberg.manifests import DataPart, scope
 from sentinel_dagster.engines.iceberg.schema import absent, fields_of, projected
-from sentinel_dagster.engines.workspace.database import scratch
 from sentinel_dagster.engines.workspace.dialect import literal
+from sentinel_dagster.engines.workspace.table import scratch
 from sentinel_dagster.errors import SentinelError
 
 

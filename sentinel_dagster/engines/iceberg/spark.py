@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from sentinel_dagster.engines.abilities import Part
 from sentinel_dagster.engines.table import BATCH_ROWS
-from sentinel_dagster.engines.workspace.database import translated
+from sentinel_dagster.engines.workspace.table import translated
 from sentinel_dagster.errors import SentinelError, needs_extra
 
 with needs_extra("`engine: spark`", "spark"):

@@ -9,8 +9,8 @@ import pyarrow as pa
 from pyiceberg.exceptions import CommitFailedException, ForbiddenError, RESTError, UnauthorizedError, ValidationError
 from pyiceberg.table import Table
 
-from sentinel_dagster.engines.connectors import UNDO_SCHEMA
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
+from sentinel_dagster.engines.engine import UNDO_SCHEMA
 from sentinel_dagster.engines.iceberg.catalog import load
 from sentinel_dagster.engines.iceberg.config import IcebergConnection
 

@@ -12,8 +12,8 @@ from snowflake.connector import errors
 from sqlglot import exp
 
 from sentinel_dagster.config import Settings, TableName
-from sentinel_dagster.engines.connectors import Connectors
 from sentinel_dagster.engines.datatypes import DataType, Kind
+from sentinel_dagster.engines.engine import Connectors
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
 from sentinel_dagster.engines.snowflake.dialect import literal
 from sentinel_dagster.engines.snowflake.session import SnowflakeSession

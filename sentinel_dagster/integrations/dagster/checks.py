@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 
@@ -25,8 +24,7 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", lambda match: f"_{ord(match[0]):x}_", name)
 
 
-@dataclass(frozen=True)
-class CopyChecks:
+class CopyChecks(NamedTuple):
     asset: dg.AssetKey
     aspects: dict[str, str]
     """By each check's name."""
