@@ -59,9 +59,7 @@ def scan_task(
             copies = json.loads(done.stdout)["copies"]
         except (ValueError, KeyError, TypeError):
             raise _failure("Sentinel could not scan", done, "") from None
-        found = {
-            c["name"]: {"verdict": c["verdict"], "incident": c["incident"] and c["incident"]["id"]} for c in copies
-        }
+        found = {c["name"]: {"verdict": c["verdict"], "incident": (c["incident"] or {}).get("id")} for c in copies}
         summary = "; ".join(
             f"{name} is {it['verdict']}" + (f", with the open incident {it['incident']}" if it["incident"] else "")
             for name, it in found.items()

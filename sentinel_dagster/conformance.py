@@ -126,9 +126,8 @@ class EngineConformance:
 
     def test_tables_are_listed_under_names_that_open_them(self) -> None:
         settings = self._settings(table := self._tested(_orders(1)), table)
-        [listed] = [
-            each for each in Connectors(settings).list_tables("tested") if each.name.parts[-1].lower() == self._name
-        ]
+        tables = Connectors(settings).list_tables("tested")
+        [listed] = [each for each in tables if each.name.parts[-1].lower() == self._name]
         assert [field.type.family for field in listed.fields] == ["number", "number", "text"]
         assert _counts(self._compare(str(listed.name), table)) == ("in_sync", 0, 0, 0)
 

@@ -1,4 +1,4 @@
-"""The one exception that Sentinel raises on purpose."""
+"""The one exception that Sentinel raises on purpose, and wording that its messages share."""
 
 import errno
 from collections.abc import Iterable, Iterator
@@ -29,6 +29,10 @@ def unexpected(subject: str, error: Exception) -> str:
         advice = " Free some space on its disk, and try again." if error.errno in DISK_FULL else ""
         return f"{error.filename or 'A file'} can't be used: {error.strerror}.{advice}"
     return f"{subject} failed with an unexpected {type(error).__name__}. Set SENTINEL_DEBUG=1 to see where."
+
+
+def counted(count: int, noun: str = "row") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -50,9 +50,8 @@ def _overdue(project: Project, tx: Transaction) -> Iterator[HealthProblem]:
     names, scans = {*project.graphs.watched(tx), *project.settings.copies}, {s.check: s for s in tx.scans.all()}
     wanted = waiting_since(tx)
     if names - scans.keys():
-        wanted |= {
-            name: graph.stored_at for graph in project.graphs.active(tx) for name in graph.copies if name not in scans
-        }
+        graphs = project.graphs.active(tx)
+        wanted |= {name: graph.stored_at for graph in graphs for name in graph.copies if name not in scans}
     for name in sorted(names):
         scan, copy, asked = scans.get(name), project.settings.copies.get(name), wanted.get(name)
         grace = (copy and copy.overdue_after) or project.settings.overdue_after

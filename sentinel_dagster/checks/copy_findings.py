@@ -36,13 +36,11 @@ def shared_columns(
 def findings(
     comparison: Comparison, copy: CopySettings, asset: str, shared: Mapping[str, str], now: datetime
 ) -> list[Finding]:
-    found = _schema_finding(comparison, copy, asset, shared), _rows_finding(comparison, copy, asset, now)
+    found = _of_schema(comparison, copy, asset, shared), _of_rows(comparison, copy, asset, now)
     return [finding for finding in found if finding]
 
 
-def _schema_finding(
-    comparison: Comparison, copy: CopySettings, asset: str, shared: Mapping[str, str]
-) -> Finding | None:
+def _of_schema(comparison: Comparison, copy: CopySettings, asset: str, shared: Mapping[str, str]) -> Finding | None:
     changes = [
         {"kind": c.kind, "column": c.column, "copy_column": c.copy_column or shared.get(c.column), "detail": c.detail}
         for c in comparison.schema
@@ -70,7 +68,7 @@ def _schema_finding(
     return Finding(asset, comparison.name, "schema", severity, f"{summary}.", cure, faults, {"changes": changes})
 
 
-def _rows_finding(comparison: Comparison, copy: CopySettings, asset: str, now: datetime) -> Finding | None:
+def _of_rows(comparison: Comparison, copy: CopySettings, asset: str, now: datetime) -> Finding | None:
     counts = {"missing": comparison.missing, "extra": comparison.extra, "changed": comparison.changed}
     behind = comparison.behind
     if (

@@ -29,9 +29,7 @@ def export(incident: str, out: Path | None, config: Path) -> None:
 @command()
 @click.argument("pack", type=click.Path(path_type=Path), required=False)
 @click.option("--key", help="The public key that must have signed PACK.")
-@click.option(
-    "--reaches", metavar="HASH", help="An event's hash that you kept. It shows a ledger put back from a backup."
-)
+@click.option("--reaches", metavar="HASH", help="An event's hash that you kept. It shows a ledger that was restored.")
 def verify(pack: Path | None, key: str | None, reaches: str | None, config: Path) -> None:
     """Check the event log's hash links and signatures, or else a proof pack. Exits 1, and names what was changed."""
     if (key and not pack) or (reaches and pack):

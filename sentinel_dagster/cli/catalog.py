@@ -96,9 +96,7 @@ def events(piped: bool, config: Path) -> None:
     app = load_app(config)
     with app.ledger.read() as tx:
         if not tx.graphs.keys() and not tx.scans.keys():
-            raise SentinelError(
-                "The ledger knows no assets yet. Run `sentinel scan`, and check that `state` is shared."
-            )
+            raise SentinelError("The ledger knows no assets yet. Run `sentinel scan` and check that `state` is shared.")
     if piped:
         for line in lines_of(sys.stdin.buffer):
             click.echo(json.dumps(app.catalog_events.take(line)))

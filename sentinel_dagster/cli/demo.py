@@ -57,9 +57,7 @@ def _open(config: Path, *, built: bool = True) -> tuple[App, Any]:
     app = load_app(config)
     root = app.settings.root
     if not all((root / "assets" / name).is_file() for name in ("shop.py", "storage.py")):
-        raise SentinelError(
-            f"{root} is not the reference deployment. Write one with `sentinel init DIR`, and go there."
-        )
+        raise SentinelError(f"{root} is not the reference deployment. Write one with `sentinel init DIR` and go there.")
     sys.path.insert(0, str(root))
     shop = import_module("assets.shop")
     if built and not shop.is_built():

@@ -10,9 +10,10 @@ import click
 
 from sentinel_dagster.checks.copy_findings import describe_change, describe_lag
 from sentinel_dagster.cli.options import command, load_app
-from sentinel_dagster.cli.terminal import badge, counted, print_json, print_table, progress, say, text
+from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
+from sentinel_dagster.errors import counted
 from sentinel_dagster.model import Verdict, now
 
 _FILE = click.Path(dir_okay=False, path_type=Path)

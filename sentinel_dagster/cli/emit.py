@@ -12,9 +12,9 @@ from pydantic import SecretStr
 from requests.adapters import HTTPAdapter, Retry
 
 from sentinel_dagster.cli.options import DEFAULT_PORT, command
-from sentinel_dagster.cli.terminal import counted, say
+from sentinel_dagster.cli.terminal import say
 from sentinel_dagster.config import load_settings
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, counted
 from sentinel_dagster.integrations.webhooks import quality, signatures
 from sentinel_dagster.model import now
 

@@ -10,8 +10,8 @@ import click
 
 from sentinel_dagster import diagnosis
 from sentinel_dagster.cli.options import command, load_app, open_project
-from sentinel_dagster.cli.terminal import badge, counted, print_json, print_table, progress, say, text, warn
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text, warn
+from sentinel_dagster.errors import SentinelError, counted
 from sentinel_dagster.ledger import Event
 from sentinel_dagster.model import Evidence, Incident, Progress
 from sentinel_dagster.reports.views import five_lines, incident_json
@@ -125,9 +125,8 @@ def ask(question: str, is_sql: bool, config: Path, as_json: bool) -> None:
         if is_sql:
             answer, words, tokens = app.queries().run(question), "", 0
         else:
-            answer, words, tokens = diagnosis.ask(
-                question, app.queries(), app.diagnoser.accounts(None), narrating(report)
-            )
+            accounts = app.diagnoser.accounts(None)
+            answer, words, tokens = diagnosis.ask(question, app.queries(), accounts, narrating(report))
     if as_json:
         print_json(asdict(answer) | {"answer": words, "tokens": tokens})
         return

@@ -50,10 +50,6 @@ def badge(word: str) -> "Text":
     return text(word, f"bold {_COLOURS.get(word, '')}")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def say(*parts: "str | Text", stderr: bool = False) -> None:
     console(stderr=stderr).print(*map(text, parts), soft_wrap=True)
 

@@ -57,9 +57,7 @@ class Comparer:
             with self.reader.translated():
                 for attempts_left in reversed(range(_ATTEMPTS)):
                     unit = "hour" if options.partition_by else "day"
-                    finder = RowFinder(
-                        masker, lambda step: progress(f"{name}: {step}"), unit, bool(attempts_left), sink
-                    )
+                    finder = RowFinder(masker, lambda step: progress(f"{name}: {step}"), unit, attempts_left > 0, sink)
                     try:
                         result = self._compare(name, options, finder, seen_in_both, meter)
                         break
@@ -73,9 +71,7 @@ class Comparer:
     def versions(self, name: str) -> Versions:
         return self.reader.of(self._settings.copies[name])
 
-    def _open(
-        self, stack: ExitStack, options: CopySettings, seen_in_both: frozenset[str], meter: Meter
-    ) -> tuple[Side, Side]:
+    def _open(self, stack: ExitStack, options: CopySettings, seen: frozenset[str], meter: Meter) -> tuple[Side, Side]:
         # The copy first, so that it can't be ahead of the version of the source that it is compared with.
         theirs, ours = (stack.enter_context(self.reader.connectors.open(n)) for n in (options.target, options.source))
         clusters = _clusters(options, ours, theirs)
@@ -86,7 +82,7 @@ class Comparer:
             options,
             source.fields,
             copy.fields,
-            seen_in_both=seen_in_both,
+            seen_in_both=seen,
             earlier_name=ours.earlier_name if isinstance(ours, WriteHistory) else lambda _: None,
             partitioned_by=next(filter(None, partitions), None),
             keys_by_length=ours.dialect.json_keys_by_length or theirs.dialect.json_keys_by_length,

@@ -22,11 +22,9 @@ def check_policies(source: Side, copy: Side, found: Differences) -> None:
                 if column.lower() in used:
                     raise _masked(side, policy, column)
         for position, pair in enumerate(side.plan.pairs):
-            name, other_name = (
-                (pair.source.name, pair.copy.name) if side is source else (pair.copy.name, pair.source.name)
-            )
+            name, twin = (pair.source.name, pair.copy.name) if side is source else (pair.copy.name, pair.source.name)
             unmatched = position in side.plan.identity and found.missing and found.extra
-            if name in own.masks and (pair.name in found.changed_columns or unmatched or other_name in other.masks):
+            if name in own.masks and (pair.name in found.changed_columns or unmatched or twin in other.masks):
                 raise _masked(side, own.masks[name], name)
 
 

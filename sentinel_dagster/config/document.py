@@ -205,10 +205,8 @@ class Document:
         # Scalars stay text, or YAML would turn the column `no` into False and the password 0123 into 83.
         # Only a driver's own nested arguments have no schema here to say what they are.
         is_driver_argument = place[:1] == ("connections",) and len(place) > 3
-        is_typed = node.tag.endswith(":bool") or (
-            node.tag.endswith((":int", ":float")) and _NUMBER.fullmatch(node.value)
-        )
-        if node.tag.endswith(":null") or (is_driver_argument and is_typed):
+        typed = node.tag.endswith(":bool") or (node.tag.endswith((":int", ":float")) and _NUMBER.fullmatch(node.value))
+        if node.tag.endswith(":null") or (is_driver_argument and typed):
             return self._construct(node)
         return _filled(self._text(node, place), lambda match: self._variable(match, place))
 

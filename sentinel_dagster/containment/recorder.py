@@ -93,9 +93,8 @@ class Recorder:
             scan = rules.after_run(last, started, result)
             tx.scans.put(replace(scan, overdue_at=overdue_at(scan)))
             recording.is_graph_changed = not last or last.shape != scan.shape
-            tx.check_runs.put(
-                CheckRun(scan.check, scan.sequence, scan.started_at, scan.verdict, scan.fingerprint, result.metrics)
-            )
+            run = CheckRun(scan.check, scan.sequence, scan.started_at, scan.verdict, scan.fingerprint, result.metrics)
+            tx.check_runs.put(run)
             for run in tx.check_runs.page("-sequence", _KEPT_RUNS, _KEPT_RUNS, check=scan.check):
                 tx.check_runs.remove(run)
             if self._settings.datahub and result.verdict is not Verdict.LAGGING:

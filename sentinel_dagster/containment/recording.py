@@ -232,9 +232,8 @@ def carry_out(recording: Recording, action: Action) -> str:
     until = None if action.details["seconds"] is None else tx.now + timedelta(seconds=action.details["seconds"])
     for asset in assets:
         tx.overrides.put(Override(asset, action.incident, until=until, seen=seen, **who))
-        tx.log(
-            "snoozed" if until else "overridden", action.incident, asset=asset, **who, until=until and until.isoformat()
-        )
+        event = "snoozed" if until else "overridden"
+        tx.log(event, action.incident, asset=asset, **who, until=until and until.isoformat())
     said = f"{', '.join(assets)} from {action.incident}{f' until {until:%Y-%m-%d %H:%M} UTC' if until else ''}"
     others = sorted({hold.incident for hold in tx.active_holds() if hold.asset in assets})
     return f"{said}, by {action.by}." + (f" It is still held by {', '.join(others)}." if others else "")

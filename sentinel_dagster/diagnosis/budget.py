@@ -22,7 +22,7 @@ class Budget:
             for section, limits in (("claude", settings), ("claude.per_day", settings.per_day))
         ]
         self._totals = accounts(0, 0, 0)
-        self._at_start = {what: self._left(what)[0] for what in _OPTIONS}
+        self._first = {what: self._left(what)[0] for what in _OPTIONS}
         self.tokens = self.cached = 0
 
     def charge(self, counts: Mapping[str, int]) -> None:
@@ -40,7 +40,7 @@ class Budget:
     def is_low(self) -> bool:
         """Whether to stop investigating, so that enough is left to conclude."""
         return self._left("turns")[0] <= 1 or any(
-            self._left(what)[0] < start / 2 for what, start in self._at_start.items()
+            self._left(what)[0] < start / 2 for what, start in self._first.items()
         )
 
     def reply_tokens(self, for_input: int) -> int:

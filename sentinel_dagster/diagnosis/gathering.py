@@ -91,9 +91,7 @@ def _graph(case: Case, asset: str, evidence: EvidenceSet) -> list[str]:
     ranked = suspects(resolver, asset, case.other_findings)
     likeliest = list(ranked)[:_MOST_SUSPECTS]
     near = list(dict.fromkeys([asset, case.incident.asset, *likeliest]))
-    lineage = [
-        {"asset": name, "parents": resolver.parents(name)[:10], "owners": resolver.node(name).owners} for name in near
-    ]
+    lineage = [{"asset": a, "parents": resolver.parents(a)[:10], "owners": resolver.node(a).owners} for a in near]
     evidence.add("lineage", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1), "graph")
     shown = ("name", "decision", "path", "reason")
     below = [{name: r[name] for name in shown} for r in case.incident.reach if r["decision"] != "continue"]

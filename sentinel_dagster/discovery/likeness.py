@@ -84,9 +84,7 @@ def lookalikes(listings: Sequence[Listing], connection: ConnectionOf) -> Iterato
             having[feature].append(index)
     for one, shape in enumerate(shapes):
         # A table that lacks all of this one's rarest columns can't have enough of the rest.
-        rarest = sorted(shape, key=lambda column: len(having[column]))[
-            : len(shape) - math.floor(_SHARE * len(shape)) + 1
-        ]
+        rarest = sorted(shape, key=lambda name: len(having[name]))[: len(shape) - math.floor(_SHARE * len(shape)) + 1]
         for other in sorted({index for feature in (*rarest, stems[one]) for index in having[feature] if index > one}):
             shared = len(shape & shapes[other])
             share = shared / max(len(shape), len(shapes[other]), 1)

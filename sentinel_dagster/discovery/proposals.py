@@ -39,9 +39,8 @@ def as_yaml(proposals: Mapping[str, Proposal], *, with_evidence: bool = True) ->
     blocks = []
     for name, proposal in proposals.items():
         comments = _comments([f"Confidence: {proposal.confidence}.", *proposal.evidence]) if with_evidence else ""
-        entry = yaml.dump(
-            {name: _literal(proposal.entry())}, Dumper=_Dumper, sort_keys=False, width=1e9, allow_unicode=True
-        )
+        document = {name: _literal(proposal.entry())}
+        entry = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1e9, allow_unicode=True)
         blocks.append(textwrap.indent(comments + entry, "  "))
     return "copies:\n" + "\n".join(blocks) if blocks else "copies: {}\n"
 

@@ -151,9 +151,7 @@ def _with_max_lag(proposal: Proposal, project: DbtProject, connectors: Connector
 
 def _name(table: TableName, taken: Set[str]) -> str:
     """The table's own name, with as much before it as sets it apart."""
-    parts = [
-        re.sub(r"[^a-z0-9_]+", "_", part.lower()).strip("_") or "copy" for part in (table.connection, *table.parts)
-    ]
+    parts = [re.sub(r"[^a-z0-9_]+", "_", p.lower()).strip("_") or "copy" for p in (table.connection, *table.parts)]
     names = ["_".join(parts[start:]) for start in reversed(range(len(parts)))]
     numbered = (f"{names[-1]}_{number}" for number in count(2))
     return next(name for choices in (names, numbered) for name in choices if name not in taken)

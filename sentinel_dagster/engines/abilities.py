@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from sentinel_dagster.engines.table import Table
 
@@ -29,8 +29,7 @@ class Part:
     rows: int
 
 
-@dataclass(frozen=True)
-class Past:
+class Past(NamedTuple):
     """A table as it once was."""
 
     table: Table

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.datatypes import Field
@@ -21,8 +20,7 @@ BATCH_ROWS = 65_536
 NO_PROOF = Unknown("The table's engine has no way to prove that it is unchanged.")
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     """A table as `list_tables` finds it."""
 
     name: TableName
@@ -30,8 +28,7 @@ class Listing:
     key: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Version:
+class Version(NamedTuple):
     """What tells whether a table has changed, without a comparison."""
 
     hint: str | None
@@ -40,8 +37,7 @@ class Version:
     """Equal at two moments only if a query of the table gives the same columns and rows at both."""
 
 
-@dataclass(frozen=True)
-class Policies:
+class Policies(NamedTuple):
     """What may keep Sentinel's role from seeing a table as it is."""
 
     masks: Mapping[str, str]

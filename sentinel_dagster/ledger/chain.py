@@ -10,10 +10,8 @@ HEAD = "sentinel/head"
 """Only the newest event is signed as the head, so a log that was cut short has no such signature."""
 
 
-def link(previous_hash: str, environment: str, event: Event) -> str:
-    return digest(
-        previous_hash, environment, event.number, event.incident, event.at.isoformat(), event.type, event.details
-    )
+def link(previous: str, environment: str, event: Event) -> str:
+    return digest(previous, environment, event.number, event.incident, event.at.isoformat(), event.type, event.details)
 
 
 def faults(

@@ -85,9 +85,8 @@ class Repository(Generic[T]):
     def rows(self, *columns: str, **fields: str) -> Iterable[Any]:
         """Columns as they are stored, in the order of the key."""
         where, values = self._where(fields)
-        return self._execute(
-            f"SELECT {', '.join(map(self._column, columns))} {where} ORDER BY {_listed(self._key)}", values
-        )
+        selected = ", ".join(map(self._column, columns))
+        return self._execute(f"SELECT {selected} {where} ORDER BY {_listed(self._key)}", values)
 
     def parse(self, record: str) -> T:
         found: T = _adapter(self._table.kind).validate_json(record)

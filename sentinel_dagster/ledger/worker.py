@@ -86,9 +86,8 @@ class Worker:
             if service in unreachable:
                 with self._ledger.write() as tx:
                     if current := _stored(tx, job):
-                        tx.jobs.put(
-                            replace(current, error=unreachable[service], due_at=tx.now + self._retries.first_wait)
-                        )
+                        due_at = tx.now + self._retries.first_wait
+                        tx.jobs.put(replace(current, error=unreachable[service], due_at=due_at))
             elif not (error := self._run(job)):
                 done += 1
             elif self._retries.in_order:

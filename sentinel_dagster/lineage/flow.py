@@ -79,9 +79,7 @@ def _unknown(node: Node, unknown: str, fix: str) -> Flow:
 def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
     lineage = node.column_lineage or {}
     where = "the exposure's meta.columns" if node.uses else "its dagster/column_lineage metadata"
-    tables = {
-        name: relation.table_relation(name, parent.columns) for name, parent in parents.items() if name != node.name
-    }
+    tables = {name: relation.table_relation(name, each.columns) for name, each in parents.items() if name != node.name}
     reads: dict[tuple[str, str], Reads] = {}
     known: set[str] = set()
     for parent, column in (*node.uses, *(pair for pairs in lineage.values() for pair in pairs)):
@@ -99,9 +97,7 @@ def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
     rows = relation.uncertain(UNDECLARED_FILTERS, all_reads(made)).union(*(reads[pair] for pair in node.uses))
     rows |= {Read(name, relation.ROWS) for name in known}
     if node.partial:
-        rows |= relation.uncertain(
-            UNDECLARED_FILTERS, all_reads(column for name in known for column in tables[name].columns)
-        )
+        rows |= relation.uncertain(UNDECLARED_FILTERS, all_reads(c for name in known for c in tables[name].columns))
     own = _own_columns(node)
     columns = [*(c._replace(reads=all_reads(m for m in made if m.name == c.name)) for c in own)]
     columns += [column for column in made if column.name not in {c.name for c in own}]
@@ -134,9 +130,8 @@ def _materialized(node: Node, output: Relation, needs: Reads, tables: frozenset[
     """Adds what dbt does around the query: merges, snapshots, batches and contracts."""
     columns, rows, order = output
     for key in node.keys:
-        rows |= relation.in_clause(
-            "its merge key", all_reads(columns if key == "*" else relation.find(columns, key)[0])
-        )
+        in_key = columns if key == "*" else relation.find(columns, key)[0]
+        rows |= relation.in_clause("its merge key", all_reads(in_key))
     uses = frozenset(Read(parent, column.lower(), clause="its batch filter") for parent, column in node.uses)
     needs |= uses | (relation.star_reads(columns) if node.fixed else NOTHING)
     if node.kind == "snapshot":

@@ -154,9 +154,8 @@ class JinjaProject:
             for name, text in self.macros[package].items():
                 self._by_name.setdefault(name.rpartition("__")[2], []).append(text)
         self.plain = not any(name in macros for macros in self.macros.values() for name in ("ref", "source"))
-        self.jinja = _Sandbox(
-            extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"], undefined=_Undefined, optimized=False
-        )
+        extensions = ["jinja2.ext.do", "jinja2.ext.loopcontrols"]
+        self.jinja = _Sandbox(extensions=extensions, undefined=_Undefined, optimized=False)
         self.jinja.filters |= dict.fromkeys(["as_bool", "as_number", "as_native", "as_text"], lambda value: value)
         # A template, and the words in it, among which are the names it asks for.
         self.compile = cache(lambda source: (self.jinja.from_string(source), set(_WORD.findall(source))))

@@ -127,9 +127,7 @@ def _edited(old: Node, new: Node) -> list[str] | None:
         items = [{item.alias_or_name.lower(): item for item in tree.expressions} for tree in trees]
         differing = [name for name in items[0] | items[1] if items[0].get(name) != items[1].get(name)]
         changed = [each[name] for each in items for name in differing if name in each]
-        is_grouped = [
-            bool(tree.args.get("group") or any(i.find(exp.AggFunc) for i in tree.expressions)) for tree in trees
-        ]
+        grouped = [bool(tree.args.get("group") or any(i.find(exp.AggFunc) for i in tree.expressions)) for tree in trees]
         for tree in trees:
             tree.set("expressions", [])
         used = {
@@ -141,12 +139,12 @@ def _edited(old: Node, new: Node) -> list[str] | None:
         if (
             trees[0] != trees[1]
             or not differing
-            or is_grouped[0] != is_grouped[1]
+            or grouped[0] != grouped[1]
             or trees[0].args.get("distinct")
             or trees[0].args.get("limit")
             or used.intersection(item.alias.lower() for item in changed)
             or any(i.is_star or not i.alias_or_name or i.find(exp.Explode, exp.Unnest) for i in changed)
-            or (is_grouped[0] and not all(item.find(exp.AggFunc) for item in changed))
+            or (grouped[0] and not all(item.find(exp.AggFunc) for item in changed))
         ):
             return None
         found += differing

@@ -18,9 +18,7 @@ _LESSON = TypeAdapter(Lesson)
 def fingerprint(asset: str, findings: Iterable[Finding]) -> str:
     """The same asset, wrong in the same way and columns. Counts, times and connections don't matter."""
     own = [finding for finding in findings if finding.asset == asset] or list(findings)
-    ways = {
-        (f.kind, fault.change, column.lower()) for f in own for fault in f.faults for column in fault.columns or [""]
-    }
+    ways = {(f.kind, fault.change, name.lower()) for f in own for fault in f.faults for name in fault.columns or [""]}
     return digest(asset.lower(), sorted(ways))[:16]
 
 

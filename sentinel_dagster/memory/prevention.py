@@ -65,9 +65,7 @@ def _tests(
         listed = ", ".join(field.sql for field in key)
         yield "Fails when a key repeats", f"select {listed} from {_TABLE} t group by {listed} having count(*) > 1"
     seen = [sample for sample in facts["samples"] if sample["kind"] != "missing"]
-    cells = [
-        (fields[n.lower()], value) for sample in seen for n, value in sample["copy"].items() if n.lower() in fields
-    ]
+    cells = [(fields[n.lower()], cell) for sample in seen for n, cell in sample["copy"].items() if n.lower() in fields]
     for field, value in dict.fromkeys(cells):
         for why, condition in _out_of_range(table, field, value):
             yield why, f"select {field.sql} from {_TABLE} t where {condition}"

@@ -140,9 +140,7 @@ def _edits(scope: Scope, plain: str, dialect: str, columns: Mapping[str, str | N
     aliases = {item.alias.lower() for item in select.selects if item.alias}
     for old, new in columns.items():
         # Above a renamed column's `select *`, it has its old name again.
-        ours = {
-            name for name, (_, source) in scope.selected_sources.items() if _is_table(source, through_stars=not new)
-        }
+        ours = {name for name, (_, read) in scope.selected_sources.items() if _is_table(read, through_stars=not new)}
         if not ours:
             continue
         spelled = new and exp.to_identifier(new).sql(dialect)

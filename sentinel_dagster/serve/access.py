@@ -59,9 +59,7 @@ def authenticate(request: Request, app: CurrentApp, _scheme: _Bearer) -> str:
         if hmac.compare_digest(token, known.get_secret_value().encode()):
             return name
     challenge = {"WWW-Authenticate": 'Basic realm="Sentinel", charset="UTF-8"'} if options.tokens else None
-    raise HTTPException(
-        401, "Give your token as the password or as a bearer token, or come through the proxy.", challenge
-    )
+    raise HTTPException(401, "Give your token as the password or a bearer token, or come through the proxy.", challenge)
 
 
 Person = Annotated[str, Depends(authenticate)]

@@ -54,6 +54,7 @@ class Deployment:
 
 
 _log = logging.getLogger("sentinel")
+_Task = Callable[[App], str | None]
 
 
 class Background:
@@ -61,7 +62,8 @@ class Background:
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._is_stopped = deployment, False
-        self._wakeups = {task: Event() for task in (self._process_inbox, _announce, _follow_up)}
+        tasks: list[_Task] = [self._process_inbox, lambda app: app.notifier.announce_holds(), _follow_up]
+        self._wakeups = {task: Event() for task in tasks}
 
     @asynccontextmanager
     async def running(self, _server: object) -> AsyncIterator[None]:
@@ -82,7 +84,7 @@ class Background:
         if drained.done or drained.waiting:
             self.wake_all()
 
-    def _repeat(self, task: Callable[[App], str | None], wakeup: Event) -> None:
+    def _repeat(self, task: _Task, wakeup: Event) -> None:
         last_problem = None
         while not self._is_stopped:
             wakeup.clear()
@@ -102,10 +104,6 @@ def report(error: Exception) -> str:
     if not isinstance(error, SentinelError):
         _log.error(message, exc_info=error if os.environ.get("SENTINEL_DEBUG") else None)
     return message
-
-
-def _announce(app: App) -> str | None:
-    return app.notifier.announce_holds()
 
 
 def _follow_up(app: App) -> str | None:

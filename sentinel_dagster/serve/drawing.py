@@ -71,10 +71,8 @@ def draw(root: str, why: str, reach: Sequence[Mapping[str, Any]], graph: Graph) 
             row += 1
     listed, joined = list(boxes.values()), _hook if is_outline else _elbow
     beside = [(_curve(boxes[other], boxes[name]), "other", None) for name in others for other in others[name]]
-    carrying = [
-        (joined(listed[b.parent], b), b.reach["decision"], b.number) for b in listed[::-1] if b.parent is not None
-    ]
-    return Drawing(listed, [*beside, *carrying], is_outline, len(reach) - len(kept))
+    edges = [(joined(listed[b.parent], b), b.reach["decision"], b.number) for b in listed[::-1] if b.parent is not None]
+    return Drawing(listed, [*beside, *edges], is_outline, len(reach) - len(kept))
 
 
 def _hook(start: Box, end: Box) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 from sentinel_dagster.diagnosis.evidence import Conclusion, Confidence, Run, high_if
 from sentinel_dagster.diagnosis.gathering import Facts
 from sentinel_dagster.engines.abilities import CountedCommit
+from sentinel_dagster.errors import counted
 from sentinel_dagster.query import Link
 
 _TOPICS = ("baseline", "source history", "copy history", "runs", "probe")
@@ -58,7 +59,7 @@ def _rolled_back(facts: Facts, rows: Difference) -> Conclusion | None:
     if not is_untouched and (was_refreshed or rows.copy_rows not in {commit.total for commit in history.abandoned}):
         return None
     is_proven = is_untouched or (rows.extra and rows.extra == sum(commit.added for commit in history.abandoned))
-    undone = _counted(len(history.abandoned), "commit")
+    undone = counted(len(history.abandoned), "commit")
     summary = f"{rows.source} was rolled back, which undid {undone} that {rows.copy} still holds."
     return Conclusion("source_rolled_back", rows.source, high_if(is_proven), summary, _IN_FULL.format(rows.copy), at)
 
@@ -66,7 +67,7 @@ def _rolled_back(facts: Facts, rows: Difference) -> Conclusion | None:
 def _source_doubled(facts: Facts, rows: Difference) -> Conclusion | None:
     if not (rows.passed_at and rows.missing and not rows.extra and rows.new_duplicates > 0):
         return None
-    repeated = _counted(rows.new_duplicates, "key")
+    repeated = counted(rows.new_duplicates, "key")
     summary = f"{rows.source} now holds {repeated} more than once, and {rows.copy} does not."
     advice = f"Remove the repeats from {rows.source} before anything refreshes {rows.copy}."
     return Conclusion("double_load", rows.source, "medium", summary, advice)
@@ -91,12 +92,12 @@ def _rewritten(facts: Facts, rows: Difference) -> Conclusion | None:
     if rows.only == "missing" or sum(c.rewrites for c in before) >= _ROUTINE:
         return None
     if rows.only == "extra" and (not history or facts.finding.evidence["source_rows"] in {c.total for c in before[1:]}):
-        summary = f"{rows.source} has lost {_counted(rows.extra)} that {rows.copy} took from it, as after a rollback."
+        summary = f"{rows.source} has lost {counted(rows.extra)} that {rows.copy} took from it, as after a rollback."
         return Conclusion("source_rolled_back", rows.source, "medium", summary, _IN_FULL.format(rows.copy))
     # With no history, new rows beside the rewritten ones look like any busy table.
     if not history and rows.missing > rows.extra:
         return None
-    what = _counted(rows.changed + rows.extra, "old row") + rows.in_columns
+    what = counted(rows.changed + rows.extra, "old row") + rows.in_columns
     summary = f"{rows.source} rewrote {what} after {rows.copy} had copied them."
     is_proven = any(commit.rewrites for commit in lacked) and rows.only == "changed"
     return Conclusion("source_backfilled", rows.source, high_if(is_proven), summary, _IN_FULL.format(rows.copy))
@@ -105,7 +106,7 @@ def _rewritten(facts: Facts, rows: Difference) -> Conclusion | None:
 def _backdated(facts: Facts, rows: Difference) -> Conclusion | None:
     if not (column := next((name for name, place in facts.places.items() if place == "among"), None)):
         return None
-    summary = f"{rows.source} gained {_counted(rows.missing)}, by {column} older than the newest in {rows.copy}."
+    summary = f"{rows.source} gained {counted(rows.missing)}, by {column} older than the newest in {rows.copy}."
     return Conclusion("source_backfilled", rows.source, "medium", summary, _IN_FULL.format(rows.copy))
 
 
@@ -150,7 +151,7 @@ def _copy_doubled(facts: Facts, rows: Difference) -> Conclusion | None:
     if not (rows.extra and repeats > 0) or facts.moved("copy") is False:
         return None
     load = next(iter(rows.loads), None)
-    summary = f"{rows.copy} holds {_counted(rows.extra)} a second time{f', after {_named(load)}' if load else ''}."
+    summary = f"{rows.copy} holds {counted(rows.extra)} a second time{f', after {_named(load)}' if load else ''}."
     advice = f"Refresh {rows.copy} in full, and make its load idempotent, such as with a merge on its key."
     is_proven = rows.only == "extra" and (facts.moved("source") is False or load)
     return Conclusion("double_load", rows.copy, high_if(is_proven), summary, advice, load.at if load else None)
@@ -159,7 +160,7 @@ def _copy_doubled(facts: Facts, rows: Difference) -> Conclusion | None:
 def _partial_load(facts: Facts, rows: Difference) -> Conclusion | None:
     commits, load = _source_commits(facts, rows), next(iter(rows.loads), None)
     if rows.only == "extra" and load and any(commit.rewrites for commit in commits or ()):
-        summary = f"{rows.source} deleted {_counted(rows.extra)}, and {_named(load)} left them in {rows.copy}."
+        summary = f"{rows.source} deleted {counted(rows.extra)}, and {_named(load)} left them in {rows.copy}."
         advice = f"Refresh {rows.copy} in full, and make its load apply deletes."
         return Conclusion("partial_load", rows.copy, "medium", summary, advice, load.at)
     if rows.only != "missing" or (commits is None and not facts.moved("copy")):
@@ -173,7 +174,7 @@ def _partial_load(facts: Facts, rows: Difference) -> Conclusion | None:
     if load:
         how = f"{_named(load)} {'failed midway' if has_failed else 'left them out'}"
         how += "" if is_proven else ", or they were deleted since"
-    summary = f"{rows.copy} lacks {_counted(rows.missing)}, and those it has are right: {how}."
+    summary = f"{rows.copy} lacks {counted(rows.missing)}, and those it has are right: {how}."
     advice = f"Refresh {rows.copy} in full, and make its load all or nothing."
     confidence: Confidence = "low" if commits is None else high_if(is_proven)
     return Conclusion("partial_load", rows.copy, confidence, summary, advice, load.at if load else None)
@@ -185,7 +186,7 @@ def _edited(facts: Facts, rows: Difference) -> Conclusion | None:
         return None
     # Rows that the source has added since are missing through no edit.
     counts = {"changed": rows.changed, "added": rows.extra, "removed": 0 if commits else rows.missing}
-    what = " and ".join(f"{_counted(count)} {verb}" for verb, count in counts.items() if count) + rows.in_columns
+    what = " and ".join(f"{counted(count)} {verb}" for verb, count in counts.items() if count) + rows.in_columns
     loads, statement = rows.loads, rows.by_hand
     is_wholesale = rows.changed * 2 >= rows.copy_rows > 0
     if loads and is_wholesale:
@@ -203,7 +204,3 @@ def _edited(facts: Facts, rows: Difference) -> Conclusion | None:
 def _named(run: Run) -> str:
     label = run.id if run.id.startswith("task ") else f"run {run.id[:8]}"
     return f"{label if run.id else 'its load'} at {run.at:%Y-%m-%d %H:%M:%S} UTC"
-
-
-def _counted(count: int, thing: str = "row") -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -29,7 +29,8 @@ class DuckDBTable(WorkspaceTable):
         catalog, schema, table, self.is_view, is_computed = self._find(stamp)
         self.sql = WORKSPACE.quote(catalog, schema, table)
         self.fields = self.describe(f"SELECT * FROM {self.sql}")
-        self.is_own_database = not shared and _is_read_only(database)
+        mode = None if shared else database.execute("SELECT lower(current_setting('access_mode'))").fetchone()
+        self.is_own_database = mode == ("read_only",)
         if is_computed:
             self.proof = Unknown(f"{name} is a view or has generated columns, which may read other files or the clock.")
         # A writer in this process changes the file before others can see its commit.
@@ -104,7 +105,3 @@ def _tables(database: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str, bo
         "SELECT database_name, schema_name, view_name, true, true FROM duckdb_views() "
         "WHERE database_name = current_database() AND NOT internal ORDER BY ALL"
     ).fetchall()
-
-
-def _is_read_only(database: duckdb.DuckDBPyConnection) -> bool:
-    return database.execute("SELECT lower(current_setting('access_mode'))").fetchall() == [("read_only",)]

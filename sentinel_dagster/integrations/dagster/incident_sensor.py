@@ -50,13 +50,11 @@ def incident_definitions(app: App) -> dg.Definitions:
             except Exception as error:
                 failures = [*failures, unexpected("The notification", error)]
             try:
-                delivered = app.catalog_sync.write_back()
+                sent = app.catalog_sync.write_back()
             except Exception as error:
                 return [*failures, unexpected("The write-back", error)]
-        context.add_output_metadata(
-            {"catalog": app.catalog.name, "written": delivered.done, "waiting": delivered.waiting}
-        )
-        return [*failures, f"{delivered.error} The write-back will be retried."] if delivered.error else failures
+        context.add_output_metadata({"catalog": app.catalog.name, "written": sent.done, "waiting": sent.waiting})
+        return [*failures, f"{sent.error} The write-back will be retried."] if sent.error else failures
 
     @dg.op(name="sentinel_contain")
     def contain(context: dg.OpExecutionContext, failures: list[str]) -> None:

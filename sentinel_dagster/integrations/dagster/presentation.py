@@ -26,9 +26,8 @@ _FAILS_ON = {"schema": ("schema",), "rows": ("rows", "stale"), "freshness": ("st
 
 def could_not_check(error: str) -> dg.AssetCheckResult:
     metadata = {"verdict": "error", "error": error, "next step": "Fix the cause above. Sentinel then scans again."}
-    return dg.AssetCheckResult(
-        passed=False, description=markdown.escape(f"Could not check. {error}"), metadata=metadata
-    )
+    description = markdown.escape(f"Could not check. {error}")
+    return dg.AssetCheckResult(passed=False, description=description, metadata=metadata)
 
 
 def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) -> dg.AssetCheckResult:
@@ -147,9 +146,7 @@ def held_observation(
 
 
 def released_observation(key: dg.AssetKey) -> dg.AssetObservation:
-    return dg.AssetObservation(
-        key, description="Sentinel no longer holds this asset.", metadata={"sentinel/held": False}
-    )
+    return dg.AssetObservation(key, "Sentinel no longer holds this asset.", {"sentinel/held": False})
 
 
 def hold_status(decision: GateDecision, settings: Settings) -> dict[str, Any]:

@@ -79,9 +79,8 @@ def _to_slack(settings: SlackSettings, channel: str, message: Message, thread: s
     except SlackApiError as error:
         code = str(error.response.get("error") or "")
         code = code if code.isidentifier() else "an answer that is not Slack's"
-        raise SentinelError(
-            f"Slack refused the message to {channel}: {code}. {_ADVICE.get(code, '')}".strip()
-        ) from None
+        refusal = f"Slack refused the message to {channel}: {code}. {_ADVICE.get(code, '')}".strip()
+        raise SentinelError(refusal) from None
     except (SlackClientError, OSError, HTTPException, ValueError):
         raise SentinelError("Slack can't be reached.", transient=True) from None
     return thread or str(answer["ts"])

@@ -98,9 +98,7 @@ def _results(result: dict[str, Any], nodes: dict[str, Any]) -> Iterator[dict[str
     # The id says what it is, so a failure is never dropped for what the manifest calls it.
     kind = result["unique_id"].partition(".")[0]
     if status == "fail" and not node and kind in ("model", "test", "seed", "snapshot"):
-        raise SentinelError(
-            f"{result['unique_id']} failed, and the manifest beside the results lacks it. Run dbt again."
-        )
+        raise SentinelError(f"{result['unique_id']} failed, and the manifest beside the results lacks it. Rerun dbt.")
     if status and node and kind == "test":
         column = node.get("column_name")
         columns = [column] if column and str(column).isidentifier() else []

@@ -23,9 +23,7 @@ def signer(keys: Mapping[str, SecretStr], given: Mapping[str, str], body: bytes,
     if not (stamp.isascii() and stamp.isdigit() and len(stamp) < 12 and signature):
         raise SentinelError(f"An event needs the headers {TIMESTAMP}, in Unix seconds, and {SIGNATURE}.")
     if abs(now.timestamp() - int(stamp)) > MAX_SKEW_SECONDS:
-        raise SentinelError(
-            f"The timestamp is over {MAX_SKEW_SECONDS} seconds off. Check the clock, and sign it afresh."
-        )
+        raise SentinelError(f"The timestamp is over {MAX_SKEW_SECONDS} seconds off. Check the clock, and sign again.")
     for name, key in keys.items():
         if hmac.compare_digest(_signature(key, stamp, body).encode(), signature):
             return name

@@ -85,9 +85,8 @@ def upgrade() -> None:
             op.create_index(f"sentinel_{name}_by_{field}", f"sentinel_{name}", columns)
 
     op.add_column("sentinel_incidents", Column("open_asset", Text))
-    op.create_index(
-        "sentinel_incidents_by_open_asset", "sentinel_incidents", ["environment", "open_asset"], unique=True
-    )
+    columns = ["environment", "open_asset"]
+    op.create_index("sentinel_incidents_by_open_asset", "sentinel_incidents", columns, unique=True)
     where = "environment = :environment AND id = :id"
     update = f"UPDATE sentinel_incidents SET open_asset = asset, record = :record WHERE {where}"
     for row in rows["incidents"]:
