@@ -1,8 +1,8 @@
 """Decides from its syntax tree whether a query may run. Whatever is not listed here is refused."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import sqlglot
 from sqlglot import exp
@@ -40,7 +40,8 @@ _ALLOWED_BY_NAME = frozenset({"date_part", "datepart", "now", "today"})
 _WRITES = (exp.DML, exp.DDL, exp.Into, exp.Lock)
 
 
-class Readable(NamedTuple):
+@dataclass(frozen=True)
+class Readable:
     """A table as a query may see it."""
 
     asset: str

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from sentinel_dagster.containment import failures
+from sentinel_dagster.containment.failures import RUN, Reports, failed_check, failed_run
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, latest_evaluations
 from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
 from sentinel_dagster.model import Finding, Severity
@@ -22,16 +22,14 @@ _MISSING_COLUMN = re.compile(
 _JUDGE_ONE_VALUE = ("not_null", "accepted_values", "relationships", "accepted_range", "not_empty_string")
 
 
-def check_results(
-    instance: dg.DagsterInstance, assets: AssetGraph, specs: Iterable[dg.AssetCheckSpec]
-) -> failures.Reports:
+def check_results(instance: dg.DagsterInstance, assets: AssetGraph, specs: Iterable[dg.AssetCheckSpec]) -> Reports:
     """Each check's latest result: a finding, or None where it passed."""
     by_key = {spec.key: spec for spec in specs}
     results: dict[tuple[str, str], Finding | None] = {}
     for key, evaluation in latest_evaluations(instance, by_key).items():
         severity = Severity.ERROR if evaluation.severity == dg.AssetCheckSeverity.ERROR else Severity.WARN
         columns = () if evaluation.passed else _columns(assets, by_key[key], evaluation)
-        finding = failures.failed_check(name_of(key.asset_key), key.name, severity, columns)
+        finding = failed_check(name_of(key.asset_key), key.name, severity, columns)
         results[finding.asset, finding.origin] = None if evaluation.passed else finding
     return results
 
@@ -50,7 +48,7 @@ def _columns(assets: AssetGraph, spec: dg.AssetCheckSpec, evaluation: dg.AssetCh
     return [column] if is_about_values and re.fullmatch(r"[\w ]+", column) else []
 
 
-def failed_models(dbt_ids: Mapping[dg.AssetKey, str], error: Exception | None) -> failures.Reports:
+def failed_models(dbt_ids: Mapping[dg.AssetKey, str], error: Exception | None) -> Reports:
     """From dbt's error. Only names are kept: the rest may quote cell values."""
     ids = {name_of(key): str(unique_id).split(".") for key, unique_id in dbt_ids.items()}
     _, *pieces = _FAILED_MODEL.split(str(error) if error and ids else "")
@@ -61,5 +59,5 @@ def failed_models(dbt_ids: Mapping[dg.AssetKey, str], error: Exception | None) -
         if asset := assets.get(model) or next(versions, None):
             match = _MISSING_COLUMN.search(message)
             column = next(filter(None, match.groups())).lower() if match else None
-            found[asset, failures.RUN] = failures.failed_run(asset, column)
+            found[asset, RUN] = failed_run(asset, column)
     return found
