@@ -17,7 +17,7 @@ os.environ |= {
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
     "DO_NOT_TRACK": "1",
     # Spark ends before an optimizing compiler would pay off.
-    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote",
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     "SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true",
 }
 for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "DATAHUB_GMS_", "DAGSTER_HOME"))]:

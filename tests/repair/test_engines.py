@@ -11,7 +11,7 @@ from tests.repair.conftest import carry_out, rehearse
 ROWS = """select i as id, (i * 2.5)::decimal(10, 2) as amount, 'it''s \\ ' || i as note, i / 7 as rate,
     timestamptz '2026-01-01 00:00:00.123456+00' + interval (i) hour as placed, i % 2 = 0 as gift from range(40) t(i)"""
 BROKEN = f"select * replace (if(id % 10 = 7, -amount, amount) as amount) from ({ROWS}) where id <> 3"
-SLOW = {"marks": pytest.mark.slow}
+pytestmark = pytest.mark.slow
 
 
 def declared(site, source, copy, **options):
@@ -37,7 +37,7 @@ def leftovers(site, engine):
         ("iceberg", "duckdb"),
         ("postgres", "iceberg"),
         ("postgres", "postgres"),
-        pytest.param("duckdb", "snowflake", **SLOW),
+        ("duckdb", "snowflake"),
     ],
 )
 def test_a_repair_is_rehearsed_applied_and_undone(site, source, engine):
@@ -55,7 +55,7 @@ def test_a_repair_is_rehearsed_applied_and_undone(site, source, engine):
     assert leftovers(site, engine) == []
 
 
-@pytest.mark.parametrize("engine", ["duckdb", "iceberg", "postgres", pytest.param("snowflake", **SLOW)])
+@pytest.mark.parametrize("engine", ["duckdb", "iceberg", "postgres", "snowflake"])
 def test_a_refresh_gives_the_copy_its_sources_columns(site, engine):
     old = f"select * exclude (note), 1 as legacy from ({ROWS})"
     app = declared(site, site.put("duckdb", ROWS), site.put(engine, old))
@@ -74,7 +74,6 @@ def test_a_copy_with_history_is_restored_from_the_version_that_passed(site):
     assert counts(site.again())[0] == "in_sync"
 
 
-@pytest.mark.slow
 def test_snowflake_rehearses_on_a_clone_and_names_the_setting_that_a_reader_lacks(site, snowflake):
     source, copy = (site.put("snowflake", f"select range as id from range({rows})") for rows in (3, 2))
     site.declare(source, copy, key=None)

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.xdist_group("console")
 MARKUP = "<img src=x onerror=alert(1)>\"'><b id=evil>{{7*7}}</script>"
 PAGES = ("", "incidents", "holds", "actions", "impact?asset=orders", "coverage", "gaps", "events")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(program):
