@@ -52,7 +52,13 @@ class Copies:
         return self._protection().masker(name, ask_datahub=ask_datahub)
 
     def diff(
-        self, name: str, progress: Progress = quietly, *, sink: "RowSink | None" = None, for_gate: bool = False
+        self,
+        name: str,
+        progress: Progress = quietly,
+        *,
+        sink: "RowSink | None" = None,
+        is_scan: bool = False,
+        for_gate: bool = False,
     ) -> Comparison:
         """`sink` is given every differing row, masked."""
         from sentinel_dagster.compare import Comparer
@@ -62,8 +68,8 @@ class Copies:
         if self.ledger.exists:
             with self.ledger.read() as tx:
                 last = tx.scans.get(check=name)
-        # A machine that started empty would take every extra row for a new one, and so for lag.
-        extras = LedgerBlobs(self.ledger) if settings.is_shared else None
+        # A mere look at a copy that has no `max_lag` records nothing.
+        extras = LedgerBlobs(self.ledger) if is_scan or settings.copies[name].max_lag else None
         masker = self.masker(name, ask_datahub=not for_gate)
         seen = frozenset(last.table.shared_columns if last else ())
         comparer = Comparer(settings, self.ledger.clock, self.versions, extras)
@@ -101,7 +107,7 @@ class CopyCheck:
             comparison = Comparison(self.id, Verdict.ERROR, error=asset.reason)
             asset = last.asset if last else str(self.copy.asset or self.copy.target)
         else:
-            comparison = self.copies.diff(self.id, progress, for_gate=for_gate)
+            comparison = self.copies.diff(self.id, progress, is_scan=True, for_gate=for_gate)
         rows = comparison.missing + comparison.extra + comparison.changed
         metrics = {"seconds": comparison.stats.seconds, "differing_rows": rows}
         if comparison.error or not (versions := comparison.versions):
@@ -112,11 +118,12 @@ class CopyCheck:
         shared = copy_findings.shared_columns(
             comparison, self.copy, before, lambda column: is_needed(self.copies.project.graph(), asset, column)
         )
-        found = copy_findings.findings(comparison, self.copy, asset, shared, self.copies.ledger.clock())
+        now = self.copies.ledger.clock()
+        found = copy_findings.findings(comparison, self.copy, asset, shared, now)
         # The copy's own order, as `select *` under a UNION goes by position.
         in_order = sorted(comparison.columns, key=lambda column: column.copy_position or 0)
         columns = tuple(dict.fromkeys([*(column.copy for column in in_order if column.copy), *shared.values()]))
-        is_stale = any(finding.kind == "stale" for finding in found)
+        deadline = comparison.movement.deadline if comparison.movement else None
         return CopyResult(
             asset=asset,
             verdict=comparison.verdict,
@@ -125,7 +132,7 @@ class CopyCheck:
             versions=(versions.source, versions.copy),
             table=TableState(self.table, columns, schema_digest(comparison), shared, comparison.duplicate_keys),
             behind_since=behind.since if behind else None,
-            deadline=behind.deadline if behind and not is_stale else None,
+            deadline=deadline if deadline and (deadline > now or comparison.verdict is Verdict.LAGGING) else None,
             metrics=metrics,
             comparison=comparison,
         )

@@ -69,8 +69,11 @@ def _of_schema(comparison: Comparison, copy: CopySettings, asset: str, shared: M
 
 
 def _of_rows(comparison: Comparison, copy: CopySettings, asset: str, now: datetime) -> Finding | None:
-    counts = {"missing": comparison.missing, "extra": comparison.extra, "changed": comparison.changed}
-    behind = comparison.behind
+    behind, movement = comparison.behind, comparison.movement
+    # Rows that only lag hold nothing, and don't count toward `warn_up_to`.
+    rest_lags = movement and movement.deadline and movement.deadline > now
+    wrong = comparison.unexplained if comparison.unexplained and rest_lags else comparison
+    counts = {"missing": wrong.missing, "extra": wrong.extra, "changed": wrong.changed}
     if (
         not any(counts.values())
         or comparison.verdict == "lagging"
@@ -78,15 +81,15 @@ def _of_rows(comparison: Comparison, copy: CopySettings, asset: str, now: dateti
     ):
         return None
     in_copy = {column.source: column.copy for column in comparison.columns}
-    columns = tuple(in_copy.get(name) or name for name in comparison.changed_columns)
-    faults = [Fault(Change.ROWS)] if comparison.missing or comparison.extra else []
+    columns = tuple(in_copy.get(name) or name for name in wrong.changed_columns)
+    faults = [Fault(Change.ROWS)] if wrong.missing or wrong.extra else []
     if columns:
         faults.append(Fault(Change.VALUES, columns))
     summary = "Rows differ from the source: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
-    summary += f" (in {', '.join(comparison.changed_columns)})." if columns else "."
+    summary += f" (in {', '.join(wrong.changed_columns)})." if columns else "."
     evidence = {
         **counts,
-        "changed_columns": dict(comparison.changed_columns),
+        "changed_columns": dict(wrong.changed_columns),
         "source_rows": comparison.source_rows,
         "copy_rows": comparison.copy_rows,
         "duplicate_keys": comparison.duplicate_keys,
@@ -94,7 +97,11 @@ def _of_rows(comparison: Comparison, copy: CopySettings, asset: str, now: dateti
     }
     if behind:
         evidence |= {"equals_snapshot": behind.snapshot, "behind_since": behind.since.isoformat()}
-        summary = f"{describe_lag(comparison)} {summary}"
+    if movement and movement.evidence != "none":
+        evidence |= {"moved": movement.side, "moved_by": movement.evidence}
+        summary = f"{movement.reason} {summary}"
+    if comparison.unexplained and not rest_lags:
+        evidence |= {"unexplained": asdict(comparison.unexplained)}
     tolerated = sum(counts.values()) <= copy.warn_up_to.of(comparison.source_rows)
     return Finding(
         asset,
@@ -114,16 +121,7 @@ def describe_change(kind: str, column: str, detail: str | None) -> str:
 
 
 def describe_lag(comparison: Comparison) -> str:
-    behind = comparison.behind
-    if behind is None:
-        return ""
-    since = f"{behind.since:%Y-%m-%d %H:%M:%S} UTC"
-    if behind.snapshot is None:
-        return f"By its watermark, the copy lacks changes made since {since}."
-    if not behind.commits:
-        return f"The copy equals the source {behind.snapshot}."
-    commits = f"{len(behind.commits)} later {'commit' if len(behind.commits) == 1 else 'commits'}"
-    return f"The copy equals source snapshot {behind.snapshot} and lacks {commits}, since {since}."
+    return comparison.movement.reason if comparison.movement else ""
 
 
 def _present(comparison: Comparison) -> set[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from sentinel_dagster.checks.copy_findings import describe_change, describe_lag
+from sentinel_dagster.checks.copy_findings import describe_change
 from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text
 from sentinel_dagster.compare import Comparison
@@ -113,7 +113,7 @@ def notes(result: Comparison) -> Iterator[str]:
         yield f"Changed: {', '.join(f'{name} ({count:,})' for name, count in result.changed_columns.items())}."
     if result.duplicate_keys:
         yield f"Found more than once: {counted(result.duplicate_keys, 'key')}."
-    if result.behind:
-        yield describe_lag(result)
-        if result.verdict is Verdict.LAGGING:
+    if result.movement:
+        yield result.movement.reason
+        if result.behind and result.verdict is Verdict.LAGGING:
             yield f"That becomes drift at {result.behind.deadline:%Y-%m-%d %H:%M:%S} UTC."

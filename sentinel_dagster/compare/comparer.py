@@ -4,29 +4,37 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
+from sentinel_dagster.compare.baseline import Baseline, extra_since
 from sentinel_dagster.compare.cache import Blobs, Folder, Sealed
 from sentinel_dagster.compare.differences import Differences, RowSink
 from sentinel_dagster.compare.fingerprint import version_of
-from sentinel_dagster.compare.lag import LagFinder, note_extras
+from sentinel_dagster.compare.lag import LagFinder
+from sentinel_dagster.compare.movement import Judge
 from sentinel_dagster.compare.plan import Pair, make_plan
 from sentinel_dagster.compare.policies import check_policies
 from sentinel_dagster.compare.repeats import repeated_keys
-from sentinel_dagster.compare.result import Behind, Comparison, Stats, Versions
+from sentinel_dagster.compare.result import Comparison, Movement, Stats, Versions
 from sentinel_dagster.compare.rows import MovedError, RowFinder
 from sentinel_dagster.compare.side import Meter, Selection, Side
 from sentinel_dagster.compare.suggestions import for_schema
+from sentinel_dagster.compare.sums import SHAPES
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.engines import Family, Kind, Table
-from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, WriteHistory
+from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, TimeTravel, WriteHistory
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker
 from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
+from sentinel_dagster.signing import digest
 
 _ATTEMPTS = 3
 _KEEPS_CHANGING = (
     f"The copy can't be read at a fixed version, and changed during each of {_ATTEMPTS} scans. Scan between its loads."
+)
+_WHAT_WOULD_TELL = (
+    "If this is lag, a scan can tell once it has seen those rows agree, so refresh the copy. "
+    "A `watermark` tells new and changed rows from the first scan."
 )
 _READS_MORE = Unknown("The copy's `where`, `copy_where` or `query` may read more than its table.")
 
@@ -37,7 +45,8 @@ class Comparer:
     def __init__(
         self, settings: Settings, clock: Clock = now, reader: VersionReader | None = None, extras: Blobs | None = None
     ) -> None:
-        self._extras = extras or Folder(settings.folder / "extras")
+        """`extras` keeps what each scan leaves for the next. Without it, only a copy with `max_lag` leaves any."""
+        self._given, self._folder = extras, Folder(settings.folder / "extras")
         self._settings, self._clock = settings, clock
         self.reader = reader or VersionReader(settings)
 
@@ -88,14 +97,22 @@ class Comparer:
             keys_by_length=ours.dialect.json_keys_by_length or theirs.dialect.json_keys_by_length,
         )
         native = ours.dialect is WORKSPACE and theirs.dialect is WORKSPACE
-        return (
-            Side("source", source, plan, native, self.reader.cache, meter, clusters[0]),
-            Side("copy", copy, plan, native, self.reader.cache, meter, clusters[1]),
+        # Finer sums tell more keys apart from one scan to the next, and are too large to keep for each file.
+        is_fine = bool(options.max_lag) and source.parts is None and copy.parts is None
+        shared = (plan, native, self.reader.cache, meter)
+        shape, is_sampled = SHAPES[1 if is_fine else 0], bool(options.max_lag) and source.parts is None
+        return Side("source", source, *shared, clusters[0], shape, is_sampled), Side(
+            "copy", copy, *shared, clusters[1], shape
         )
 
     def _compare(
         self, name: str, options: CopySettings, finder: RowFinder, seen_in_both: frozenset[str], meter: Meter
     ) -> Comparison:
+        store = Sealed(self._given or self._folder, self.reader.secret)
+        identity = (self._settings.environment, name, str(options.source), str(options.target))
+        stored_as, is_remembered = f"{store.name(identity)[:16]}-{digest(name)[:16]}", self._given or options.max_lag
+        # Before the tables are opened, so that it is older than what they show.
+        last = Baseline.read(store, stored_as) if is_remembered else None
         with ExitStack() as stack:
             finder.progress("opening both tables")
             source, copy = self._open(stack, options, seen_in_both, meter)
@@ -119,26 +136,35 @@ class Comparer:
             is_loose = any(_is_loose(pair, source.native) for pair in plan.pairs)
             for side in (source, copy):
                 side.table.policies()  # while it is open
-            if not (is_loose or plan.watermark):
+            judge = None
+            if is_remembered:
+                is_hidden = bool(plan.watermark and any(map(finder.masker.protects, plan.watermark.names)))
+                judge = Judge(source, copy, options.max_lag, lag.now, last, is_hidden, lag.moved_since)
+                if plan.watermark and not last:
+                    folder = Sealed(self._folder, self.reader.secret)
+                    judge.extra_since = extra_since(store, identity) or extra_since(folder, identity)
+            if not (is_loose or plan.watermark or (last and isinstance(source.table, TimeTravel))):
                 finder = replace(finder, on_fetched=stack.close)
-            found = finder.differences(source, copy, lag.appended_since(past) if past else None)
+            found = replace(finder, judge=judge).differences(source, copy, lag.appended_since(past) if past else None)
             check_policies(source, copy, found)
             if found.count and is_loose and not past:
                 quiet = replace(finder, sink=None, may_retry=False)
                 past = lag.find(lambda side: not quiet.differences(side, copy).count)
 
-            behind = lag.behind(past) if past and found.count else None
-            if plan.watermark:
-                store = Sealed(self._extras, self.reader.secret)
-                identity = (self._settings.environment, name, str(options.source), str(options.target))
-                extra_since = note_extras(store, identity, found.extra_ids, lag.now)
-                if found.count and not lag.is_in_time(behind):
-                    marked = lag.by_watermark(found, extra_since)
-                    behind = marked if lag.is_in_time(marked) else behind or marked
+            movement, behind = lag.by_history(past) if past and found.count else (None, None)
+            duplicates = repeats + found.repeated_only_in[other.role]
+            if judge:
+                in_source = duplicates > found.repeated_only_in["copy"]
+                baseline = judge.baseline(repeats_keys=in_source, since_by_history=behind.since if behind else None)
+                if found.count and not movement:
+                    movement, behind = lag.by_keys(baseline.summary)
+        if judge and not (last and last.summary == baseline.summary):
+            baseline.write(store, stored_as)
 
         verdict = Verdict.DRIFTED if found.count else Verdict.IN_SYNC
-        if lag.is_in_time(behind):
+        if behind and options.max_lag and lag.now < behind.deadline:
             verdict = Verdict.LAGGING
+        is_mixed = not behind and 0 < found.unexplained.count < found.count
         schema_drifted = any(change.kind != "added_in_source" for change in plan.schema)
         return Comparison(
             name,
@@ -148,18 +174,20 @@ class Comparer:
             found.changed,
             found.changed_columns,
             plan.schema,
-            repeats + found.repeated_only_in[other.role],
+            duplicates,
             source_rows=source.sums.rows,
             copy_rows=copy.sums.rows,
             columns=plan.columns,
             samples=tuple(found.samples),
             behind=behind,
             versions=versions,
-            suggestions=tuple(_suggestions(options, source, found, behind, schema_drifted)),
+            suggestions=tuple(_suggestions(options, source, found, movement, schema_drifted)),
             partitions=tuple(found.by_partition) if options.partition_by and found.every_partition_named else None,
             partition_column=plan.partition.name if plan.partition else None,
             by_partition=found.by_partition,
             contents=(source.sums.digest, copy.sums.digest),
+            movement=movement,
+            unexplained=found.unexplained if is_mixed else None,
         )
 
 
@@ -179,10 +207,12 @@ def _is_loose(pair: Pair, native: bool) -> bool:
 
 
 def _suggestions(
-    options: CopySettings, source: Side, found: Differences, behind: Behind | None, schema_drifted: bool
+    options: CopySettings, source: Side, found: Differences, movement: Movement | None, schema_drifted: bool
 ) -> list[str]:
     if schema_drifted:
         return [] if found.count else for_schema(source.plan)
-    if behind and not options.max_lag:
+    if movement and movement.side == "source" and not options.max_lag:
         return ["The copy is only behind its source. If it may be, set `max_lag`, such as `max_lag: 1h`."]
-    return [] if behind else found.suggestions
+    if movement and movement.evidence == "none" and options.max_lag and not found.suggestions:
+        return [_WHAT_WOULD_TELL]
+    return [] if movement and movement.side == "source" else found.suggestions

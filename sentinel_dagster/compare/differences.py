@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from sentinel_dagster.compare.join import Join
+from sentinel_dagster.compare.movement import Judge
 from sentinel_dagster.compare.plan import Plan
-from sentinel_dagster.compare.result import Sample
+from sentinel_dagster.compare.result import Counts, Sample
 from sentinel_dagster.compare.suggestions import Explanations
 from sentinel_dagster.compare.workspace import Workspace
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
@@ -21,64 +21,50 @@ from sentinel_dagster.model import Progress
 RowSink = Callable[[pa.RecordBatch], None]
 """Is given every differing row: `difference`, `changed_columns`, then `key.NAME`, `source.NAME` and `copy.NAME`."""
 
-MOST_EXTRAS = 1_000_000
 _SAMPLES_OF_A_KIND = 5
 _LONGEST_SAMPLE = 200
 _MOST_PARTITIONS = 1_000
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass
-class Differences:
-    missing: int = 0
-    extra: int = 0
-    changed: int = 0
-    changed_columns: dict[str, int] = field(default_factory=dict)
+class Differences(Counts):
+    unexplained: Counts = field(default_factory=Counts)
     samples: list[Sample] = field(default_factory=list)
     repeated_only_in: dict[str, int] = field(default_factory=lambda: {"source": 0, "copy": 0})
     by_partition: dict[str, int] = field(default_factory=dict)
     every_partition_named: bool = True
-    oldest: datetime | None = None
-    """The oldest watermark among missing and changed rows."""
-    every_row_dated: bool = True
-    extra_ids: list[int] = field(default_factory=list)
     suggestions: list[str] = field(default_factory=list)
 
-    @property
-    def count(self) -> int:
-        return self.missing + self.extra + self.changed
 
-
-def summarize(space: Workspace, masker: Masker, sink: RowSink | None, progress: Progress) -> Differences:
+def summarize(
+    space: Workspace, masker: Masker, sink: RowSink | None, progress: Progress, judge: Judge | None
+) -> Differences:
     plan, found = space.plan, Differences()
     join, explanations = Join(space.database, plan), Explanations(plan)
-    changes: Counter[str] = Counter()
     places: Counter[str] = Counter()
+    wrong_samples: list[Sample] = []
     for number, database in enumerate(space.slices(), 1):
         progress(f"joining slice {number} of {space.count}")
         for role, repeats in zip(("source", "copy"), join.run(), strict=True):
             found.repeated_only_in[role] += repeats
-        tests = ["kind = 'missing'", "kind = 'extra'", "kind = 'changed'", *(f"x{n}" for n in range(len(plan.pairs)))]
-        counts = ", ".join(f"COALESCE(count_if({test}), 0)" for test in tests)
-        [(missing, extra, changed, *columns)] = database.execute(f"SELECT {counts} FROM diff").fetchall()
-        if not missing + extra + changed:
+        own = _add_counts(found, database, plan, "diff")
+        if not own.count:
             continue
-        found.missing += missing
-        found.extra += extra
-        found.changed += changed
-        changes.update({pair.name: count for pair, count in zip(plan.pairs, columns, strict=True) if count})
-        explanations.try_on(database, missing == extra)
-        for kind, count in (("missing", missing), ("extra", extra), ("changed", changed)):
-            if room := min(count, _SAMPLES_OF_A_KIND - sum(sample.kind == kind for sample in found.samples)):
-                found.samples += _samples(database, plan, masker, kind, room)
+        explanations.try_on(database, own.missing == own.extra)
+        _add_samples(found.samples, database, plan, masker, "diff", own)
+        if judge and len(faults := judge.faults_in(database)):
+            database.register("faults", pa.table({"k": faults}))
+            wrong = "(SELECT * FROM diff SEMI JOIN faults USING (k))"
+            _add_samples(
+                wrong_samples, database, plan, masker, wrong, _add_counts(found.unexplained, database, plan, wrong)
+            )
+            database.unregister("faults")
         if plan.partition and len(places) <= _MOST_PARTITIONS:
             _place(database, found, places)
-        if plan.watermark:
-            _date(database, plan, found)
         if sink:
             for batch in _rows(database, plan, masker, "SELECT * FROM diff"):
                 sink(batch)
-    found.changed_columns = {pair.name: changes[pair.name] for pair in plan.pairs if changes[pair.name]}
+    found.samples = wrong_samples or found.samples
     found.suggestions = explanations.suggestions() if found.count else []
     if len(places) > _MOST_PARTITIONS:
         found.every_partition_named = False
@@ -100,19 +86,30 @@ def _place(database: duckdb.DuckDBPyConnection, found: Differences, places: Coun
             places[place] += count
 
 
-def _date(database: duckdb.DuckDBPyConnection, plan: Plan, found: Differences) -> None:
-    [(oldest, undated)] = database.execute(
-        "SELECT epoch_us(min(least(greatest(mark, TIMESTAMP '0001-01-02'), TIMESTAMP '9000-01-01'))), "
-        "count(*) - count(mark) FROM diff WHERE kind <> 'extra'"
-    ).fetchall()
-    found.every_row_dated &= not undated
-    if oldest is not None:
-        moment = _EPOCH + timedelta(microseconds=oldest)
-        found.oldest = min(found.oldest or moment, moment)
-    if found.extra <= MOST_EXTRAS:
-        row = ", ".join(["0", *(f"c{n}" for n in plan.identity)])
-        ids = database.execute(f"SELECT md5_number_lower(CAST(row({row}) AS VARCHAR)) FROM diff WHERE kind = 'extra'")
-        found.extra_ids += [number for (number,) in ids.fetchall()]
+def _add_counts(total: Counts, database: duckdb.DuckDBPyConnection, plan: Plan, rows: str) -> Counts:
+    """Returns what it added."""
+    tests = ["kind = 'missing'", "kind = 'extra'", "kind = 'changed'", *(f"x{n}" for n in range(len(plan.pairs)))]
+    counts = ", ".join(f"COALESCE(count_if({test}), 0)" for test in tests)
+    [(missing, extra, changed, *columns)] = database.execute(f"SELECT {counts} FROM {rows}").fetchall()
+    total.missing += missing
+    total.extra += extra
+    total.changed += changed
+    changes = {
+        p.name: total.changed_columns.get(p.name, 0) + count for p, count in zip(plan.pairs, columns, strict=True)
+    }
+    total.changed_columns = {name: count for name, count in changes.items() if count}
+    return Counts(missing, extra, changed)
+
+
+def _add_samples(
+    samples: list[Sample], database: duckdb.DuckDBPyConnection, plan: Plan, masker: Masker, rows: str, counts: Counts
+) -> None:
+    order_by = {"missing": "s", "extra": "c", "changed": "s"}
+    for kind, side in order_by.items():
+        if room := min(getattr(counts, kind), _SAMPLES_OF_A_KIND - sum(sample.kind == kind for sample in samples)):
+            order = ", ".join(["kind", *(f"{side}{n}" for n in plan.identity[:8])])
+            first = f"SELECT * FROM {rows} WHERE kind = '{kind}' ORDER BY {order} LIMIT {room}"
+            samples += _samples(database, plan, masker, kind, first)
 
 
 def _rows(database: duckdb.DuckDBPyConnection, plan: Plan, masker: Masker, rows: str) -> Iterator[pa.RecordBatch]:
@@ -135,9 +132,7 @@ def _rows(database: duckdb.DuckDBPyConnection, plan: Plan, masker: Masker, rows:
         yield pa.record_batch([kind, changes, *cells], names=["difference", "changed_columns", *shown])
 
 
-def _samples(database: duckdb.DuckDBPyConnection, plan: Plan, masker: Masker, kind: Any, count: int) -> list[Sample]:
-    order = ", ".join(["kind", *(f"{'c' if kind == 'extra' else 's'}{n}" for n in plan.identity[:8])])
-    rows = f"SELECT * FROM diff WHERE kind = '{kind}' ORDER BY {order} LIMIT {count}"
+def _samples(database: duckdb.DuckDBPyConnection, plan: Plan, masker: Masker, kind: Any, rows: str) -> list[Sample]:
     keys = [pair.name for pair in plan.pairs if pair.is_key]
     samples = []
     for row in (row for batch in _rows(database, plan, masker, rows) for row in batch.to_pylist()):

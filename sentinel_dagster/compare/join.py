@@ -1,7 +1,7 @@
 """Judges the rows of one slice, and leaves those that differ in the table `diff`.
 
 Its columns are `kind`, the source's values s0, s1..., the copy's c0, c1..., whether each changed x0, x1...,
-and `mark`, `source_place` and `copy_place`.
+`k`, `mark` and `copy_mark`, `source_place` and `copy_place`, and `doubled`: only the copy repeats the key.
 """
 
 from itertools import groupby
@@ -33,7 +33,8 @@ class Join:
         """How many keys are repeated in the source alone, and how many in the copy alone."""
         both = "(SELECT 1 AS sign, * FROM source UNION ALL SELECT -1, * FROM copy)"
         if not self._plan.key:
-            self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._as_multisets(f'SELECT * FROM {both}')}")
+            rows = f"SELECT *, false AS doubled FROM {both}"
+            self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._as_multisets(rows)}")
             return 0, 0
         keys = ", ".join(f"{self._value('t', n)} AS k{n}" for n in self._plan.key)
         self._database.execute(
@@ -47,7 +48,7 @@ class Join:
         unique = f"ANTI JOIN repeated ON {same_key}" if repeats else ""
         self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._by_key(unique)}")
         if repeats:
-            rows = f"SELECT t.* FROM {both} AS t SEMI JOIN repeated ON {same_key}"
+            rows = f"SELECT t.*, NOT repeated.in_source AS doubled FROM {both} AS t JOIN repeated ON {same_key}"
             self._database.execute(f"INSERT INTO diff BY NAME {self._as_multisets(rows)}")
         return in_source, in_copy
 
@@ -60,7 +61,8 @@ class Join:
         ]
         return (
             "SELECT * FROM (SELECT CASE WHEN c.here IS NULL THEN 'missing' WHEN s.here IS NULL THEN 'extra' "
-            "ELSE 'changed' END AS kind, s.mark, s.place AS source_place, c.place AS copy_place, "
+            "ELSE 'changed' END AS kind, COALESCE(s.k, c.k) AS k, s.mark, c.mark AS copy_mark, "
+            "s.place AS source_place, c.place AS copy_place, false AS doubled, "
             f"{', '.join(columns)} FROM {source} AS s FULL JOIN {copy} AS c ON {on}) "
             f"WHERE kind <> 'changed' OR {' OR '.join(f'x{n}' for n in self._all)}"
         )
@@ -95,7 +97,8 @@ class Join:
             f", if(sign = 1, v{n}, NULL) AS s{n}, if(sign = 1, NULL, v{n}) AS c{n}, false AS x{n}" for n in self._all
         )
         return (
-            "SELECT if(sign = 1, 'missing', 'extra') AS kind, if(sign = 1, mark, NULL) AS mark, "
+            "SELECT if(sign = 1, 'missing', 'extra') AS kind, k, doubled, "
+            "if(sign = 1, mark, NULL) AS mark, if(sign = 1, NULL, mark) AS copy_mark, "
             f"if(sign = 1, place, NULL) AS source_place, if(sign = 1, NULL, place) AS copy_place{columns} "
             f"FROM ({surplus})"
         )

@@ -63,12 +63,37 @@ class Behind:
     """The copy is right, but old."""
 
     snapshot: str | None
-    """The version of the source that the copy equals. None when told by watermark."""
+    """The version of the source that the copy equals. None where the source's history did not tell."""
     commits: tuple[Commit, ...]
     """Those it lacks, oldest first."""
     since: datetime
     deadline: datetime
     """When lag turns into drift by the clock alone."""
+
+
+@dataclass(frozen=True)
+class Movement:
+    """Which table's change made the rows differ."""
+
+    side: Literal["source", "copy", "both", "unknown"]
+    evidence: Literal["history", "watermark", "scans", "none"]
+    reason: str
+    since: datetime | None = None
+    """Of the oldest difference that lag explains."""
+    deadline: datetime | None = None
+    proven: bool = True
+
+
+@dataclass
+class Counts:
+    missing: int = 0
+    extra: int = 0
+    changed: int = 0
+    changed_columns: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return self.missing + self.extra + self.changed
 
 
 @dataclass(frozen=True)
@@ -106,6 +131,9 @@ class Comparison:
     """Differing rows for each value of `partition_column`."""
     contents: tuple[str, str] = ("", "")
     """A checksum of the rows that were compared, for the source and for the copy. Not to be stored unsalted."""
+    movement: Movement | None = None
+    unexplained: Counts | None = None
+    """Where only some of the differing rows are known to be wrong, those. The source has changed the others."""
 
     def to_dict(self) -> dict[str, Any]:
         """One entry of `sentinel diff --json`."""
@@ -126,6 +154,8 @@ class Comparison:
             "source_rows": self.source_rows,
             "copy_rows": self.copy_rows,
             "behind": self.behind and asdict(self.behind, dict_factory=_as_json),
+            "movement": self.movement and asdict(self.movement, dict_factory=_as_json),
+            "unexplained": self.unexplained and asdict(self.unexplained),
             "suggestions": list(self.suggestions),
             "samples": [asdict(sample) for sample in self.samples],
         }

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from sentinel_dagster.compare.differences import Differences, RowSink, summarize
+from sentinel_dagster.compare.movement import Judge
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import MODULUS, SHAPES, Numbers, Suspects
 from sentinel_dagster.compare.workspace import Workspace, workspace
@@ -36,6 +37,7 @@ class RowFinder:
     sink: RowSink | None = None
     on_fetched: Callable[[], None] = lambda: None
     """Called before a long join, which needs neither table any more."""
+    judge: Judge | None = None
 
     def differences(self, source: Side, copy: Side, appended: Sequence[Part] | None = None) -> Differences:
         """`appended` is given where the source is known to be the copy's rows and those parts."""
@@ -43,6 +45,7 @@ class RowFinder:
             return Differences()
         masking = (self.masker.salt, sorted(self.masker.protected), self.masker.everything)
         key = ("differences", source.plan.pairs, masking, self.place_unit, *_content(source), *_content(copy))
+        key += (self.judge.id if self.judge else "",)
         if not self.sink and (known := source.cache.get(*key)):
             return _STORED.validate_json(known)
         if appended is not None and sum(part.rows for part in appended) <= _MOST_APPENDED:
@@ -90,7 +93,7 @@ class RowFinder:
         if is_one_server and suspects.share * rows > _FEW_KEYS:
             self.progress("many rows differ: joining the tables where they are")
             return _joined_in_place(source, copy)
-        for shape in SHAPES[-1:] if is_local else SHAPES[1:]:
+        for shape in SHAPES[-1:] if is_local else SHAPES[SHAPES.index(source.shape) + 1 :]:
             if suspects.share * rows < 2 * sum(shape) or rows < (_FEW_ROWS if is_local else 2 * sum(shape)):
                 break
             if abs(gap.rows) < sum(shape):
@@ -108,7 +111,7 @@ class RowFinder:
     def _summarize(self, space: Workspace) -> Differences:
         if space.count > 1:
             self.on_fetched()
-        return summarize(space, self.masker, self.sink, self.progress)
+        return summarize(space, self.masker, self.sink, self.progress, self.judge)
 
 
 def _joined_in_place(source: Side, copy: Side) -> Suspects | None:

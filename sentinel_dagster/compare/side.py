@@ -21,6 +21,8 @@ from sentinel_dagster.engines.workspace.table import WORKSPACE_VERSION
 from sentinel_dagster.errors import SentinelError
 
 Role = Literal["source", "copy"]
+SAMPLED = 241
+"""Keys whose `k` is a multiple of this are the sample."""
 _PARTS_AT_ONCE = 256
 
 
@@ -92,6 +94,8 @@ class Side:
     cache: Cache
     meter: Meter
     cluster: Cluster | None = None
+    shape: Shape = SHAPES[0]
+    is_sampled: bool = False
 
     @property
     def table(self) -> Table:
@@ -169,21 +173,35 @@ class Side:
         return self.table.proof if self.selection.is_stable and isinstance(self.table.proof, str) else None
 
     @cached
-    def sums(self) -> Sums:
-        shape = SHAPES[0]
-        if known := self.cache.get("sums", self.method, self.token):
-            return Sums.from_bytes(known, shape)
+    def strata(self) -> list[Sums]:
+        """Sums that add up to the table's. A second one is of a sample of its keys."""
+        shape, count = self.shape, 2 if self.is_sampled else 1
+        key = ("sums", self.method, shape, count, self.token)
+        if known := self.cache.get(*key):
+            size = len(known) // count
+            return [Sums.from_bytes(known[start : start + size], shape) for start in range(0, len(known), size)]
         parts = self.selection.parts
         # With no parts, one query still runs, so that a mistake in `where` shows.
-        sums = self._sum_of_parts(parts, shape) if parts else self.finer_sums(shape)
-        self.cache.put(sums.to_bytes(), "sums", self.method, self.token)
-        return sums
+        strata = [self._sum_of_parts(parts, shape)] if parts else self._sum_whole(shape, count)
+        self.cache.put(b"".join(each.to_bytes() for each in strata), *key)
+        return strata
+
+    @cached
+    def sums(self) -> Sums:
+        return sum(self.strata[1:], self.strata[0])
 
     def finer_sums(self, shape: Shape) -> Sums:
-        [sums] = self._summed([self.hashed("0", sql) for sql in self.shares()], shape, 1)
-        self.meter.read += sums.rows
-        self.meter.fetched += sums.filled
-        return sums
+        return self._sum_whole(shape, 1)[0]
+
+    def _sum_whole(self, shape: Shape, count: int) -> list[Sums]:
+        queries = [self.hashed("0", sql) for sql in self.shares()]
+        if count > 1:
+            stratum = f"CASE WHEN k % {SAMPLED} = 0 THEN 1 ELSE 0 END"
+            queries = [f"SELECT {stratum} AS p, k, h FROM ({sql}) AS whole" for sql in queries]
+        strata = self._summed(queries, shape, count)
+        self.meter.read += sum(each.rows for each in strata)
+        self.meter.fetched += sum(each.filled for each in strata)
+        return strata
 
     def _sum_of_parts(self, parts: Sequence[Part], shape: Shape) -> Sums:
         known, fresh, unread = Sums.zero(shape), Sums.zero(shape), []
@@ -224,12 +242,13 @@ class Side:
     def fetch(
         self, conditions: Sequence[str], *, hashed: bool, parts: Sequence[Part] | None = None
     ) -> Iterator[pa.RecordBatch]:
-        """Rows as columns v0, v1..., then the carried ones, then h if asked for."""
+        """Rows as columns v0, v1..., then the carried ones, then k, then h if asked for."""
         if not conditions:
             return
         dialect = self.table.dialect
         named = {f"v{position}": term for position, term in enumerate(self.terms)} | self.carried
         values = {name: dialect.export(term) for name, term in named.items()}
+        values["k"] = self.k
         values["h"] = dialect.cast(f"{self.h} % {MODULUS}", "BIGINT") if hashed else "0"
         columns = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in values.items())
         self.meter.read += self.sums.rows if parts is None else sum(part.rows for part in parts)

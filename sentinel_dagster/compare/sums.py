@@ -63,6 +63,12 @@ class Suspects(NamedTuple):
         """Of all rows, how many are in stuck cells."""
         return prod(len(cells) / prime for prime, cells in self.stuck) if self.stuck else 0.0
 
+    def may_hold(self, keys: Numbers) -> NDArray[np.bool_]:
+        found = np.isin(keys, self.keys)
+        if self.stuck:
+            found |= np.all([np.isin(keys % prime, cells) for prime, cells in self.stuck], axis=0)
+        return found
+
 
 @dataclass(frozen=True, eq=False)
 class Sums:
@@ -129,6 +135,11 @@ class Sums:
     @property
     def filled(self) -> int:
         return int(self.cells.any(axis=1).sum())
+
+    @property
+    def has_lost_rows(self) -> bool:
+        """Of a table's sums less its earlier ones."""
+        return bool((self.cells[:, 0] >= MODULUS // 2).any())
 
     def suspects(self) -> Suspects:
         """Of a difference between two tables' sums."""

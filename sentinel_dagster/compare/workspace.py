@@ -25,7 +25,7 @@ _CHUNK_BYTES = 96_000_000
 
 
 class Workspace:
-    """Each slice is two views, `source` and `copy`, with the columns v0, v1..., `mark` and `place`."""
+    """Each slice is two views, `source` and `copy`, with the columns v0, v1..., `k`, `mark` and `place`."""
 
     def __init__(self, stack: ExitStack, source: Side, copy: Side, rows: int, place_unit: str) -> None:
         self.plan: Plan = source.plan
@@ -66,7 +66,7 @@ class Workspace:
         fetched = pa.concat_tables(chunk, promote_options="permissive")
         self.database.register("fetched", fetched)
         values = [self._value(side, position) for position in range(len(side.terms))]
-        select = f"SELECT {', '.join([*values, *self._carried(side)])} FROM fetched"
+        select = f"SELECT {', '.join([*values, 'CAST(fetched.k AS BIGINT) AS k', *self._carried(side)])} FROM fetched"
         forms = [pair.form for pair in self.plan.pairs]
         identity = WORKSPACE.hash_of([(WORKSPACE.relaxed(f"v{n}", forms[n]), forms[n]) for n in self.plan.identity])
         rows = self.database.sql(f"SELECT *, {identity} % {self.count} AS slice FROM ({select})").to_arrow_table()

@@ -17,7 +17,9 @@ _ROUTINE = 2
 
 class Difference:
     def __init__(self, facts: Facts, link: Link) -> None:
-        found = facts.finding.evidence
+        found = {**facts.finding.evidence, **facts.finding.evidence.get("unexplained", {})}
+        self.moved = found.get("moved")
+        """The table that changed these very rows, where the scans tell."""
         self.source, self.copy = link.source, link.asset
         self.missing, self.extra, self.changed = found["missing"], found["extra"], found["changed"]
         self.columns, self.copy_rows = tuple(found["changed_columns"]), found["copy_rows"]
@@ -39,7 +41,7 @@ class Difference:
 
 def explained(facts: Facts, link: Link) -> Conclusion | None:
     rows = Difference(facts, link)
-    is_behind = rows.behind_since or (facts.moved("copy") is False and facts.moved("source"))
+    is_behind = rows.behind_since or rows.moved == "source" or (facts.moved("copy") is False and facts.moved("source"))
     source_moved = [_source_doubled, _refresh_failed, _rewritten, _backdated, _refresh_fell_short, _refresh_not_run]
     copy_moved = [_copy_doubled, _partial_load, _edited]
     for rule in (_rolled_back, *(source_moved if is_behind else copy_moved)):
@@ -139,7 +141,7 @@ def _source_commits(facts: Facts, rows: Difference) -> list[CountedCommit] | Non
     history = facts.source_history
     if facts.moved("copy") is False:
         return None
-    if facts.moved("source") is False:
+    if facts.moved("source") is False or rows.moved == "copy":
         return []
     recent = [c for c in history.commits if not rows.passed_at or c.at > rows.passed_at] if history else []
     is_whole = history and (len(recent) < len(history.commits) or (history.is_complete and not rows.passed_at))
