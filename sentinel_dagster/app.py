@@ -8,7 +8,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.checks.copy import Copies, CopyResult
+from sentinel_dagster.checks.loads import Loads
 from sentinel_dagster.checks.runner import CheckRunner, Scanned
+from sentinel_dagster.checks.stored_samples import StoredSamples
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import Settings
 from sentinel_dagster.containment import Gate, ProjectGraph, Recorder
@@ -53,12 +55,15 @@ class App:
         self.project = Project(settings, self.ledger, self.graphs)
         self.recorder = Recorder(settings, self._ledger, self.graphs, self._find_cause)
         self.copies = Copies(self.project, self._ledger, VersionReader(settings), lambda: self.protection)
-        self.checks = CheckRunner(self._ledger, self.recorder, self.project.graph, self.copies.checks)
+        self.loads = Loads(settings, self._ledger)
+        self.stored_samples = StoredSamples(self.project, self.ledger, self.recorder, lambda: self.protection)
+        self.checks = CheckRunner(self._ledger, self.recorder, self.loads, self.project.graph, self.copies.checks)
         self.gate = Gate(settings, self.ledger, self.graphs, self.recorder, self.checks, self._file_events)
         self.heartbeats = Heartbeats(self._ledger, settings.overdue_after)
 
     def scan(self, name: str, progress: Progress = quietly) -> Scanned[CopyResult]:
         """A scan that no gate waits for. It goes on to what the catalog has below a fault, and to lessons."""
+        self.stored_samples.mask([name])
         scanned = self.checks.run(self.copies.check(name), progress)
         self.catalog_lineage.extend()
         self.lessons.learn()  # while the table is known to be right
@@ -140,7 +145,7 @@ class App:
     def diagnoser(self) -> "Diagnoser":
         from sentinel_dagster.diagnosis.service import Diagnoser
 
-        return Diagnoser(self._ledger, self.queries, self.lessons.recall, self.catalog_lineage.extend, self.runs)
+        return Diagnoser(self._ledger, self.queries, self.lessons.recall, self._before_diagnosis, self.runs)
 
     @cached_property
     def approvals(self) -> "Approvals":
@@ -168,6 +173,12 @@ class App:
 
         accounts = partial(self.diagnoser.accounts, None)
         return Repairs(self.project, self._ledger, self.approvals, self.executor, self.copies, self.checks, accounts)
+
+    def _before_diagnosis(self) -> None:
+        self.catalog_lineage.extend()
+        with self.ledger.read() as tx:
+            origins = {finding.origin for finding in tx.findings.all()}
+        self.stored_samples.mask(origins)
 
     def _file_events(self) -> None:
         with self.ledger.read() as tx:

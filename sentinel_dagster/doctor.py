@@ -12,7 +12,7 @@ from sentinel_dagster.catalog.probes import Probe, probe, probe_datahub
 from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.abilities import AccessProbe, QueryHistory
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.health import problems
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.ledger.writer import WritableLedger
@@ -28,10 +28,10 @@ _SHARED = ("SENTINEL_SALT", "SENTINEL_SIGNING_KEY")
 def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Iterator[Probe]:
     yield (ledger := probe("Ledger", lambda: _ledger(project, writable)))
     settings = project.with_declared() if ledger.state != "failing" else project.settings
-    connectors = Connectors(settings)
+    connectors, columns = Connectors(settings), set[str]()
     tables = list(dict.fromkeys(side for copy in settings.copies.values() for side in (copy.source, copy.target)))
     for name in settings.connections:
-        yield (listing := _probe_engine(settings, f"Connection {name}", partial(_listing, connectors, name)))
+        yield (listing := _probe_engine(settings, f"Connection {name}", partial(_listing, connectors, name, columns)))
         # One refused login is enough. More could lock the account.
         own = [table for table in tables if table.connection == name and listing.state == "working"]
         for table in own:
@@ -39,6 +39,8 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
         if own and settings.find_phantoms and connectors.can(own[0], QueryHistory):
             title = f"Query history of {name}"
             yield _probe_engine(settings, title, partial(_history, connectors, own[0], title))
+    if settings.protected or any(copy.protected for copy in settings.copies.values()):
+        yield probe("Protected columns", lambda: _protected(settings, columns))
     if settings.dbt:
         yield probe("dbt manifest", lambda: f"{len(project.dbt_manifest().get('nodes', ())):,} nodes.")
     if settings.datahub:
@@ -78,8 +80,21 @@ def _ledger(project: Project, ledger: WritableLedger) -> Probe | str:
     return f"{held:,} holds."
 
 
-def _listing(connectors: Connectors, connection: str) -> str:
-    return f"{len(connectors.list_tables(connection)):,} tables."
+def _listing(connectors: Connectors, connection: str, columns: set[str]) -> str:
+    """Adds its tables' columns to `columns`."""
+    tables = connectors.list_tables(connection)
+    columns.update(field.name.lower() for table in tables for field in table.fields)
+    errors = [table.error for table in tables if table.error]
+    return f"{len(tables):,} tables." + (f" {len(errors):,} can't be read. The first: {errors[0]}" if errors else "")
+
+
+def _protected(settings: Settings, columns: set[str]) -> Probe | str:
+    named = {*settings.protected, *(name for c in settings.copies.values() if not c.query for name in c.protected)}
+    for name in sorted(named):
+        if name.lower() not in columns:
+            detail = f'`protected` names the column "{name}", which no listed table has.'
+            return Probe("Protected columns", "warn", detail, suggest(name, columns) or "Correct it, or remove it.")
+    return "Each name matches a column."
 
 
 def _table(connectors: Connectors, name: TableName) -> Probe | str:

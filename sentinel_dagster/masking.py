@@ -2,16 +2,20 @@
 
 import hashlib
 import hmac
+import json
 import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
-from sentinel_dagster.errors import SentinelError, unexpected
+from sentinel_dagster.errors import SentinelError, suggest, unexpected
 
 HIDDEN = "(hidden)"
 
@@ -63,6 +67,47 @@ class Masker:
 
 
 NO_VALUES = Masker(b"", everything=True)
+
+
+class Misspelt(NamedTuple):
+    """What is masked because a name under `protected` matches no column of a copy or its source."""
+
+    columns: frozenset[str]
+    everything: bool
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def among(cls, columns: Collection[str], own: Iterable[str], shared: Iterable[str]) -> "Misspelt":
+        """The copy's `own` names must all match. Those that are `shared` by all tables may be another table's."""
+        known, alike = {column.lower(): column for column in sorted(columns)}, set[str]()
+        warnings = [
+            f'`protected` names the column "{name}", which neither table has, so every value is masked. '
+            f"{suggest(name, known.values())}".strip()
+            for name in own
+            if name.lower() not in known
+        ]
+        everything, names = bool(warnings), [name.lower() for name in shared]
+        for name in (name for name in names if name not in known):
+            for close in get_close_matches(name, known.keys() - names, cutoff=0.8):
+                alike.add(close)
+                warnings.append(f'The top-level `protected` names "{name}", so "{known[close]}" is masked too.')
+        return cls(frozenset(alike), everything, tuple(warnings))
+
+    def covered_by(self, masker: Masker) -> Masker:
+        return Masker(masker.salt, masker.protected | self.columns, masker.everything or self.everything)
+
+
+def cell(value: str | None) -> str:
+    """As people are shown it. What would not show, or would look like another value, is quoted or escaped."""
+    if value is None:
+        return "NULL"
+    if not (value.isprintable() and unicodedata.is_normalized("NFC", value)):
+        return json.dumps(value)
+    return json.dumps(value, ensure_ascii=False) if re.search(r'^$|^[ "]| $|^NULL$|, ', value) else value
+
+
+def is_masked(cell: str | None) -> bool:
+    return cell is not None and bool(re.fullmatch(rf"sha256:[0-9a-f]{{16}}|{re.escape(HIDDEN)}", cell))
 
 
 def is_protecting(mark: str) -> bool:

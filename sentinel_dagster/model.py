@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
+from hashlib import sha256
 from typing import Any, Literal
 
 Clock = Callable[[], datetime]
@@ -196,6 +197,11 @@ class Scan:
     seconds: float = 0.0
     shape: str = ""
     """A digest of all that it adds to the graph."""
+
+
+def blob_prefix(check: str) -> str:
+    """How the names of all that a check keeps between runs start, so that they can go when it does."""
+    return f"{sha256(check.encode()).hexdigest()[:16]}-"
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
 """Which columns must be masked, and the reader that masks them."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import plain_path
 from sentinel_dagster.catalog.names import Names
-from sentinel_dagster.config import TableName
+from sentinel_dagster.config import CopySettings, TableName
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.masking import Masker, load_salt
 from sentinel_dagster.project import Project, resolver_of
-from sentinel_dagster.query import Classification, Queries, TableResolver
+from sentinel_dagster.query import Classification, Link, Queries, TableResolver
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,19 @@ class Protection:
         link = resolver.link(name)
         if link.asset == str(link.options.target):
             classification.is_readable = False  # With no asset, what dbt says of it is unknown.
-        # A query's result has the copy's columns, and none of the source's own.
-        return classification.masker(link.asset, *([] if link.options.query else [link.source]))
+        return classification.masker(*_ends(link))
+
+    def known_maskers(self, names: Iterable[str], *, ask_datahub: bool) -> dict[str, Masker]:
+        """By the marks that can be read. Masking stored values can't be undone, so an outage must not mask them all."""
+
+        def in_catalog(copy: CopySettings) -> Iterable[str]:
+            with suppress(SentinelError):
+                return self.catalog.protected_columns(copy) if ask_datahub or not self.project.settings.datahub else ()
+            return ()
+
+        resolver, salt = self._classify()[0], load_salt(self.project.settings.folder)
+        classification = Classification(resolver, salt, in_catalog, is_readable=True)
+        return {name: classification.masker(*_ends(resolver.link(name))) for name in names}
 
     def queries(self, warnings: dict[str, str]) -> Queries:
         """`warnings` is what to say beside an answer that reads each asset."""
@@ -66,3 +79,8 @@ class Protection:
         resolver = resolver_of(settings, graph)
         salt = load_salt(settings.folder)
         return resolver, Classification(resolver, salt, self.catalog.protected_columns, is_readable=is_readable)
+
+
+def _ends(link: Link) -> list[str]:
+    """A query's result has the copy's columns, and none of the source's own."""
+    return [link.asset] if link.options.query else [link.asset, link.source]

@@ -1,8 +1,10 @@
 """What the runner, and so the gate, needs of any check."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Protocol, TypeVar
 
+from sentinel_dagster.config import TableName
 from sentinel_dagster.model import CheckResult, Progress, Scan, Unknown
 
 R_co = TypeVar("R_co", bound=CheckResult, covariant=True)
@@ -14,7 +16,7 @@ class Check(Protocol[R_co]):
     A new kind of check implements this, and is listed in `App.checks`. For example:
 
         class NotEmpty:
-            id, asset, table, options = "orders_not_empty", "orders", ("main", "orders"), "v1"
+            id, asset, table, reads, options = "orders_not_empty", "orders", ("main", "orders"), (), "v1"
 
             def fingerprint(self):
                 return Unknown("It is cheap to run.")
@@ -39,6 +41,10 @@ class Check(Protocol[R_co]):
     @property
     def table(self) -> tuple[str, ...]:
         """The asset's name in the warehouse, which tells what may depend on it while `asset` is unknown."""
+
+    @property
+    def reads(self) -> Collection[TableName]:
+        """It does not run while one of these is being loaded."""
 
     @property
     def options(self) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.compare.versions import VersionReader
-from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.containment.rules import is_needed
 from sentinel_dagster.errors import SentinelError
@@ -69,10 +69,10 @@ class Copies:
             with self.ledger.read() as tx:
                 last = tx.scans.get(check=name)
         # A mere look at a copy that has no `max_lag` records nothing.
-        extras = LedgerBlobs(self.ledger) if is_scan or settings.copies[name].max_lag else None
+        blobs = LedgerBlobs(self.ledger) if is_scan or settings.copies[name].max_lag else None
         masker = self.masker(name, ask_datahub=not for_gate)
         seen = frozenset(last.table.shared_columns if last else ())
-        comparer = Comparer(settings, self.ledger.clock, self.versions, extras)
+        comparer = Comparer(settings, self.ledger.clock, self.versions, blobs)
         return comparer.compare(name, masker, seen_in_both=seen, progress=progress, sink=sink)
 
 
@@ -94,6 +94,10 @@ class CopyCheck:
     @property
     def table(self) -> tuple[str, ...]:
         return self.copy.target.parts
+
+    @property
+    def reads(self) -> tuple[TableName, TableName]:
+        return self.copy.source, self.copy.target
 
     @cached_property
     def options(self) -> str:

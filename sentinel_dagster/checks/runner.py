@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Generic, TypeVar
 
 from sentinel_dagster.checks.check import Check
+from sentinel_dagster.checks.loads import Loads
 from sentinel_dagster.containment import Recorder, rules
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger.writer import WritableLedger
@@ -35,6 +36,7 @@ class Scanned(Generic[R]):
 class CheckRunner:
     _ledger: WritableLedger
     _recorder: Recorder
+    _loads: Loads
     _graph: Callable[[], Graph]
     _checks: Callable[[], Mapping[str, Check[CheckResult]]]
 
@@ -51,8 +53,8 @@ class CheckRunner:
         return found
 
     def run(self, check: Check[R], progress: Progress = quietly) -> Scanned[R]:
-        """Run it whatever is on record, after any run of it that is under way."""
-        with self._turn(check.id):
+        """Run it whatever is on record, after any run of it or load of its tables that is under way."""
+        with self._loads.reading(check.reads, progress), self._turn(check.id):
             return self._run(check, progress, for_gate=False)
 
     def ensure_current(self, check_id: str, progress: Progress = quietly) -> None:
@@ -60,15 +62,16 @@ class CheckRunner:
         check = self._checks()[check_id]
         if isinstance(check.asset, Unknown):
             raise SentinelError(check.asset.reason)
-        with self._ledger.read() as tx:
-            asked, last = tx.sequence(), tx.scans.get(check=check_id)
-        if self._is_current(check, last, asked):
-            return
-        with self._turn(check_id):
-            latest = self._last(check_id)
-            if latest == last or not self._is_current(check, latest, asked):
-                progress(f"{SCANNING} {check_id} first, as its last verdict may be out of date")
-                self._run(check, progress, for_gate=True)
+        with self._loads.reading(check.reads, progress):
+            with self._ledger.read() as tx:
+                asked, last = tx.sequence(), tx.scans.get(check=check_id)
+            if self._is_current(check, last, asked):
+                return
+            with self._turn(check_id):
+                latest = self._last(check_id)
+                if latest == last or not self._is_current(check, latest, asked):
+                    progress(f"{SCANNING} {check_id} first, as its last verdict may be out of date")
+                    self._run(check, progress, for_gate=True)
 
     def outcome(self, check: str, sequence: int, result: R, released: tuple[str, ...]) -> Scanned[R]:
         with self._ledger.read() as tx:

@@ -52,6 +52,7 @@ def repair(
     if not all(len(pair) == 2 and all(pair) for pair in pairs):
         raise SentinelError("--rename takes a column's old and new name, such as amount=amount_usd.")
     app, request = _open(config), RepairRequest(whoami(), "person", sql, dict(pairs), claude)
+    app.stored_samples.mask()
     with progress() as report:
         found = app.repairs.rehearse(incident, request, report)
     if as_json:

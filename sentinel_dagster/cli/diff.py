@@ -1,6 +1,5 @@
 """`sentinel diff`, and a comparison in words, for the terminal and the page alike."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -14,6 +13,7 @@ from sentinel_dagster.cli.terminal import badge, print_json, print_table, progre
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import counted
+from sentinel_dagster.masking import cell
 from sentinel_dagster.model import Verdict, now
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -70,6 +70,8 @@ def show(comparison: Comparison) -> None:
     if comparison.samples and comparison.verdict is Verdict.DRIFTED:
         rows = [(s.kind, _cells(s.key), _cells(s.source), _cells(s.copy)) for s in comparison.samples]
         print_table(("sample", "key", "source", "copy"), rows)
+    for warning in comparison.warnings:
+        say(" ", badge("warn"), warning)
     for suggestion in comparison.suggestions:
         say(text(f"  {suggestion}", "cyan"))
 
@@ -88,13 +90,6 @@ def _page(results: Sequence[Comparison], settings: Settings) -> str:
     template = templates.from_string(Path(__file__).with_name("diff_page.html").read_text(encoding="utf-8"))
     ordered = sorted(results, key=lambda result: _WORST_FIRST.index(result.verdict))
     return template.render(results=ordered, copies=settings.copies, at=now())
-
-
-def cell(value: str | None) -> str:
-    """In quotes where padding, or the word NULL, would otherwise not show."""
-    if value is None:
-        return "NULL"
-    return f'"{value}"' if re.search(r"^$|^\s|\s$|^NULL$|, ", value) else value
 
 
 def headline(result: Comparison) -> str:

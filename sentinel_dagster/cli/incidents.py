@@ -27,7 +27,9 @@ def incidents(incident_id: str | None, in_full: bool, again: bool, config: Path,
         raise click.UsageError("Name an incident. `sentinel incidents` lists them.")
     if again and incident_id:
         _diagnose(config, incident_id)
-    with load_app(config).ledger.read() as tx:
+    app = load_app(config)
+    app.stored_samples.mask()
+    with app.ledger.read() as tx:
         found = [tx.incident(incident_id)] if incident_id else tx.incidents.all()
         events = tx.events.all(incident=incident_id) if incident_id else []
         evidence = tx.evidence.all(incident=incident_id) if incident_id else []

@@ -1,9 +1,8 @@
 """What one scan leaves for the next: both tables' sums, and since when each key has differed."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import IntEnum
 
 import numpy as np
@@ -102,11 +101,3 @@ class Baseline:
         sums = [sum(self.source[1:], self.source[0]) - self.copy, *self.source]
         body = b"".join([*(each.to_bytes() for each in sums), self.records.tobytes()])
         store.write(name, b"%s\n%d\n%s" % (_SUMMARY.dump_json(self.summary), len(self.source), body))
-
-
-def extra_since(store: Sealed, identity: object) -> datetime | None:
-    """Before ledger format 0003, only extra rows were remembered. This is when the oldest was first seen."""
-    with suppress(ValueError):
-        if content := store.read(store.name(identity)):
-            return datetime.fromtimestamp(np.frombuffer(content, [("id", "<u8"), ("since", "<f8")])["since"].min(), UTC)
-    return None

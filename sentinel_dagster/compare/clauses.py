@@ -11,6 +11,7 @@ from sqlglot.errors import SqlglotError
 from sentinel_dagster.errors import SentinelError
 
 SOURCE = "sentinel_source"
+_DEEPEST = 200
 
 # sqlglot's keys for the functions whose result depends on their arguments alone.
 _PURE = re.compile(
@@ -46,6 +47,8 @@ def enclosed(option: str, sql: str, dialect: str) -> str:
         depth += {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(token, 0)
         if depth < 0:
             break
+        if depth > _DEEPEST:
+            raise SentinelError(f"`{option}` has more than {_DEEPEST} parentheses inside each other. Flatten it.")
     if depth or not tokens or TokenType.SEMICOLON in tokens:
         what = "SELECT" if option == "query" else "condition"
         raise SentinelError(f"`{option}` must be one {what}, with balanced parentheses and no semicolon.")
@@ -57,7 +60,7 @@ def is_stable(sql: str, dialect: str) -> bool:
     """Whether the same table always gives the same result, if no function is redefined. When in doubt, no."""
     try:
         tree = sqlglot.parse_one(sql, dialect=dialect)
-    except SqlglotError:
+    except (SqlglotError, RecursionError):
         return False
     return all(map(_is_stable, tree.walk()))
 

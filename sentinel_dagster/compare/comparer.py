@@ -1,14 +1,16 @@
 """One comparison, step by step."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from sentinel_dagster.compare.baseline import Baseline, extra_since
-from sentinel_dagster.compare.cache import Blobs, Folder, Sealed
+from sentinel_dagster.compare.cache import Blobs
 from sentinel_dagster.compare.differences import Differences, RowSink
 from sentinel_dagster.compare.fingerprint import version_of
+from sentinel_dagster.compare.idle_options import idle_options
 from sentinel_dagster.compare.lag import LagFinder
+from sentinel_dagster.compare.memory import Memory
 from sentinel_dagster.compare.movement import Judge
 from sentinel_dagster.compare.plan import Pair, make_plan
 from sentinel_dagster.compare.policies import check_policies
@@ -21,12 +23,12 @@ from sentinel_dagster.compare.sums import SHAPES
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.engines import Family, Kind, Table
-from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, TimeTravel, WriteHistory
+from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, Past, TimeTravel, WriteHistory
+from sentinel_dagster.engines.datatypes import FLOATS
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.masking import Masker
+from sentinel_dagster.masking import Masker, Misspelt
 from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
-from sentinel_dagster.signing import digest
 
 _ATTEMPTS = 3
 _KEEPS_CHANGING = (
@@ -43,11 +45,10 @@ class Comparer:
     """Long-lived, and threads may share it. It opens nothing until it is asked, and holds no table between calls."""
 
     def __init__(
-        self, settings: Settings, clock: Clock = now, reader: VersionReader | None = None, extras: Blobs | None = None
+        self, settings: Settings, clock: Clock = now, reader: VersionReader | None = None, blobs: Blobs | None = None
     ) -> None:
-        """`extras` keeps what each scan leaves for the next. Without it, only a copy with `max_lag` leaves any."""
-        self._given, self._folder = extras, Folder(settings.folder / "extras")
-        self._settings, self._clock = settings, clock
+        """`blobs` keeps what each scan leaves for the next. Without it, only a copy with `max_lag` leaves any."""
+        self._settings, self._clock, self._blobs = settings, clock, blobs
         self.reader = reader or VersionReader(settings)
 
     def compare(
@@ -82,7 +83,7 @@ class Comparer:
 
     def _open(self, stack: ExitStack, options: CopySettings, seen: frozenset[str], meter: Meter) -> tuple[Side, Side]:
         # The copy first, so that it can't be ahead of the version of the source that it is compared with.
-        theirs, ours = (stack.enter_context(self.reader.connectors.open(n)) for n in (options.target, options.source))
+        theirs, ours = stack.enter_context(self.reader.connectors.open_together(options.target, options.source))
         clusters = _clusters(options, ours, theirs)
         source = Selection.of(ours, "where", options.where, options.query)
         copy = Selection.of(theirs, "copy_where", options.copy_where)
@@ -98,68 +99,41 @@ class Comparer:
         )
         native = ours.dialect is WORKSPACE and theirs.dialect is WORKSPACE
         # Finer sums tell more keys apart from one scan to the next, and are too large to keep for each file.
-        is_fine = bool(options.max_lag) and source.parts is None and copy.parts is None
+        is_sampled = bool(options.max_lag) and source.parts is None
+        shape = SHAPES[1] if is_sampled and copy.parts is None else SHAPES[0]
         shared = (plan, native, self.reader.cache, meter)
-        shape, is_sampled = SHAPES[1 if is_fine else 0], bool(options.max_lag) and source.parts is None
-        return Side("source", source, *shared, clusters[0], shape, is_sampled), Side(
-            "copy", copy, *shared, clusters[1], shape
-        )
+        source_side = Side("source", source, *shared, clusters[0], shape, is_sampled)
+        return source_side, Side("copy", copy, *shared, clusters[1], shape)
 
     def _compare(
         self, name: str, options: CopySettings, finder: RowFinder, seen_in_both: frozenset[str], meter: Meter
     ) -> Comparison:
-        store = Sealed(self._given or self._folder, self.reader.secret)
-        identity = (self._settings.environment, name, str(options.source), str(options.target))
-        stored_as, is_remembered = f"{store.name(identity)[:16]}-{digest(name)[:16]}", self._given or options.max_lag
-        # Before the tables are opened, so that it is older than what they show.
-        last = Baseline.read(store, stored_as) if is_remembered else None
+        is_remembered = self._blobs or options.max_lag
+        memory = Memory(self._settings, name, self._blobs, self.reader.secret) if is_remembered else None
         with ExitStack() as stack:
             finder.progress("opening both tables")
             source, copy = self._open(stack, options, seen_in_both, meter)
             plan, lag = source.plan, LagFinder(source, copy, options.max_lag, self._clock())
-            for side in (source, copy):
-                finder.progress(f"summing the {side.role}")
-                _ = side.sums
-            versions = Versions.of(*(version_of(side.table, self.reader.cache, side) for side in (source, copy)))
-            if not (source.selection.is_stable and copy.selection.is_stable):
-                versions = replace(versions, proofs=_READS_MORE)
+            columns = {field.name for side in (source, copy) for field in side.table.fields}
+            misspelt = Misspelt.among(columns, options.protected, self._settings.protected)
+            finder = replace(finder, masker=misspelt.covered_by(finder.masker))
+            versions = self._sum(source, copy, finder.progress)
             # Once is enough: the other side has the same keys, but for those that are fetched.
             counted, other = sorted((copy, source), key=lambda s: (isinstance(s.table, DataFiles), not s.is_local))
             finder.progress("counting duplicate keys")
             repeats = repeated_keys(counted)
 
-            past = None
-            if source.sums.digest != copy.sums.digest:
-                if copy.table.has_moved() or (finder.may_retry and source.table.has_moved()):
-                    raise MovedError
-                past = lag.find(lambda side: side.sums.digest == copy.sums.digest)
-            is_loose = any(_is_loose(pair, source.native) for pair in plan.pairs)
-            for side in (source, copy):
-                side.table.policies()  # while it is open
-            judge = None
-            if is_remembered:
-                is_hidden = bool(plan.watermark and any(map(finder.masker.protects, plan.watermark.names)))
-                judge = Judge(source, copy, options.max_lag, lag.now, last, is_hidden, lag.moved_since)
-                if plan.watermark and not last:
-                    folder = Sealed(self._folder, self.reader.secret)
-                    judge.extra_since = extra_since(store, identity) or extra_since(folder, identity)
-            if not (is_loose or plan.watermark or (last and isinstance(source.table, TimeTravel))):
-                finder = replace(finder, on_fetched=stack.close)
-            found = replace(finder, judge=judge).differences(source, copy, lag.appended_since(past) if past else None)
-            check_policies(source, copy, found)
-            if found.count and is_loose and not past:
-                quiet = replace(finder, sink=None, may_retry=False)
-                past = lag.find(lambda side: not quiet.differences(side, copy).count)
-
-            movement, behind = lag.by_history(past) if past and found.count else (None, None)
+            judge = _judge(lag, memory, finder.masker) if memory else None
+            found, past = _differences(lag, replace(finder, judge=judge), stack.close)
             duplicates = repeats + found.repeated_only_in[other.role]
+            movement, behind = lag.by_history(past) if past and found.count else (None, None)
             if judge:
                 in_source = duplicates > found.repeated_only_in["copy"]
                 baseline = judge.baseline(repeats_keys=in_source, since_by_history=behind.since if behind else None)
                 if found.count and not movement:
                     movement, behind = lag.by_keys(baseline.summary)
-        if judge and not (last and last.summary == baseline.summary):
-            baseline.write(store, stored_as)
+        if memory:
+            memory.keep(baseline)
 
         verdict = Verdict.DRIFTED if found.count else Verdict.IN_SYNC
         if behind and options.max_lag and lag.now < behind.deadline:
@@ -188,7 +162,44 @@ class Comparer:
             contents=(source.sums.digest, copy.sums.digest),
             movement=movement,
             unexplained=found.unexplained if is_mixed else None,
+            warnings=(*misspelt.warnings, *idle_options(options, plan)),
         )
+
+    def _sum(self, source: Side, copy: Side, progress: Progress) -> Versions:
+        for side in (source, copy):
+            progress(f"summing the {side.role}")
+            _ = side.sums
+        versions = Versions.of(*(version_of(side.table, self.reader.cache, side) for side in (source, copy)))
+        is_stable = source.selection.is_stable and copy.selection.is_stable
+        return versions if is_stable else replace(versions, proofs=_READS_MORE)
+
+
+def _judge(lag: LagFinder, memory: Memory, masker: Masker) -> Judge:
+    watermark = lag.source.plan.watermark
+    is_hidden = bool(watermark and any(map(masker.protects, watermark.names)))
+    extra_since = memory.extra_since() if watermark and not memory.last else None
+    return Judge(lag.source, lag.copy, lag.max_lag, lag.now, memory.last, is_hidden, lag.moved_since, extra_since)
+
+
+def _differences(lag: LagFinder, finder: RowFinder, close: Callable[[], None]) -> tuple[Differences, Past | None]:
+    """With the earlier version of the source that the copy equals. `close` lets go of both tables."""
+    source, copy, past = lag.source, lag.copy, None
+    if source.sums.digest != copy.sums.digest:
+        if copy.table.has_moved() or (finder.may_retry and source.table.has_moved()):
+            raise MovedError
+        past = lag.find(lambda side: side.sums.digest == copy.sums.digest)
+    for side in (source, copy):
+        side.table.policies()  # while it is open
+    is_loose = any(_is_loose(pair, source.native) for pair in source.plan.pairs)
+    needs_history = finder.judge and finder.judge.last and isinstance(source.table, TimeTravel)
+    if not (is_loose or source.plan.watermark or needs_history):
+        finder = replace(finder, on_fetched=close)
+    found = finder.differences(source, copy, lag.appended_since(past) if past else None)
+    check_policies(source, copy, found)
+    if found.count and is_loose and not past:
+        quiet = replace(finder, sink=None, may_retry=False, judge=None)
+        past = lag.find(lambda side: not quiet.differences(side, copy).count)
+    return found, past
 
 
 def _clusters(options: CopySettings, source: Table, copy: Table) -> list[Cluster | None]:
@@ -202,8 +213,9 @@ def _clusters(options: CopySettings, source: Table, copy: Table) -> list[Cluster
 
 def _is_loose(pair: Pair, native: bool) -> bool:
     """Whether equal values may have unequal checksums."""
-    is_unportable = pair.form.type.kind in (Kind.FLOAT, Kind.DOUBLE, Kind.INTERVAL) and not native
-    return bool(pair.tolerance) or pair.form.type.family is Family.NESTED or is_unportable
+    has_float = pair.source.type.kind in FLOATS or pair.copy.type.kind in FLOATS
+    is_respelled = pair.form.type.family is Family.NESTED or pair.form.type.kind is Kind.INTERVAL
+    return bool(pair.tolerance) or is_respelled or (has_float and not native)
 
 
 def _suggestions(

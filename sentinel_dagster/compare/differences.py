@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import Any
 
 import duckdb
@@ -137,13 +138,19 @@ def _samples(database: duckdb.DuckDBPyConnection, plan: Plan, masker: Masker, ki
     samples = []
     for row in (row for batch in _rows(database, plan, masker, rows) for row in batch.to_pylist()):
         names = row["changed_columns"] or [pair.name for pair in plan.pairs if not pair.is_key]
-        key, source, copy = (
-            {name: _shortened(row[f"{side}.{name}"]) for name in wanted if kind != lacking}
-            for side, wanted, lacking in (("key", keys, None), ("source", names, "extra"), ("copy", names, "missing"))
-        )
+        key = {name: _shortened(row[f"key.{name}"], None) for name in keys}
+        pairs = {name: (row[f"source.{name}"], row[f"copy.{name}"]) for name in names}
+        source = {name: _shortened(ours, theirs) for name, (ours, theirs) in pairs.items() if kind != "extra"}
+        copy = {name: _shortened(theirs, ours) for name, (ours, theirs) in pairs.items() if kind != "missing"}
         samples.append(Sample(kind, key, source, copy))
     return samples
 
 
-def _shortened(text: str | None) -> str | None:
-    return text if text is None or len(text) <= _LONGEST_SAMPLE else text[:_LONGEST_SAMPLE] + "..."
+def _shortened(text: str | None, other: str | None) -> str | None:
+    """Around the first character in which it differs from the other."""
+    if text is None or max(len(text), len(other or "")) <= _LONGEST_SAMPLE:
+        return text
+    shared = len(commonprefix([text, other or ""]))  # noqa: RUF071
+    start = 0 if shared < _LONGEST_SAMPLE else shared - _LONGEST_SAMPLE // 2
+    end = start + _LONGEST_SAMPLE
+    return ("..." if start else "") + text[start:end] + ("..." if text[end:] else "")

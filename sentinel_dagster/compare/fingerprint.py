@@ -24,7 +24,7 @@ def version_of(table: Table, cache: Cache, side: Side | None = None) -> Version:
 
 
 def _hash_of_rows(table: Table, side: Side | None) -> str:
-    fields = sorted(table.fields, key=lambda field: field.name.lower())
+    fields = sorted((field for field in table.fields if not field.unreadable), key=lambda field: field.name.lower())
     terms = [Term(field.sql, field.type, Form(common(field.type, field.type))) for field in fields]
     hashed = WORKSPACE.native_hash(terms)
     if side and side.h == hashed and not (side.selection.where or side.selection.query):

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from sentinel_dagster.compare.plan import Plan
-from sentinel_dagster.compare.values import in_order, unmatched, within
+from sentinel_dagster.compare.tolerance import in_order, unmatched, within
 from sentinel_dagster.config import Allowance
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 

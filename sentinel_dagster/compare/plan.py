@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sentinel_dagster.compare.result import Column, SchemaChange
 from sentinel_dagster.config import Allowance, CopySettings
 from sentinel_dagster.engines import Family, Field, Form
-from sentinel_dagster.engines.datatypes import common
+from sentinel_dagster.engines.datatypes import are_comparable, common
 from sentinel_dagster.errors import SentinelError, suggest
 
 EarlierName = Callable[[str], tuple[str, str] | None]
@@ -88,6 +88,8 @@ def make_plan(
     for match in matches:
         in_key = match.name in (need("key", name).name for name in options.key)
         left_out = match in ignored or bool(chosen and match not in chosen and not in_key)
+        if match.source and match.copy and not left_out:
+            _require_readable(match, "Put it under `ignore` to compare the others.")
         compared = not left_out and _is_comparable(match)
         ours, theirs = match.source, match.copy
         source_name, source_type = (ours.name, ours.type.name) if ours else (None, None)
@@ -115,6 +117,8 @@ def make_plan(
         partition = need("partition_by", options.partition_by)
     elif partition and partition.name not in [pair.name for pair in pairs]:
         partition = None
+    for carried in filter(None, (watermark, partition)):
+        _require_readable(carried, "Name another under `watermark` or `partition_by`.")
     return Plan(tuple(pairs), tuple(columns), tuple(_with_renames(schema, earlier_name)), watermark, partition)
 
 
@@ -156,7 +160,13 @@ def _match(source: Sequence[Field], copy: Sequence[Field], rename: dict[str, str
 
 
 def _is_comparable(match: Match) -> bool:
-    return bool(match.source and match.copy and match.source.type.family is match.copy.type.family)
+    return bool(match.source and match.copy and are_comparable(match.source.type, match.copy.type))
+
+
+def _require_readable(match: Match, advice: str) -> None:
+    for side, field in (("source", match.source), ("copy", match.copy)):
+        if field and field.unreadable:
+            raise SentinelError(f'The column "{field.name}" of the {side} can\'t be read: {field.unreadable}. {advice}')
 
 
 def _change(match: Match, seen_in_both: frozenset[str], earlier_name: EarlierName) -> SchemaChange:

@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime, timedelta
 from threading import Condition, Semaphore, Thread
 from typing import NamedTuple
@@ -21,6 +21,7 @@ PATIENCE = 5.0
 """Seconds without any answer, after which a look stops waiting."""
 _LONGEST_LOOK = 30.0
 """Dagster gives a sensor's tick a minute."""
+AroundFile = Callable[[list[TableName]], AbstractContextManager[object]]
 
 
 class PolledVersion(NamedTuple):
@@ -31,7 +32,9 @@ class PolledVersion(NamedTuple):
 class VersionPoller:
     """A table that is late goes on being read in the background, and a later look has its answer."""
 
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings, clock: Clock, around_file: AroundFile = nullcontext) -> None:
+        """`around_file` is entered while tables of a local file are read, and raises if they may not be."""
+        self._around_file = around_file
         self._reader = VersionReader(settings.with_connection_option("lock_timeout", timedelta(seconds=1)))
         self._clock = clock
         self._turns = {name: Semaphore(_AT_ONCE) for name in settings.connections}
@@ -68,8 +71,13 @@ class VersionPoller:
         return dict(self._answers)
 
     def _ask_connection(self, connection: str, names: list[TableName], now: datetime) -> None:
+        is_file = self._reader.settings.connections[connection].file
         try:
-            with self._reader.translated(), self._reader.connectors[connection].connected():
+            with (
+                self._around_file(names) if is_file else nullcontext(),
+                self._reader.translated(),
+                self._reader.connectors[connection].connected(),
+            ):
                 known = self._reader.connectors[connection].versions(names)
                 for name, version in known.items():
                     self._note([name], PolledVersion(now, version))

@@ -134,6 +134,8 @@ class Comparison:
     movement: Movement | None = None
     unexplained: Counts | None = None
     """Where only some of the differing rows are known to be wrong, those. The source has changed the others."""
+    warnings: tuple[str, ...] = ()
+    """About options that name no column, or have no effect."""
 
     def to_dict(self) -> dict[str, Any]:
         """One entry of `sentinel diff --json`."""
@@ -157,6 +159,7 @@ class Comparison:
             "movement": self.movement and asdict(self.movement, dict_factory=_as_json),
             "unexplained": self.unexplained and asdict(self.unexplained),
             "suggestions": list(self.suggestions),
+            "warnings": list(self.warnings),
             "samples": [asdict(sample) for sample in self.samples],
         }
 

@@ -79,7 +79,7 @@ class Selection:
         if self.where:
             sql = f"(SELECT * FROM {sql} WHERE {self.where}) AS {alias}"
         if self.query:
-            columns = ", ".join(field.sql for field in self.table.fields)
+            columns = ", ".join(field.sql for field in self.table.fields if not field.unreadable)
             sql = f"(WITH {SOURCE} AS (SELECT {columns} FROM {sql}) SELECT * FROM {self.query} AS result) AS result"
         return sql
 

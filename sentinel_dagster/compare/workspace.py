@@ -11,11 +11,12 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from sentinel_dagster.compare.plan import Plan
+from sentinel_dagster.compare.plan import Pair, Plan
 from sentinel_dagster.compare.side import Role, Side
+from sentinel_dagster.compare.spelling import respelled
 from sentinel_dagster.compare.sums import MODULUS
-from sentinel_dagster.compare.values import canonical_json
-from sentinel_dagster.engines import Family, Form, Kind
+from sentinel_dagster.engines import Family, Kind
+from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.engines.workspace.table import scratch, translated
 
@@ -29,7 +30,8 @@ class Workspace:
 
     def __init__(self, stack: ExitStack, source: Side, copy: Side, rows: int, place_unit: str) -> None:
         self.plan: Plan = source.plan
-        has_functions = any(pair.tolerance or pair.form.type.family is Family.NESTED for pair in self.plan.pairs)
+        self._respelled = [n for n, pair in enumerate(self.plan.pairs) if _is_respelled(pair, source.native)]
+        has_functions = self._respelled or any(pair.tolerance for pair in self.plan.pairs)
         self.database = stack.enter_context(scratch(320 + 2 * len(source.terms), reusable=not has_functions))
         self.count = min(max(ceil(rows * (len(source.terms) + 2) / CELLS_IN_A_SLICE), 1), _MOST_SLICES)
         self.totals: dict[Role, int] = {"source": 0, "copy": 0}
@@ -40,15 +42,12 @@ class Workspace:
         """A side's rows, while they are few enough to stay in memory."""
         self._writers: dict[Path, pa.ipc.RecordBatchFileWriter] = {}
         self._empty: pa.Table | None = None
-        self._respelled = set()
-        for position, pair in enumerate(self.plan.pairs):
-            is_json = pair.source.type.holds(Kind.JSON) or pair.copy.type.holds(Kind.JSON)
-            if pair.form.type.family is Family.NESTED and (is_json or not source.native):
-                self._respelled.add(position)
-                self._define(f"json{position}", pair.form)
+        for side in (source, copy):
+            for position in self._respelled:
+                self._define(f"{side.role}{position}", side.terms[position])
 
-    def _define(self, name: str, form: Form) -> None:
-        self.database.create_function(name, lambda text: canonical_json(text, form), ["VARCHAR"], "VARCHAR")
+    def _define(self, name: str, term: Term) -> None:
+        self.database.create_function(name, lambda text: respelled(text, term.type, term.form), ["VARCHAR"], "VARCHAR")
 
     def land(self, side: Side, batches: Iterable[pa.RecordBatch], *roles: Role) -> None:
         """Add rows fetched from `side` to its own view, or to those of `roles`."""
@@ -85,7 +84,7 @@ class Workspace:
 
     def _value(self, side: Side, position: int) -> str:
         value = side.table.dialect.landed(replace(side.terms[position], sql=f"fetched.v{position}"))
-        return f"{f'json{position}({value})' if position in self._respelled else value} AS v{position}"
+        return f"{f'{side.role}{position}({value})' if position in self._respelled else value} AS v{position}"
 
     def _carried(self, side: Side) -> list[str]:
         landed = {name: side.table.dialect.landed(replace(term, sql=name)) for name, term in side.carried.items()}
@@ -122,6 +121,12 @@ class Workspace:
                 else:
                     self.database.register(role, self._held.get(role) or self._empty)
             yield self.database
+
+
+def _is_respelled(pair: Pair, native: bool) -> bool:
+    is_loosely_printed = any(t.holds(Kind.JSON) or t.holds(Kind.INTERVAL) for t in (pair.source.type, pair.copy.type))
+    is_nested = pair.form.type.family is Family.NESTED
+    return pair.form.type.kind is Kind.INTERVAL or (is_nested and (is_loosely_printed or not native))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from sentinel_dagster.containment.recording import Recording, carry_out, unrecor
 from sentinel_dagster.ledger import Action, Ledger, Transaction
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.lineage import Graph
-from sentinel_dagster.model import Build, CheckResult, CheckRun, Finding, Scan, StoredGraph, Verdict
+from sentinel_dagster.model import Build, CheckResult, CheckRun, Finding, Scan, StoredGraph, Verdict, blob_prefix
 
 FindCause = Callable[[Transaction, Graph, Sequence[Finding], Sequence[Finding], dict[str, Scan]], str | None]
 """Given an asset's findings and all others, the open incident that accounts for all of its errors."""
@@ -232,6 +232,11 @@ class Recorder:
                 tx.check_runs.remove(run)
             for graph in (graph for graph in tx.graphs.all(state="replaced") if graph.stored_at < limit):
                 tx.graphs.remove(graph)
+            recent = (scan.check for scan in tx.scans.all() if scan.started_at >= limit)
+            kept = tuple(map(blob_prefix, {*self._settings.copies, *recent}))
+            for name in tx.blobs.keys():  # noqa: SIM118
+                if "-" in name and not name.startswith(kept):
+                    tx.blobs.clear(name=name)
             old = [entry for entry in tx.inbox.page("received", _MOST_EXPIRED, state="done") if entry.at < limit]
             for entry in old:
                 tx.inbox.remove(entry)

@@ -19,7 +19,7 @@ def _row(table: Table, *expressions: str) -> Any:
 
 
 def _field(table: Table, name: str | None) -> Field | None:
-    return next((field for field in table.fields if name and field.name.lower() == name.lower()), None)
+    return next((f for f in table.fields if name and f.name.lower() == name.lower() and not f.unreadable), None)
 
 
 def history(queries: Queries, name: TableName | None) -> TableHistory | None:
@@ -68,7 +68,7 @@ def repeated_rows(queries: Queries, link: Link) -> dict[str, int]:
     for side, asset in (("source", link.source), ("copy", link.asset)):
         with queries.open(asset) as table:
             ignored = {name.lower() for name in link.options.ignore}
-            columns = ", ".join(field.sql for field in table.fields if field.name.lower() not in ignored)
+            columns = ", ".join(f.sql for f in table.fields if not (f.name.lower() in ignored or f.unreadable))
             distinct = f"(SELECT COUNT(*) FROM (SELECT DISTINCT {columns} FROM {table.relation()} AS a) AS b)"
             found[side] = int(_row(table, f"COUNT(*) - {distinct}")[0])
     return found
@@ -82,7 +82,7 @@ def place_of_missing(queries: Queries, link: Link, samples: Sequence[Mapping[str
     with queries.open(link.asset) as table:
         key = _field(table, options.key[0]) if len(options.key) == 1 else None
         key = key if key and key.type.family is Family.NUMBER else None
-        timestamps = [field for field in table.fields if field.type.family is Family.TIME][:5]
+        timestamps = [f for f in table.fields if f.type.family is Family.TIME and not f.unreadable][:5]
         declared = {name.lower() for name in (options.watermark, options.partition_by, *options.key) if name}
         places = {}
         for field in [*timestamps, *filter(None, [key])]:

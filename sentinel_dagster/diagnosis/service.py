@@ -23,8 +23,8 @@ class Diagnoser:
     ledger: WritableLedger
     queries: Callable[[], Queries]
     recall: Recall
-    read_catalog: Callable[[], None]
-    """Adds what the catalog has below the fault to the incident's reach."""
+    prepare: Callable[[], None]
+    """Adds what the catalog has below the fault to the incident's reach, and masks what has become protected."""
     runs: Runs | None
 
     def diagnose(
@@ -52,7 +52,7 @@ class Diagnoser:
         return Worker(self.ledger, "diagnosis", lambda job: self._run(job, progress, runs or self.runs), _RETRIES)
 
     def _run(self, job: Job, progress: Progress, runs: Runs | None) -> None:
-        self.read_catalog()
+        self.prepare()
         with self.ledger.read() as tx:
             incident = tx.incident(job.subject)
         if not (incident.needs_diagnosis or job.payload):

@@ -125,9 +125,9 @@ class PhantomSearch:
                 listed[connection] = Connectors(self.project.settings).list_tables(connection)
             except SentinelError as error:
                 problems.append(str(error))
-        inventory = Inventory(settings, (table for tables in listed.values() for table in tables))
+        inventory = Inventory(settings, (table for tables in listed.values() for table in tables if not table.error))
         found = list(self._search(inventory, problems, progress)) if listed else []
-        present = {str(table.name) for table in inventory.listings}
+        present = {str(table.name) for tables in listed.values() for table in tables}
         with self.recorder.recording() as recording:
             for finding in found:
                 recording.report(finding.asset, PHANTOM, [finding])

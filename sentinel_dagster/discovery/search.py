@@ -13,7 +13,7 @@ from sentinel_dagster.discovery.dbt import DbtProject
 from sentinel_dagster.discovery.likeness import Inventory, Likeness, is_loader_column, lookalikes
 from sentinel_dagster.discovery.proposals import Proposal, in_words, usual_gap, with_margin
 from sentinel_dagster.engines import Connectors
-from sentinel_dagster.engines.abilities import TimeTravel
+from sentinel_dagster.engines.datatypes import are_comparable
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import scrub
 from sentinel_dagster.model import Progress, quietly
@@ -40,7 +40,8 @@ def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], prog
         except SentinelError as error:
             found.errors.append(f'The connection "{connection}" could not be listed. {error}')
         else:
-            listings += tables
+            listings += [table for table in tables if not table.error]
+            found.notes += [table.error for table in tables if table.error]
             found.listed[connection] = len(tables)
     inventory = Inventory(settings, listings)
     project = DbtProject({"nodes": {}}, settings.root, inventory)
@@ -109,11 +110,14 @@ def _propose(pair: Likeness) -> Proposal:
     added = [field.name for name, field in theirs.items() if name not in ours]
     if loaded := [name for name in added if is_loader_column(name)]:
         proposal = proposal.adding(f"A loader seems to write {', '.join(loaded)}.", ignore=loaded)
+    if unread := [f.name for name, f in ours.items() if name in theirs and (f.unreadable or theirs[name].unreadable)]:
+        ignored = [*loaded, *unread]
+        proposal = proposal.adding(f"Sentinel can't read {', '.join(unread)}.", ignore=ignored)
     differences = {
         "Only the copy has {}, which will show as drift.": [name for name in added if name not in loaded],
         "Only the source has {}, which will show as a warning.": [f.name for n, f in ours.items() if n not in theirs],
         "The type of {} differs, which will show as drift.": [
-            field.name for name, field in ours.items() if theirs.get(name, field).type.family is not field.type.family
+            field.name for name, field in ours.items() if not are_comparable(theirs.get(name, field).type, field.type)
         ],
     }
     for wording, names in differences.items():
@@ -144,8 +148,6 @@ def _with_max_lag(proposal: Proposal, project: DbtProject, connectors: Connector
         lag = with_margin(gap)
     else:
         return proposal.adding("There is too little history for a max_lag. Without one, any difference is drift.")
-    if not connectors.can(proposal.source.name, TimeTravel):
-        why += " The source keeps no history, so max_lag counts only once you name a `watermark`."
     return proposal.adding(why, max_lag=lag)
 
 

@@ -19,7 +19,7 @@ class Kind(StrEnum):
     """Fits 64 signed bits."""
     DECIMAL = "decimal"
     NUMERIC = "numeric"
-    """An exact number that may need more than 38 digits."""
+    """An exact number that may need more than 38 digits, or a float that is compared with a long integer."""
     FLOAT = "float"
     DOUBLE = "double"
     TEXT = "text"
@@ -66,6 +66,12 @@ class DataType:
         return _FAMILIES[self.kind]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it is an integer type, as NUMBER(38, 0) is. A NUMERIC is one only if it is given a precision."""
+        is_exact = self.kind in (Kind.DECIMAL, Kind.NUMERIC)
+        return self.kind is Kind.INTEGER or (is_exact and self.precision > 0 and self.scale == 0)
+
+    @property
     def element(self) -> "DataType":
         """What a list or a map holds."""
         return self.children[-1][1]
@@ -78,6 +84,8 @@ class DataType:
 
 
 JSON = DataType(Kind.JSON)
+FLOATS = (Kind.FLOAT, Kind.DOUBLE)
+_DIGITS_IN_A_DOUBLE = 15
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,8 @@ class Field:
     type: DataType
     sql: str
     """How a query names it."""
+    unreadable: str = field(default="", repr=False)
+    """Why its values can't be read, if they can't. `Table.relation` then leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +110,16 @@ class Form:
     """Write JSON's keys shortest first, rather than in alphabetical order."""
 
 
+def are_comparable(one: DataType, other: DataType) -> bool:
+    """Loaders store JSON as text, so that is the one pair from two families."""
+    return one.family is other.family or {one.kind, other.kind} == {Kind.JSON, Kind.TEXT}
+
+
 def common(one: DataType, other: DataType) -> DataType:
-    """The type in which values of two types of one family are compared."""
+    """The type in which values of two comparable types are compared."""
     kinds = {one.kind, other.kind}
+    if kinds == {Kind.JSON, Kind.TEXT}:
+        return JSON
     match one.family:
         case Family.NUMBER:
             return _common_number(one, other)
@@ -120,6 +137,9 @@ def common(one: DataType, other: DataType) -> DataType:
 
 def _common_number(one: DataType, other: DataType) -> DataType:
     kinds = {one.kind, other.kind}
+    if kinds.intersection(FLOATS) and (whole := next((side for side in (one, other) if side.is_whole), None)):
+        # An integer is never rounded: an id that a float has turned into another one has changed.
+        return DataType(Kind.DOUBLE if 0 < whole.precision <= _DIGITS_IN_A_DOUBLE else Kind.NUMERIC)
     for kind in (Kind.FLOAT, Kind.DOUBLE, Kind.NUMERIC):
         if kind in kinds:
             return DataType(kind)

@@ -15,6 +15,9 @@ from sqlglot import exp
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.datatypes import DataType, Family, Field, Form, Kind
 
+DAY = 86_400_000_000
+"""In microseconds."""
+
 
 @dataclass(frozen=True)
 class Term:

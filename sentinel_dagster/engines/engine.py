@@ -1,8 +1,8 @@
 """The interface that a database or a table format implements, and the engines of one sentinel.yaml."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -43,6 +43,12 @@ class Engine(ABC):
     @abstractmethod
     def open(self, name: TableName) -> AbstractContextManager[Table]:
         """The table as it is now, until the block ends. Raises `SentinelError` if it does not exist."""
+
+    @contextmanager
+    def open_together(self, names: Sequence[TableName]) -> Iterator[list[Table]]:
+        """An engine that can read several tables in one snapshot does so here. They are used by one thread."""
+        with ExitStack() as stack:
+            yield [stack.enter_context(self.open(name)) for name in names]
 
     @abstractmethod
     def list_tables(self) -> list[Listing]:
@@ -88,10 +94,24 @@ class Connectors:
         except SentinelError:
             return False
 
+    @contextmanager
+    def open_together(self, *names: TableName) -> Iterator[list[Table]]:
+        """In this order. Tables of one database are read in one snapshot, where its engine can."""
+        first, *others = (self._settings.connections[name.connection] for name in names)
+        with ExitStack() as stack:
+            if all(other == first for other in others):
+                yield stack.enter_context(self[names[0].connection].open_together(names))
+            else:
+                yield [stack.enter_context(self.open(name)) for name in names]
+
     def list_tables(self, connection: str) -> list[Listing]:
         """Every table and view that the connection can see, but for those that repairs make."""
         try:
             listed, own = self[connection].list_tables(), (REHEARSAL_SCHEMA, UNDO_SCHEMA)
         except SentinelError as error:
             raise SentinelError(scrub(str(error), self._settings.secrets), transient=error.transient) from None
-        return [each for each in listed if not any(part.lower().startswith(own) for part in each.name.parts[:-1])]
+        return [
+            each._replace(error=each.error and scrub(each.error, self._settings.secrets))
+            for each in listed
+            if not any(part.lower().startswith(own) for part in each.name.parts[:-1])
+        ]

@@ -26,6 +26,8 @@ class Listing(NamedTuple):
     name: TableName
     fields: tuple[Field, ...]
     key: tuple[str, ...]
+    error: str | None = None
+    """Why its columns can't be read. That stops no other table's listing."""
 
 
 class Version(NamedTuple):

@@ -235,8 +235,9 @@ class TaskRun:
 @dataclass(frozen=True)
 class Blob:
     name: str
+    """Starts with `blob_prefix`, if it belongs to a check."""
     content: str
-    """In base 64."""
+    """Bytes are in base 64."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from sentinel_dagster.errors import SentinelError, needs_extra
@@ -41,16 +41,16 @@ class FileStore:
             connection.commit()
 
     @contextmanager
-    def lock(self, name: str, seconds: float) -> Iterator[bool]:
-        from filelock import FileLock, Timeout
+    def lock(self, name: str, seconds: float, *, shared: bool) -> Iterator[bool]:
+        from filelock import ReadWriteLock, Timeout
 
-        lock = FileLock(self._path.parent / "locks" / name, timeout=seconds)
-        with suppress(Timeout):
-            lock.acquire()
-        try:
-            yield lock.is_locked
-        finally:
-            lock.release()
+        (folder := self._path.parent / "locks").mkdir(parents=True, exist_ok=True)
+        with closing(ReadWriteLock(folder / name, seconds, is_singleton=False)) as lock, ExitStack() as held:
+            is_locked = False
+            with suppress(Timeout):
+                held.enter_context(lock.read_lock() if shared else lock.write_lock())
+                is_locked = True
+            yield is_locked
 
 
 class PostgresStore:
@@ -92,13 +92,13 @@ class PostgresStore:
             connection.execute("COMMIT")
 
     @contextmanager
-    def lock(self, name: str, seconds: float) -> Iterator[bool]:
+    def lock(self, name: str, seconds: float, *, shared: bool) -> Iterator[bool]:
         from psycopg.errors import LockNotAvailable
 
         with closing(self.connect()) as connection:
             is_locked = False
             with suppress(LockNotAvailable):
                 connection.execute(f"SET statement_timeout = 0; SET lock_timeout = {max(int(seconds * 1000), 1)}")
-                connection.execute("SELECT pg_advisory_lock(%s)", [int(name, 16)])
+                connection.execute(f"SELECT pg_advisory_lock{'_shared' if shared else ''}(%s)", [int(name, 16)])
                 is_locked = True
             yield is_locked

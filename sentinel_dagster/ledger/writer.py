@@ -22,12 +22,12 @@ class WritableLedger(Ledger):
         return self._transaction("record")
 
     @contextmanager
-    def lock(self, subject: str, wait: timedelta = timedelta(0)) -> Iterator[bool]:
+    def lock(self, subject: str, wait: timedelta = timedelta(0), *, shared: bool = False) -> Iterator[bool]:
         """Gives False if another process or thread has it. A lock ends with its process, however that ends."""
         name = digest(self._settings.environment, subject)[:15]
         with ExitStack() as stack:
             with self._errors_explained():
-                is_ours = stack.enter_context(self._store.lock(name, wait.total_seconds()))
+                is_ours = stack.enter_context(self._store.lock(name, wait.total_seconds(), shared=shared))
             yield is_ours
 
     def is_due(self, task: str, every: timedelta) -> bool:

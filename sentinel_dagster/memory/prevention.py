@@ -14,7 +14,7 @@ from sentinel_dagster.config import CopySettings
 from sentinel_dagster.engines import Family, Field, Table
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action
-from sentinel_dagster.masking import HIDDEN
+from sentinel_dagster.masking import is_masked
 from sentinel_dagster.memory.lessons import dropped_columns
 from sentinel_dagster.model import Finding, Incident
 
@@ -103,7 +103,7 @@ def _equals(table: Table, field: Field, value: str | None) -> str:
 
 def _is_plain(value: str | None) -> bool:
     """Neither masked nor cut short."""
-    return value is None or not (value == HIDDEN or value.startswith("sha256:") or value.endswith("..."))
+    return value is None or not (is_masked(value) or value.startswith("...") or value.endswith("..."))
 
 
 def _one(table: Table, sql: str) -> str:

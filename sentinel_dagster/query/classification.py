@@ -8,7 +8,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.lineage.nodes import reachable
 from sentinel_dagster.lineage.relation import OTHER, REST, UNNAMED
-from sentinel_dagster.masking import NO_VALUES, Masker
+from sentinel_dagster.masking import NO_VALUES, Masker, Misspelt
 from sentinel_dagster.query.resolver import Link, TableResolver
 
 _ALL = "\0all"
@@ -23,6 +23,8 @@ class Classification:
     _salt: bytes
     _in_catalog: Callable[[CopySettings], Iterable[str]]
     is_readable: bool
+    columns_of: Callable[[CopySettings], set[str]] | None = None
+    """Those of a copy and its source. A comparison does without, as it sees a misspelt `protected` by itself."""
     _marks: dict[str, set[str]] = field(default_factory=dict)
 
     def masker(self, *assets: str) -> Masker:
@@ -56,6 +58,9 @@ class Classification:
             marked = {*settings.protected, *self._resolver.node(asset).protected}
             for link in links:
                 marked |= {*link.options.protected}
+                if self.columns_of and (link.options.protected or settings.protected):
+                    misspelt = Misspelt.among(self.columns_of(link.options), link.options.protected, settings.protected)
+                    marked |= {_ALL} if misspelt.everything else misspelt.columns
                 if link.asset == asset:
                     marked |= {*self._in_catalog(link.options)}
             if settings.datahub and not links and (table := self._resolver.table(asset)):

@@ -51,7 +51,8 @@ class Readable:
     @cached_property
     def marks(self) -> list[tuple[str, bool]]:
         """Each column's name, in lower case, and whether it is protected."""
-        return [(name, self.masker.protects(name)) for name in unique(f.name.lower() for f in self.table.fields)]
+        names = (field.name.lower() for field in self.table.fields if not field.unreadable)
+        return [(name, self.masker.protects(name)) for name in unique(names)]
 
     def subquery(self) -> str:
         """Hashes its protected columns, so that the rest of the query never meets their values."""

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from sentinel_dagster.config import CopySettings
 from sentinel_dagster.deadline import within
 from sentinel_dagster.engines import Connectors, Table
 from sentinel_dagster.errors import SentinelError
@@ -39,6 +40,11 @@ class Queries:
         # So that a server stops the query too.
         bounded = resolver.settings.with_connection_option("query_timeout", resolver.settings.ask.timeout)
         self.connectors = Connectors(bounded)
+        classification.columns_of = self._columns_of
+
+    def _columns_of(self, copy: CopySettings) -> set[str]:
+        with self.connectors.open_together(copy.target, copy.source) as tables:
+            return {field.name for table in tables for field in table.fields}
 
     @contextmanager
     def open(self, asset: str) -> Iterator[Table]:

@@ -38,6 +38,8 @@ class Deployment:
                 app = App(settings)
                 with suppress(SentinelError):  # Whatever needs a missing manifest says so itself.
                     app.project.read_dbt_project()
+                with suppress(SentinelError):  # A ledger that is down shows nothing.
+                    app.stored_samples.mask()
                 self._app, self._modified = app, modified
             return self._app
 

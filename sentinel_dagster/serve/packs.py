@@ -19,6 +19,7 @@ _MANIFEST = "manifest.json"
 
 
 def export(app: App, incident_id: str, folder: Path) -> None:
+    app.stored_samples.mask()
     shown = views.incident(app, incident_id)
     with app.ledger.read() as tx:
         if faults := tx.log_faults(app.ledger.trusted_keys):

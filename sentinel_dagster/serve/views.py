@@ -16,6 +16,7 @@ from sentinel_dagster.app import App
 from sentinel_dagster.health import problems
 from sentinel_dagster.ledger import Event
 from sentinel_dagster.lineage.impact import listing
+from sentinel_dagster.masking import cell
 from sentinel_dagster.model import Scan
 from sentinel_dagster.reports.views import action_json, describe_event, five_lines, reached
 from sentinel_dagster.serve.drawing import draw
@@ -40,6 +41,7 @@ templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 templates.filters |= {
+    "cell": cell,
     "reached": reached,
     "span": span,
     "moment": moment,

@@ -1,14 +1,26 @@
 """Values that only DuckDB can hold, or that its hash() gets wrong."""
 
+from unicodedata import normalize
+
 import pytest
 
+from sentinel_dagster.masking import cell
 from tests.compare.engines import counts
 
 SAME = [
     ("170141183460469231731687303715884105727::hugeint", "170141183460469231731687303715884105727::uhugeint"),
     ("18446744073709551615::ubigint", "18446744073709551615::decimal(30, 2)"),
     ("1e300::double", "'inf'::float"),
-    ("16777217", "16777216::float"),
+    ("16777217.0", "16777216::float"),
+    ("9007199254740992", "9007199254740992::double"),
+    ("99999999999999991611392", "1e23"),
+    ("123456792::bigint", "123456789::float"),
+    ("0::bigint", "-0.0::double"),
+    ("'2020-12-31 23:59:59.9999996+00'::timestamptz_ns", "timestamp '2020-12-31 23:59:59.999999'"),
+    ("['infinity'::timestamptz_ns]", "['infinity'::timestamp]"),
+    ("[interval 1 month - interval 2 hour]", "[interval 718 hour]"),
+    ("""'{"a": [1, 2]}'::json""", """'{ "a":[1.0,2] }'"""),
+    ("'[1, nan,]'::json", "'[1, NaN]'::json"),
     ("0.1::decimal(38, 30)", "0.1::double"),
     ("'00000000-0000-0000-0000-00000000000a'::uuid", "'00000000-0000-0000-0000-00000000000a'"),
     ("'b'::enum('a', 'b')", "'b'"),
@@ -27,6 +39,18 @@ SAME = [
 DIFFERENT = [
     ("-0.01::decimal(38, 2)", "0::decimal(38, 2)"),
     ("1.0", "0.10"),
+    ("16777217", "16777216::float"),
+    ("9007199254740993", "9007199254740993::double"),
+    ("123456790::bigint", "123456789::float"),
+    ("9007199254740993::decimal(38, 0)", "9007199254740993::double"),
+    ("[9007199254740993]", "[9007199254740993::double]"),
+    ("[time '24:00:00']", "[time '00:00:00']"),
+    ("time '24:00:00'", "time '00:00:00'"),
+    ("'1'::json", "'one'"),
+    ("repeat('a', 300) || 'b'", "repeat('a', 300) || 'c'"),
+    ("repeat('a', 200)", "repeat('a', 201)"),
+    ("'é'", "'e' || chr(769)"),
+    ("'NULL'", "null::text"),
     ("-1::hugeint", "0::hugeint"),
     ("9007199254740993", "9007199254740992"),
     ("'a' collate nocase", "'A' collate nocase"),
@@ -55,6 +79,20 @@ def test_values_are_compared_by_meaning(site, pairs, changed):
     found = site.compare("duckdb.ours", "duckdb.theirs")
     assert (found.error, found.schema) == (None, ())
     assert found.changed_columns == {f"c{n}": 1 for n in range(len(pairs)) if changed}
+
+
+@pytest.mark.parametrize(("ours", "theirs"), DIFFERENT)
+def test_a_changed_row_never_shows_two_equal_values(site, ours, theirs):
+    site.duckdb(f"create table ours as select 1 id, {ours} c; create table theirs as select 1 id, {theirs} c")
+    [sample] = site.compare("duckdb.ours", "duckdb.theirs").samples
+    assert len({normalize("NFC", cell(side["c"])) for side in (sample.source, sample.copy)}) == 2
+
+
+def test_only_tolerance_excuses_an_integer_that_a_float_has_rounded(site):
+    source, copy = "select 1 id, 9007199254740993 n", "select 1 id, 9007199254740993::double n"
+    [sample] = site.diff(source, copy).samples
+    assert (sample.source, sample.copy) == ({"n": "9007199254740993"}, {"n": "9007199254740992"})
+    assert site.diff(source, copy, tolerance={"n": 1}).verdict == "in_sync"
 
 
 def test_a_collation_makes_no_duplicate_keys(site):

@@ -3,6 +3,7 @@
 import json
 import struct
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -53,6 +54,23 @@ def parquet_file(table, rows, ids, content=DataFileContent.DATA, **more):
     fields = [field.with_metadata({"PARQUET:field_id": str(n)}) for field, n in zip(rows.schema, ids, strict=True)]
     pq.write_table(rows.cast(pa.schema(fields)), path := _new_path(table))
     return _described(table, path, len(rows), content, **more)
+
+
+def import_file(table, rows):
+    """As Spark's `add_files` does. pyiceberg's own refuses a file whose columns differ from the table's."""
+    pq.write_table(rows, path := _new_path(table))
+    with table.transaction() as change:
+        change.set_properties({"schema.name-mapping.default": table.schema().name_mapping.model_dump_json()})
+        with change.update_snapshot().fast_append() as append:
+            append.append_data_file(_described(table, path, len(rows), DataFileContent.DATA))
+
+
+@contextmanager
+def metadata_of(table):
+    """To edit in place."""
+    path = Path(table.metadata_location.removeprefix("file://"))
+    yield (metadata := json.loads(path.read_text()))
+    path.write_text(json.dumps(metadata))
 
 
 def position_deletes(table, path, positions, **more):

@@ -1,4 +1,5 @@
-from datetime import date
+import shutil
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,6 +10,8 @@ from pyiceberg.manifest import FileFormat
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.types import DecimalType, DoubleType, LongType, StringType
 
+from sentinel_dagster.app import App
+from sentinel_dagster.discovery.search import discover
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.iceberg.catalog import load
 from tests.compare.engines import counts, rows
@@ -93,7 +96,7 @@ def test_files_without_field_ids_are_read_by_the_name_mapping_or_not_at_all(site
     site.iceberg(source).add_files([f"file://{folder}/added.parquet"])
     assert counts(against(site, source, orders(0, 10))) == IN_SYNC
     site.iceberg(source).transaction().remove_properties("schema.name-mapping.default").commit_transaction()
-    assert "does not have field-ids" in site.again().error
+    assert "has no field ids" in site.again().error
 
 
 def test_compaction_is_no_change_and_starts_no_lag(site):
@@ -106,17 +109,121 @@ def test_compaction_is_no_change_and_starts_no_lag(site):
     assert [commit.operation for commit in site.again().behind.commits] == ["append"]
 
 
-def test_a_copy_of_a_snapshot_that_was_rolled_back_or_expired_is_not_lagging(site):
+def test_a_copy_of_a_snapshot_that_was_rolled_back_lags_from_the_rollback(site):
     source = site.put("iceberg", orders(0, 5))
     table = site.iceberg(source)
     first = table.current_snapshot().snapshot_id
     table.append(orders(5, 10))
+    before = datetime.now(UTC) - timedelta(milliseconds=1)
     table.manage_snapshots().rollback_to_snapshot(first).commit()
-    assert counts(against(site, source, orders(0, 10), max_lag="1h")) == ("drifted", 0, 5, 0)
-    table.append(orders(20, 22))
-    assert against(site, source, orders(0, 5), max_lag="1h").verdict == "lagging"
+    found = against(site, source, orders(0, 10), max_lag="1h")
+    assert counts(found) == ("lagging", 0, 5, 0)
+    assert ([commit.operation for commit in found.behind.commits], found.behind.since > before) == (["rollback"], True)
+
+
+def test_lag_counts_from_when_a_branch_was_published_and_its_inner_states_excuse_nothing(site):
+    table = site.iceberg(source := site.put("iceberg", orders(0, 5)))
+    table.manage_snapshots().create_branch(table.current_snapshot().snapshot_id, "audit").commit()
+    table.append(orders(5, 7), branch="audit")
+    table.append(orders(7, 9), branch="audit")
+    before = datetime.now(UTC) - timedelta(milliseconds=1)
+    table.manage_snapshots().set_current_snapshot(ref_name="audit").commit()
+    assert against(site, source, orders(0, 5), max_lag="1h").behind.since > before
+    assert against(site, source, orders(0, 7), max_lag="1h").verdict == "drifted"
+
+
+@pytest.mark.parametrize("keeps_log", [True, False])
+def test_lag_counts_from_when_a_table_was_replaced(site, keeps_log):
+    table = site.iceberg(source := site.put("iceberg", orders(0, 5)))
+    commits.commit(table, commits.parquet_file(table, orders(3, 9), [1, 2]), operation=Operation.REPLACE)
+    with commits.metadata_of(table) as metadata:
+        del metadata["snapshots"][-1]["parent-snapshot-id"]
+        metadata["snapshot-log"] = metadata["snapshot-log"][0 if keeps_log else -1 :]
+    found = against(site, source, orders(0, 5), max_lag="1h")
+    assert (counts(found), found.movement.evidence) == (("lagging", 4, 3, 0), "history")
+    assert round(found.behind.since.timestamp() * 1000) == table.current_snapshot().timestamp_ms
+
+
+def test_an_expired_snapshot_hides_when_the_one_before_it_ended(site):
+    table = site.iceberg(source := site.put("iceberg", orders(0, 5)))
+    table.append(orders(5, 6))
+    middle = table.current_snapshot().snapshot_id
+    table.append(orders(6, 7))
+    table.maintenance.expire_snapshots().by_id(middle).commit()
+    assert against(site, source, orders(0, 5), max_lag="1h").verdict == "drifted"
+
+
+def test_a_deadline_outlives_the_snapshot_that_set_it(site):
+    table = site.iceberg(source := site.put("iceberg", orders(0, 5)))
+    first = table.current_snapshot().snapshot_id
+    table.append(orders(5, 7))
+    behind = against(site, source, orders(0, 5), max_lag="1h").behind
     table.maintenance.expire_snapshots().by_id(first).commit()
-    assert counts(site.again()) == ("drifted", 2, 0, 0)
+    assert site.again().behind.deadline == behind.deadline
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["variant", "geometry", "geography(srid:4326, spherical)", {"type": "list", "element-id": 4, "element": "variant"}],
+)
+def test_a_type_that_cannot_be_compared_matters_only_if_it_is_compared(site, kind):
+    source = site.put("iceberg", orders(0, 5))
+    with commits.metadata_of(site.iceberg(source)) as metadata:
+        metadata |= {"format-version": 3, "next-row-id": 5, "last-column-id": 4}
+        metadata["schemas"][0]["fields"].append({"id": 3, "name": "shape", "required": False, "type": kind})
+    copy = orders(0, 5).append_column("shape", pa.array(["x"] * 5))
+    assert counts(against(site, source, copy, ignore=["shape"])) == IN_SYNC
+    assert counts(against(site, source, orders(0, 5))) == IN_SYNC
+    assert 'The column "shape" of the source can\'t be read' in against(site, source, copy).error
+
+
+def test_an_imported_file_may_have_other_columns_and_narrower_types(site):
+    point = pa.struct([("x", pa.int64()), ("y", pa.int64())])
+    schema = pa.schema([("id", pa.int64()), ("seen", pa.timestamp("us", "UTC")), ("at", point), ("note", pa.string())])
+    table = site.iceberg(source := site.put("iceberg", schema.empty_table()))
+    imported = {
+        "spare": pa.array([5], pa.duration("s")),
+        "at": [{"z": [1.5], "y": 2}],
+        "seen": pa.array([1_999], pa.timestamp("ns", "UTC")),
+        "id": pa.array([7], pa.uint8()),
+    }
+    commits.import_file(table, pa.table(imported))
+    copy = "select 7 id, timestamptz '1970-01-01 00:00:00.000001+00' seen, {x: null::int, y: 2} \"at\", null::text note"
+    assert counts(against(site, source, copy)) == IN_SYNC
+
+
+def test_a_table_in_hadoops_layout_is_read_at_its_last_commit_and_a_frozen_registration_is_refused(site):
+    table = site.lake.create_table("shop.writer", orders(0, 0).schema, location=f"{site.root}/folders/a/b/t")
+    folder = site.root / "folders/a/b/t/metadata"
+
+    def commit(version):
+        table.append(orders(version - 1, version))
+        shutil.copy(table.metadata_location, folder / f"v{version}.metadata.json")
+
+    commit(1)
+    site.lake.register_table("shop.registered", str(folder / "v1.metadata.json"))
+    site.connections["folders"] = {"type": "iceberg", "catalog_type": "hadoop", "warehouse": "folders"}
+    assert counts(against(site, "iceberg.shop.registered", orders(0, 1))) == IN_SYNC
+    commit(2)
+    assert "`catalog_type: hadoop`" in site.again().error
+    assert counts(against(site, "folders.a.b.t", orders(0, 1))) == ("drifted", 1, 0, 0)
+    (folder / "version-hint.text").write_text("1\n")
+    assert counts(site.again()) == ("drifted", 1, 0, 0)
+    assert [str(each.name) for each in Connectors(site.settings()).list_tables("folders")] == ["folders.a.b.t"]
+    assert 'Did you mean "a.b.t"' in against(site, "folders.a.b.tt", orders(0, 1)).error
+
+
+def test_one_unreadable_table_stops_no_listing(site):
+    broken, whole = site.put("iceberg", orders(0, 1)), site.put("iceberg", orders(0, 1))
+    Path(site.iceberg(broken).metadata_location.removeprefix("file://")).write_text("{")
+    site.declare(whole, site.put("duckdb", orders(0, 1)))
+    listed = Connectors(site.settings()).list_tables("iceberg")
+    assert [(str(each.name), bool(each.error), len(each.fields)) for each in listed] == [
+        (broken, True, 0),
+        (whole, False, 2),
+    ]
+    assert not discover(site.settings(), dict).errors
+    assert {probe.state for probe in App(site.settings()).examine()} == {"working"}
 
 
 @pytest.mark.parametrize("deletes", [commits.position_deletes, commits.deletion_vector])

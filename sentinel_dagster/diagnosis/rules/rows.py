@@ -52,7 +52,9 @@ def explained(facts: Facts, link: Link) -> Conclusion | None:
 
 def _rolled_back(facts: Facts, rows: Difference) -> Conclusion | None:
     history = facts.source_history
-    if not (history and history.abandoned and (at := history.rolled_back_at)) or rows.behind_since:
+    if not (history and history.abandoned and (at := history.rolled_back_at)):
+        return None
+    if rows.behind_since and facts.finding.evidence["equals_snapshot"] not in {c.snapshot for c in history.abandoned}:
         return None
     if facts.moved("source") is False or at < (rows.passed_at or at):
         return None

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from sentinel_dagster.config import ConnectionConfig, Duration, LocalPath, TableName
 
+FileState = tuple[str, datetime]
+
 
 class DuckDBConnection(ConnectionConfig):
     path: LocalPath
@@ -34,7 +36,7 @@ class DuckDBConnection(ConnectionConfig):
         return {}
 
 
-def file_stamp(path: Path) -> tuple[str, datetime]:
+def file_stamp(path: Path) -> FileState:
     """The state of the file and its log, and when they were written. Empty if too fresh to rely on."""
     found = []
     for file in (path, Path(f"{path.resolve()}.wal")):

@@ -1,19 +1,19 @@
 """Reads a DuckDB file, and has it open no longer than that takes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from math import inf
 
 import duckdb
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines.duckdb.config import DuckDBConnection, file_stamp
+from sentinel_dagster.engines.duckdb.config import DuckDBConnection, FileState, file_stamp
 from sentinel_dagster.engines.duckdb.files import OpenFile, open_file, shared_file
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.table import Listing, Table
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
-from sentinel_dagster.engines.workspace.table import QUOTABLE, WorkspaceTable, result_fields, translated
+from sentinel_dagster.engines.workspace.table import WorkspaceTable, result_fields, translated
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 
@@ -21,11 +21,12 @@ from sentinel_dagster.model import Unknown
 class DuckDBTable(WorkspaceTable):
     is_versioned = False
 
-    def __init__(self, name: TableName, database: duckdb.DuckDBPyConnection, file: OpenFile, shared: bool) -> None:
+    def __init__(
+        self, name: TableName, database: duckdb.DuckDBPyConnection, file: OpenFile, shared: bool, state: FileState
+    ) -> None:
+        """`database` is in a transaction that began after the file had that state."""
         self.name, self.database, self._file = name, database, file
-        # Before the transaction starts, so that it is never newer than what is read.
-        stamp, self.written_at = file_stamp(file.path)
-        database.begin()
+        stamp, self.written_at = state
         catalog, schema, table, self.is_view, is_computed = self._find(stamp)
         self.sql = WORKSPACE.quote(catalog, schema, table)
         self.fields = self.describe(f"SELECT * FROM {self.sql}")
@@ -64,16 +65,30 @@ class DuckDBEngine(Engine):
 
     @contextmanager
     def open(self, name: TableName) -> Iterator[Table]:
-        with self.connected() as (database, shared, file), ExitStack() as stack:
-            with translated(name):
-                table = DuckDBTable(name, database, file, shared)
-                if table.is_own_database:
-                    stack.enter_context(file.memory_for(database, 32 + 2 * len(table.fields)))
-                    database.execute("SET read_ahead_depth = 0")
+        with self.open_together([name]) as (table,):
             yield table
 
     @contextmanager
-    def connected(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, bool, OpenFile]]:
+    def open_together(self, names: Sequence[TableName]) -> Iterator[list[Table]]:
+        with self._database() as (database, shared, file), ExitStack() as stack:
+            state, tables = file_stamp(file.path), list[Table]()
+            database.begin()
+            for name in names:
+                with translated(name):
+                    tables.append(table := DuckDBTable(name, database, file, shared, state))
+                    if table.is_own_database:
+                        stack.enter_context(file.memory_for(database, 32 + 2 * len(table.fields)))
+                        database.execute("SET read_ahead_depth = 0")
+            yield tables
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        with self._database():
+            pass  # Kept open, it would lock a loader out until the last table is read.
+        yield
+
+    @contextmanager
+    def _database(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, bool, OpenFile]]:
         path, timeout = self.connection.path, self.connection.lock_timeout
         with shared_file(path, timeout) as file:
             database, shared = open_file(path, read_only=True, timeout=timeout)
@@ -81,7 +96,7 @@ class DuckDBEngine(Engine):
                 yield database, shared, file
 
     def list_tables(self) -> list[Listing]:
-        with self.connected() as (database, _, _), translated(self.connection.path):
+        with self._database() as (database, _, _), translated(self.connection.path):
             declared = database.execute(
                 "SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints() "
                 "WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database()"
@@ -89,12 +104,13 @@ class DuckDBEngine(Engine):
             keys = {(schema, table): tuple(columns) for schema, table, columns in declared}
             found = []
             for _, schema, table, *_ in _tables(database):
-                try:
-                    fields = result_fields(database, f"FROM {WORKSPACE.quote(schema, table)}")
-                except QUOTABLE:
-                    continue  # a view whose table is gone
                 name = TableName(self.name, (schema, table), ("." in schema, "." in table))
-                found.append(Listing(name, fields, keys.get((schema, table), ())))
+                try:
+                    with translated(name):
+                        fields = result_fields(database, f"FROM {WORKSPACE.quote(schema, table)}")
+                    found.append(Listing(name, fields, keys.get((schema, table), ())))
+                except SentinelError as error:
+                    found.append(Listing(name, (), (), str(error)))
             return found
 
 

@@ -1,11 +1,13 @@
 """Opens a user's DuckDB file, which others want too."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from math import inf
 from pathlib import Path
-from threading import Condition
+from threading import Condition, get_ident
 from typing import Any
 
 import duckdb
@@ -18,6 +20,10 @@ from sentinel_dagster.errors import SentinelError
 _USUAL_OPTIONS: tuple[dict[str, Any], ...] = (OFFLINE, {}, {"custom_user_agent": "dagster"})
 _turn = Condition()
 _open: dict[Path, "OpenFile"] = {}
+_LONGEST_BUSY, _PAUSE = 0.3, 0.06
+"""In seconds. Once a file has been busy for the first, no table is opened until it has been closed for the second."""
+_busy_since: dict[Path, float] = {}
+_closed_at: dict[Path, float] = {}
 
 
 def open_file(path: Path, *, read_only: bool, timeout: timedelta) -> tuple[duckdb.DuckDBPyConnection, bool]:
@@ -74,7 +80,8 @@ class OpenFile:
 
     path: Path
     inode: int | None
-    readers: int = 0
+    readers: list[int] = field(default_factory=list)
+    """Their threads."""
     wanted: int = 0
     limit: float = 0
     """In megabytes for each of DuckDB's threads, as `wanted` is."""
@@ -104,18 +111,34 @@ class OpenFile:
 @contextmanager
 def shared_file(path: Path, timeout: timedelta) -> Iterator[OpenFile]:
     with _turn:
+        # A thread that has a file open can't wait for others, which may be waiting for that file.
+        if not any(get_ident() in file.readers for file in _open.values()):
+            _let_writers_in(path, timeout)
         if not _turn.wait_for(lambda: path not in _open or not _open[path].is_replaced, timeout.total_seconds()):
             raise SentinelError(f"The DuckDB file {path} was replaced while it was read. Scan again.", transient=True)
+        if path not in _open and time.monotonic() >= _closed_at.get(path, -inf) + _PAUSE:
+            _busy_since[path] = time.monotonic()
         file = _open.setdefault(path, OpenFile(path, _inode(path)))
-        file.readers += 1
+        file.readers.append(reader := get_ident())
     try:
         yield file
     finally:
         with _turn:
-            file.readers -= 1
+            file.readers.remove(reader)
             if not file.readers:
                 del _open[path]
+                _closed_at[path] = time.monotonic()
                 _turn.notify_all()
+
+
+def _let_writers_in(path: Path, timeout: timedelta) -> None:
+    """Scans that overlap, or follow each other closely, would keep the file locked until the last one ends."""
+    deadline = time.monotonic() + timeout.total_seconds()
+    while _busy_since.get(path, inf) + _LONGEST_BUSY < (now := time.monotonic()) < deadline:
+        until = deadline if path in _open else _closed_at[path] + _PAUSE
+        if until <= now:
+            return
+        _turn.wait(until - now)
 
 
 def _inode(path: Path) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 
 from pyiceberg import exceptions
@@ -13,6 +14,7 @@ from pyiceberg.table.snapshots import Snapshot, ancestors_of
 
 from sentinel_dagster.engines.abilities import CountedCommit, TableHistory
 from sentinel_dagster.engines.iceberg.config import IcebergConnection
+from sentinel_dagster.engines.iceberg.folders import FolderCatalog
 from sentinel_dagster.errors import SentinelError
 
 
@@ -26,8 +28,12 @@ def load(connection: IcebergConnection, root: Path) -> Catalog:
             raise SentinelError(f"The Iceberg catalog {path} does not exist. Check the connection's uri.")
     # A REST catalog's warehouse is a name, not a place.
     is_path = "://" not in options.get("warehouse", "://") and not str(options.get("uri")).startswith("http")
-    if is_path and options.get("type", "sql") == "sql":
+    if is_path and options.get("type", "sql") in ("sql", "hadoop"):
         options["warehouse"] = f"file://{root / Path(options['warehouse'].removeprefix('file:')).expanduser()}"
+    if options.get("type") == "hadoop":
+        if "warehouse" not in options:
+            raise SentinelError("`catalog_type: hadoop` needs `warehouse`, the folder that holds the namespaces.")
+        return FolderCatalog(connection.catalog, **options)
     options.setdefault("init_catalog_tables", "false")
     return load_catalog(connection.catalog, **options)
 
@@ -51,6 +57,26 @@ def translated(subject: object) -> Iterator[None]:
 
 
 _MOST_COMMITS = 30
+
+
+def current_states(metadata: TableMetadata) -> list[tuple[Snapshot, datetime]]:
+    """Each snapshot that readers saw, with when it became current. Newest first, and back to the first gap."""
+    known = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
+    log = [(entry.snapshot_id, entry.timestamp_ms) for entry in metadata.snapshot_log if entry.snapshot_id in known]
+    # Some writers clear the log when they replace a table.
+    start = min((known[number].timestamp_ms for number, _ in log), default=inf)
+    older = sorted((each for each in known.values() if each.timestamp_ms < start), key=lambda each: each.timestamp_ms)
+    states: list[tuple[Snapshot, datetime]] = []
+    sequences, latest = {snapshot.sequence_number for snapshot in known.values()}, 0
+    for number, at in [*((each.snapshot_id, each.timestamp_ms) for each in older), *log]:
+        snapshot, latest = known[number], max(latest, at)
+        if states:
+            between = range((states[-1][0].sequence_number or 0) + 1, snapshot.sequence_number or 0)
+            is_orphan = snapshot.parent_snapshot_id is not None and snapshot.parent_snapshot_id not in known
+            if not sequences.issuperset(between) or is_orphan:
+                states = []  # An expired snapshot may have been current in between.
+        states.append((snapshot, time_of(latest)))
+    return states[::-1] if states and states[-1][0].snapshot_id == metadata.current_snapshot_id else []
 
 
 def history(metadata: TableMetadata) -> TableHistory:

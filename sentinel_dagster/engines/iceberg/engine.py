@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cache, partial
 from itertools import pairwise
@@ -19,8 +19,9 @@ from pyiceberg.transforms import IdentityTransform, TimeTransform
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.abilities import Cluster, Commit, Part, Past, TableHistory
 from sentinel_dagster.engines.engine import Engine
-from sentinel_dagster.engines.iceberg.catalog import history, load, time_of, translated
+from sentinel_dagster.engines.iceberg.catalog import current_states, history, load, time_of, translated
 from sentinel_dagster.engines.iceberg.config import IcebergConnection
+from sentinel_dagster.engines.iceberg.folders import is_numbered, refuse_if_frozen
 from sentinel_dagster.engines.iceberg.manifests import DataPart, Manifests, bounds
 from sentinel_dagster.engines.iceberg.reading import FileReader, file_database
 from sentinel_dagster.engines.iceberg.schema import fields_of
@@ -87,17 +88,14 @@ class IcebergTable(WorkspaceTable):
         return history(self._loaded.metadata)
 
     def earlier(self, max_lag: timedelta, now: datetime, hint: datetime | None) -> Iterator[Past]:
-        known = {snapshot.snapshot_id: snapshot for snapshot in self._loaded.snapshots()}
-        line = [self._snapshot] if self._snapshot else []
-        while line and line[-1].parent_snapshot_id in known:
-            line.append(known.pop(line[-1].parent_snapshot_id or 0))
         lacks: tuple[Commit, ...] = ()
-        for child, parent in pairwise(line):
-            operation = child.summary.operation.value if child.summary else "unknown"
-            lacks = (Commit(str(child.snapshot_id), time_of(child.timestamp_ms), operation), *lacks)
+        for (newer, at), (older, _) in pairwise(current_states(self._loaded.metadata)):
+            operation = newer.summary.operation.value if newer.summary else "unknown"
+            is_rollback = newer.timestamp_ms < older.timestamp_ms and newer.parent_snapshot_id != older.snapshot_id
+            lacks = (Commit(str(newer.snapshot_id), at, "rollback" if is_rollback else operation), *lacks)
             table = copy.copy(self)
-            table._pin(parent)
-            yield Past(table, str(parent.snapshot_id), lacks, lacks[0].at, _row_count(parent))
+            table._pin(older)
+            yield Past(table, str(older.snapshot_id), lacks, at, _row_count(older))
 
     def earlier_name(self, column: str) -> tuple[str, str] | None:
         now = {field.field_id: field.name for field in self._loaded.schema().fields}
@@ -148,8 +146,10 @@ class IcebergEngine(Engine):
                 raise SentinelError(message) from None
         with ExitStack() as stack:
             with translated(name):
+                refuse_if_frozen(loaded)
                 table = IcebergTable(name, loaded, self, stack)
-            table.stamp = loaded.metadata_location if self.connection.sqlite_catalog(self.root) else None
+            if self.connection.sqlite_catalog(self.root) and not is_numbered(loaded):
+                table.stamp = loaded.metadata_location
             yield table
 
     @contextmanager
@@ -160,15 +160,17 @@ class IcebergEngine(Engine):
 
     def list_tables(self) -> list[Listing]:
         with self._catalog(self.subject) as catalog:
-            schemas = {parts: catalog.load_table(parts).schema() for parts in sorted(_identifiers(catalog, ()))}
-            return [
-                Listing(
-                    TableName(self.name, parts, tuple("." in part for part in parts)),
-                    fields_of(schema),
-                    tuple(schema.find_column_name(field) or "" for field in schema.identifier_field_ids),
-                )
-                for parts, schema in schemas.items()
-            ]
+            return [self._listing(catalog, parts) for parts in sorted(_identifiers(catalog, ()))]
+
+    def _listing(self, catalog: Catalog, parts: tuple[str, ...]) -> Listing:
+        name = TableName(self.name, parts, tuple("." in part for part in parts))
+        try:
+            with translated(name):
+                schema = catalog.load_table(parts).schema()
+        except SentinelError as error:
+            return Listing(name, (), (), str(error))
+        key = tuple(schema.find_column_name(field) or "" for field in schema.identifier_field_ids)
+        return Listing(name, fields_of(schema), key)
 
 
 def _identifiers(catalog: Catalog, namespace: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
@@ -176,7 +178,8 @@ def _identifiers(catalog: Catalog, namespace: tuple[str, ...]) -> Iterator[tuple
         yield from catalog.list_tables(namespace)
     for child in catalog.list_namespaces(namespace):
         if len(child) > len(namespace):
-            yield from _identifiers(catalog, child)
+            with suppress(exceptions.ForbiddenError, exceptions.NoSuchNamespaceError, PermissionError):
+                yield from _identifiers(catalog, child)
 
 
 def _row_count(snapshot: Snapshot) -> int | None:

@@ -13,9 +13,7 @@ import duckdb
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import pyarrow_to_schema
 from pyiceberg.manifest import DataFile, FileFormat
-from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.puffin import PuffinFile
@@ -27,6 +25,7 @@ from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.dialect import numbers
 from sentinel_dagster.engines.iceberg.manifests import DataPart, scope
 from sentinel_dagster.engines.iceberg.schema import absent, fields_of, projected
+from sentinel_dagster.engines.iceberg.stored import Stored, stored_file
 from sentinel_dagster.engines.workspace.dialect import literal
 from sentinel_dagster.engines.workspace.table import scratch
 from sentinel_dagster.errors import SentinelError
@@ -70,8 +69,9 @@ def file_database(io: FileIO, columns: int, location: str) -> Iterator[duckdb.Du
 class FileReader:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._fields = table.schema().fields
-        self._schemas: dict[str, Schema] = {}
+        pairs = zip(fields_of(table.schema()), table.schema().fields, strict=True)
+        self._fields = {field.sql: native for field, native in pairs if not field.unreadable}
+        self._schemas: dict[str, Stored] = {}
 
     @cached
     def token(self) -> str:
@@ -86,10 +86,9 @@ class FileReader:
         for number, part in enumerate(parts):
             file = part.entry.data_file
             alike[id(self._schemas[file.file_path]), repr(self._partition_values(file))][number] = part
-        names = [field.sql for field in fields_of(self._table.schema())]
-        selects = [self._select(group, names, numbered) for group in alike.values()]
+        selects = [self._select(group, numbered) for group in alike.values()]
         if not selects:
-            nulls = [f"{absent(field)} AS {name}" for field, name in zip(self._fields, names, strict=True)]
+            nulls = [f"{absent(field)} AS {name}" for name, field in self._fields.items()]
             if numbered:
                 nulls.append(f"0 AS {PART}")
             selects = [f"SELECT {', '.join(nulls)} WHERE false"]
@@ -101,39 +100,45 @@ class FileReader:
                 return pq.ParquetFile(stream).metadata.schema.to_arrow_schema()
 
         paths = list({file.file_path for file in files} - self._schemas.keys())
-        distinct: dict[bytes, Schema] = {}
+        mapping = list(self._table.name_mapping() or ()) if paths else []
+        known = {stored: stored for stored in self._schemas.values()}
+        distinct: dict[bytes, Stored] = {}
         with ThreadPoolExecutor(8) as pool:
-            for path, stored in zip(paths, pool.map(footer, paths), strict=True):
-                key = stored.remove_metadata().serialize().to_pybytes()
+            for path, schema in zip(paths, pool.map(footer, paths), strict=True):
+                key = schema.remove_metadata().serialize().to_pybytes()
                 if key not in distinct:
-                    schema = pyarrow_to_schema(stored, self._table.name_mapping(), format_version=3)
-                    distinct[key] = next((known for known in self._schemas.values() if known == schema), schema)
+                    stored = stored_file(schema, mapping)
+                    if not (stored.field_ids or mapping):
+                        raise SentinelError(
+                            f"The file {path} has no field ids. Set the table's `schema.name-mapping.default`."
+                        )
+                    distinct[key] = known.setdefault(stored, stored)
                 self._schemas[path] = distinct[key]
 
     def _partition_values(self, file: DataFile) -> dict[int, Any]:
         """Tables migrated from Hive keep a partition's column out of its files."""
-        stored = self._schemas[file.file_path].field_ids
+        stored = self._schemas[file.file_path]
         return {
             field.source_id: file.partition[position]
             for position, field in enumerate(self._table.specs()[file.spec_id].fields)
-            if isinstance(field.transform, IdentityTransform) and field.source_id not in stored
+            if isinstance(field.transform, IdentityTransform) and field.source_id not in stored.field_ids
         }
 
     def _value(self, file: DataFile, field: NestedField, alias: str) -> str:
-        for position, stored in enumerate(self._schemas[file.file_path].fields):
-            if stored.field_id == field.field_id:
-                return projected(f"{alias}.c{position}", stored.field_type, field.field_type)
+        stored = self._schemas[file.file_path]
+        if (place := stored.place_of(field.field_id)) is not None:
+            return projected(f"{alias}.c{place}", stored.children[place], field.field_type)
         return absent(field, self._partition_values(file).get(field.field_id))
 
     def _scan(self, files: Sequence[DataFile], alias: str) -> str:
         # By position, as a column's name may clash with another's or with one of the reader's own.
-        names = ", ".join(f"c{position}" for position in range(len(self._schemas[files[0].file_path].fields)))
+        names = ", ".join(f"c{position}" for position in range(len(self._schemas[files[0].file_path].children)))
         return f"{_read_parquet(files)} AS {alias}({names})"
 
-    def _select(self, group: dict[int, DataPart], names: list[str], numbered: bool) -> str:
+    def _select(self, group: dict[int, DataPart], numbered: bool) -> str:
         parts = list(group.values())
         files = [part.entry.data_file for part in parts]
-        values = [f"{self._value(files[0], f, 'data')} AS {name}" for f, name in zip(self._fields, names, strict=True)]
+        values = [f"{self._value(files[0], f, 'data')} AS {name}" for name, f in self._fields.items()]
         if numbered:
             values.append(f"{_per_file(map(str, group), 'data')} AS {PART}")
         kept = [*self._position_deletes(parts), *self._equality_deletes(parts)]

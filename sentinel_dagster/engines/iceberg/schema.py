@@ -1,17 +1,19 @@
 """Iceberg's types in DuckDB, and how a file written under an older schema is read under today's."""
 
+import re
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import pyarrow as pa
 from pyiceberg import types
 from pyiceberg.schema import Schema
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
 from sentinel_dagster.engines.datatypes import DataType, Field, Kind
+from sentinel_dagster.engines.iceberg.stored import Stored
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE, literal
-from sentinel_dagster.errors import SentinelError
 
 _PRIMITIVES: dict[type, tuple[str, DataType]] = {
     types.BooleanType: ("BOOLEAN", DataType(Kind.BOOLEAN)),
@@ -33,21 +35,52 @@ _PRIMITIVES: dict[type, tuple[str, DataType]] = {
 }
 
 
+class _OtherType(types.PrimitiveType):
+    """A type of Iceberg's specification that pyiceberg can't parse, and would refuse the whole table for."""
+
+    root: str
+
+    def __str__(self) -> str:
+        return self.root
+
+
+def _with_other_types(given: Any) -> Any:
+    if isinstance(given, dict):
+        return given | {part: _with_other_types(given[part]) for part in ("element", "key", "value") if part in given}
+    if isinstance(given, str) and re.fullmatch(r"variant|geo(metry|graphy)\([^'\"]*\)", given):
+        return _OtherType.model_construct(given)
+    return given
+
+
+def _init_field(self: NestedField, *arguments: Any, **data: Any) -> None:
+    if "type" in data:
+        data["type"] = _with_other_types(data["type"])
+    _plain_init(self, *arguments, **data)
+
+
+# Every catalog parses metadata by itself, and none has a hook. This changes only what would have been an error.
+_plain_init = NestedField.__init__
+NestedField.__init__ = _init_field  # type: ignore[method-assign]
+
+
 def fields_of(schema: Schema) -> tuple[Field, ...]:
     fields, taken = [], set()
     for field in schema.fields:
         # DuckDB can't tell apart two names that differ only in case.
         sql = f"{field.name}:{field.field_id}" if field.name.lower() in taken else field.name
         taken.add(field.name.lower())
-        fields.append(Field(field.name, _data_type(field.field_type), WORKSPACE.quote(sql)))
+        try:
+            data_type, why = _data_type(field.field_type), ""
+        except KeyError:
+            data_type = DataType(Kind.PRINTED, name=str(field.field_type))
+            why = f"Sentinel can't compare its type, {field.field_type}"
+        fields.append(Field(field.name, data_type, WORKSPACE.quote(sql), why))
     return tuple(fields)
 
 
 def _primitive(native: IcebergType) -> tuple[str, DataType]:
     if isinstance(native, types.DecimalType):
         return f"DECIMAL({native.precision}, {native.scale})", DataType(Kind.DECIMAL, native.precision, native.scale)
-    if type(native) not in _PRIMITIVES:
-        raise SentinelError(f"Sentinel can't read Iceberg's type {native}. Compare the table through another engine.")
     return _PRIMITIVES[type(native)]
 
 
@@ -75,29 +108,30 @@ def sql_type(native: IcebergType) -> str:
     return _primitive(native)[0]
 
 
-def projected(sql: str, stored: IcebergType, wanted: IcebergType, depth: int = 0) -> str:
+def projected(sql: str, stored: Stored, wanted: IcebergType, depth: int = 0) -> str:
     """A stored value as today's type. Nested fields go by their ids, as columns do."""
     item = f'"sentinel:field{depth}"'
-    match stored, wanted:
-        case StructType(), StructType():
-            places = {field.field_id: (place, field.field_type) for place, field in enumerate(stored.fields, 1)}
+    match wanted:
+        case StructType() if stored.children:
             members = []
             for field in wanted.fields:
                 value = absent(field)
-                if field.field_id in places:
-                    place, old = places[field.field_id]
-                    value = projected(f"struct_extract_at({sql}, {place})", old, field.field_type, depth + 1)
+                if (place := stored.place_of(field.field_id)) is not None:
+                    member = f"struct_extract_at({sql}, {place + 1})"
+                    value = projected(member, stored.children[place], field.field_type, depth + 1)
                 members.append(f"{WORKSPACE.quote(field.name)} := {value}")
             return f"CASE WHEN {sql} IS NOT NULL THEN struct_pack({', '.join(members)}) END"
-        case ListType(), ListType():
-            element = projected(item, stored.element_type, wanted.element_type, depth + 1)
+        case ListType() if stored.children:
+            element = projected(item, stored.children[0], wanted.element_type, depth + 1)
             return f"list_transform({sql}, lambda {item}: {element})"
-        case MapType(), MapType():
-            key = projected(f"struct_extract({item}, 'key')", stored.key_type, wanted.key_type, depth + 1)
-            value = projected(f"struct_extract({item}, 'value')", stored.value_type, wanted.value_type, depth + 1)
+        case MapType() if stored.children:
+            key = projected(f"struct_extract({item}, 'key')", stored.children[0], wanted.key_type, depth + 1)
+            value = projected(f"struct_extract({item}, 'value')", stored.children[-1], wanted.value_type, depth + 1)
             return f"map_from_entries(list_transform(map_entries({sql}), lambda {item}: {{k: {key}, v: {value}}}))"
-        case types.TimestampNanoType() | types.TimestamptzNanoType(), types.TimestampType() | types.TimestamptzType():
-            sql = f"make_timestamp(epoch_us({sql}))"
+        case types.TimestampType() | types.TimestamptzType() if isinstance(stored.primitive, pa.TimestampType):
+            if stored.primitive.unit == "ns":
+                # A cast would round.
+                sql = f"make_timestamp(epoch_us({f'CAST({sql} AS TIMESTAMP_NS)' if stored.primitive.tz else sql}))"
     return f"CAST({sql} AS {sql_type(wanted)})"
 
 

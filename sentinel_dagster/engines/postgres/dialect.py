@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
-from sentinel_dagster.engines.datatypes import Family, Kind
-from sentinel_dagster.engines.dialect import Term, numbers
+from sentinel_dagster.engines.datatypes import DataType, Family, Kind
+from sentinel_dagster.engines.dialect import DAY, Term, numbers
 from sentinel_dagster.engines.server_dialect import ServerDialect
 
-_DAY = 86_400_000_000
 # Spaces and the trailing zeros of numbers. Strings are matched too, so that they are kept whole.
 _JSON_PADDING = r'("(?:[^"\\]|\\.)*")| |\.0+\M|(\.[0-9]*[1-9])0+\M'
+
+# `json` takes what `jsonb` may not: the character 0, half a surrogate pair, a number beyond numeric's range.
+_ONLY_JSON = r"\\u(0000|[dD][89a-fA-F])|[0-9][eE][+-]?[0-9]{4}|[0-9]{255}"
 
 
 class PostgresDialect(ServerDialect):
@@ -28,16 +30,22 @@ class PostgresDialect(ServerDialect):
             case Family.TEXT:
                 return f'(CAST({sql} AS TEXT) COLLATE "C")'
             case Family.TIME:
-                finite = self.ticks(microseconds, term.form)
+                # From 1970, the last years' microseconds pass 64 bits, and Postgres would round them.
+                start = "TIMESTAMPTZ '2000-01-01 00:00+00'" if have.kind is Kind.INSTANT else "TIMESTAMP '2000-01-01'"
+                late = f"trunc(EXTRACT(epoch FROM {sql} - {start}) * 1000000) + {10_957 * DAY}"
+                early = f"trunc(EXTRACT(epoch FROM {sql}) * 1000000)"
+                wide = early if have.kind is Kind.DATE else late
+                usual = self.ticks(microseconds, term.form)
+                finite = f"CASE WHEN {sql} < '290000-01-01' THEN {usual} ELSE {self.ticks(wide, term.form)} END"
                 return f"CASE WHEN isfinite({sql}) THEN {finite} ELSE CAST({sql} AS TEXT) END"
             case Family.TIME_OF_DAY if have.kind is Kind.ZONED_TIME:
-                return self.ticks(f"(({microseconds} + {_DAY}) % {_DAY})", term.form)
+                return self.ticks(f"(({microseconds} + {DAY}) % {DAY})", term.form)
             case Family.TIME_OF_DAY:
                 return self.ticks(microseconds, term.form)
             case Family.BINARY:
                 return f"encode({sql}, 'hex')"
             case Family.NESTED:
-                return rf"regexp_replace(CAST(to_jsonb({sql}) AS TEXT), '{_JSON_PADDING}', '\1\2', 'g')"
+                return _json(sql, have)
         return f"CAST({sql} AS TEXT)"
 
     def single(self, double: str) -> str:
@@ -54,6 +62,16 @@ class PostgresDialect(ServerDialect):
 
     def among(self, number: str, wanted: Iterable[int]) -> str:
         return f"{number} = ANY(CAST('{{{numbers(wanted)}}}' AS BIGINT[]))"
+
+
+def _json(sql: str, have: DataType) -> str:
+    if have.kind is Kind.LIST and have.element.name == "money":
+        sql = f"CAST({sql} AS NUMERIC[])"
+    ordered = rf"regexp_replace(CAST(to_jsonb({sql}) AS TEXT), '{_JSON_PADDING}', '\1\2', 'g')"
+    if have.name == "jsonb" or not have.holds(Kind.JSON):
+        return ordered
+    written = f"CAST(to_json({sql}) AS TEXT)"
+    return f"CASE WHEN {written} ~ '{_ONLY_JSON}' THEN {written} ELSE {ordered} END"
 
 
 POSTGRES = PostgresDialect()

@@ -1,7 +1,8 @@
 """Reads each Postgres table within one read-only transaction."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ _KINDS = {
     "timetz": Kind.ZONED_TIME,
     "bytea": Kind.BINARY,
 }
+_DIGITS = {"int2": 5, "int4": 10, "int8": 19}
+_Types = dict[tuple[int, int], DataType]
 _TABLES = """
     SELECT n.nspname, c.relname, c.oid, c.relkind = 'v', pg_table_is_visible(c.oid) FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -66,6 +69,17 @@ _PROOFS = """
             ) THEN 'has a foreign table as a part' END
     FROM pg_class c WHERE c.oid = ANY(CAST(%s AS oid[]))
 """
+_IS_CURRENT = """
+    SELECT bool_and(relfilenode = COALESCE(pg_relation_filenode(oid), 0)) FROM pg_class
+    WHERE oid IN (SELECT CAST(%(oid)s AS oid) UNION SELECT CAST(relid AS oid) FROM pg_partition_tree(%(oid)s))
+"""
+_COLUMNS = """
+    SELECT attname, atttypid, atttypmod, has_column_privilege(attrelid, attnum, 'SELECT'),
+        array_position(conkey, attnum)
+    FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
+    WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+_ATTEMPTS = 5
 
 
 def _is_here(name: TableName, session: Session) -> bool:
@@ -103,25 +117,45 @@ class PostgresTable(Table):
     dialect = POSTGRES
 
     def __init__(self, name: TableName, session: Session, is_exempt: bool) -> None:
+        """Only finds it. In the transaction that reads it, `lock` comes first and then `read_columns`."""
         self.name, self._session, self._is_exempt = name, session, is_exempt
         if not _is_here(name, session):
             raise SentinelError(f"{name} must be a connection, a schema and a table in the url's database.")
         if not (found := _find([name], session).get(name)):
             hint = suggest(".".join(name.parts), [f"{row[0]}.{row[1]}" for row in session.execute(_TABLES)])
             raise SentinelError(f"The table {name} does not exist. {hint}")
-        schema, table, oid, self.is_view = found
+        schema, table, self._oid, self.is_view = found
         self.sql = POSTGRES.quote(schema, table)
-        self.version = _hints([oid], session).get(oid)
-        # The lock comes before the snapshot. Otherwise a TRUNCATE and reload between them would read as no rows.
-        session.commit()
-        session.execute("SAVEPOINT locking")
+        self.version = _hints([self._oid], session).get(self._oid)
+        self._is_locked = False
+
+    def lock(self) -> None:
+        """Before the snapshot. Otherwise a TRUNCATE and reload between the two would read as no rows."""
+        self._session.execute("SAVEPOINT locking")
         try:
-            session.execute(f"LOCK TABLE {self.sql} IN ACCESS SHARE MODE")
-        except psycopg.errors.WrongObjectType:
-            session.execute("ROLLBACK TO locking")
-        self.fields = self.describe(f"SELECT * FROM {self.sql}")
-        for _, snapshot, doubt in session.execute(_PROOFS, [[oid]]):
-            self.proof = _proof(name, snapshot, doubt)
+            self._session.execute(f"LOCK TABLE {self.sql} IN ACCESS SHARE MODE")
+            self._is_locked = True
+        except (psycopg.errors.WrongObjectType, psycopg.errors.InsufficientPrivilege):
+            self._session.execute("ROLLBACK TO locking")  # A grant on some columns allows no lock.
+
+    def read_columns(self) -> None:
+        # By name again, as a loader may have swapped the table since it was found.
+        [(oid,)] = self._session.execute("SELECT CAST(CAST(%s AS regclass) AS oid)", [self.sql])
+        self._session.execute(f"SELECT FROM {self.sql} LIMIT 0")
+        self._oid, self.fields = oid, _columns(oid, self._session, {})[0]
+        for _, snapshot, doubt in self._session.execute(_PROOFS, [[oid]]):
+            self.proof = _proof(self.name, snapshot, doubt)
+
+    def relation(self) -> str:
+        readable = [field.sql for field in self.fields if not field.unreadable]
+        return self.sql if len(readable) == len(self.fields) else f"(SELECT {', '.join(readable)} FROM {self.sql})"
+
+    def is_in_snapshot(self) -> bool:
+        """False if it was emptied or swapped after the snapshot began, which a lock would have kept off."""
+        if self._is_locked:
+            return True
+        [(is_current,)] = self._session.execute(_IS_CURRENT, {"oid": self._oid})
+        return bool(is_current)
 
     def defines(self, functions: Collection[str]) -> bool:
         sql = (
@@ -147,8 +181,8 @@ class PostgresTable(Table):
     def describe(self, sql: str) -> tuple[Field, ...]:
         with translated(self.name):
             result = self._session.execute(f"{sql} LIMIT 0").description or []
-            known: dict[int, DataType] = {}
-            return tuple(POSTGRES.field(c.name, _data_type(c.type_code, self._session, known)) for c in result)
+            known: _Types = {}
+            return tuple(POSTGRES.field(c.name, _data_type(c.type_code, -1, self._session, known)) for c in result)
 
     @cached
     def _policies(self) -> Policies:
@@ -167,18 +201,33 @@ class PostgresTable(Table):
         return Policies({}) if self._is_exempt else self._policies
 
 
-def _data_type(oid: int, session: Session, known: dict[int, DataType]) -> DataType:
-    if oid not in known:
-        sql = "SELECT typname, format_type(oid, NULL), typcategory, typelem, typbasetype FROM pg_type WHERE oid = %s"
-        [(name, spelled, category, element, base)] = session.execute(sql, [oid])
+def _columns(oid: int, session: Session, known: _Types) -> tuple[tuple[Field, ...], tuple[str, ...]]:
+    """With the primary key."""
+    rows, fields = session.execute(_COLUMNS, [oid]).fetchall(), []
+    for name, kind, modifier, is_granted, _ in rows:
+        why = "" if is_granted else "Sentinel's role has no SELECT on it"
+        fields.append(Field(name, _data_type(kind, modifier, session, known), POSTGRES.quote(name), why))
+    return tuple(fields), tuple(name for _, name in sorted((row[4], row[0]) for row in rows if row[4]))
+
+
+def _data_type(oid: int, modifier: int, session: Session, known: _Types) -> DataType:
+    if (oid, modifier) not in known:
+        [(name, spelled, category, element, base, base_modifier, in_full)] = session.execute(
+            "SELECT typname, format_type(oid, NULL), typcategory, typelem, typbasetype, typtypmod, "
+            "format_type(oid, %s) FROM pg_type WHERE oid = %s",
+            [modifier, oid],
+        )
         if base:
-            known[oid] = _data_type(base, session, known)
+            found = _data_type(base, base_modifier, session, known)
         elif category == "A":
-            known[oid] = DataType(Kind.LIST, children=(("element", _data_type(element, session, known)),), name=spelled)
+            children = (("element", _data_type(element, modifier, session, known)),)
+            found = DataType(Kind.LIST, children=children, name=spelled)
         else:
             kind = _KINDS.get(name, Kind.JSON if category == "C" else Kind.PRINTED)
-            known[oid] = DataType(kind, 19 if kind is Kind.INTEGER else 0, name=spelled)
-    return known[oid]
+            whole = re.fullmatch(r"numeric\((\d+),0\)", in_full)
+            found = DataType(kind, int(whole[1]) if whole else _DIGITS.get(name, 0), name=spelled)
+        known[oid, modifier] = found
+    return known[oid, modifier]
 
 
 class PostgresEngine(Engine):
@@ -191,10 +240,29 @@ class PostgresEngine(Engine):
 
     @contextmanager
     def open(self, name: TableName) -> Iterator[Table]:
-        with self._sessions.open(name) as session:
-            with translated(name):
-                table = PostgresTable(name, session, self.connection.exempt_from_policies)
+        with self.open_together([name]) as (table,):
             yield table
+
+    @contextmanager
+    def open_together(self, names: Sequence[TableName]) -> Iterator[list[Table]]:
+        with self._sessions.open(names[0]) as session:
+            tables = []
+            for name in names:
+                with translated(name):
+                    tables.append(PostgresTable(name, session, self.connection.exempt_from_policies))
+            if not any(self._pin(tables, session) for _ in range(_ATTEMPTS)):
+                raise SentinelError(f"{names[0]} was reloaded each time that it was opened.", transient=True)
+            yield list(tables)
+
+    def _pin(self, tables: Sequence[PostgresTable], session: Session) -> bool:
+        with translated(tables[0].name):
+            self._sessions.begin(session)
+        for step in (PostgresTable.lock, PostgresTable.read_columns):
+            for table in tables:
+                with translated(table.name):
+                    step(table)
+        with translated(tables[0].name):
+            return all(table.is_in_snapshot() for table in tables)
 
     def versions(self, names: Collection[TableName]) -> Mapping[TableName, Version]:
         with self._sessions.open(self.subject) as session, translated(self.subject):
@@ -205,17 +273,9 @@ class PostgresEngine(Engine):
 
     def list_tables(self) -> list[Listing]:
         with self._sessions.open(self.subject) as session, translated(self.subject):
-            known, found = dict[int, DataType](), []
-            readable = f"{_TABLES} AND NOT c.relispartition AND has_table_privilege(c.oid, 'SELECT') ORDER BY 1, 2"
-            for schema, table, oid, *_ in session.execute(readable).fetchall():
-                columns = session.execute(
-                    "SELECT attname, atttypid, array_position(conkey, attnum) FROM pg_attribute "
-                    "LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p' "
-                    "WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
-                    [oid],
-                ).fetchall()
-                name = POSTGRES.table_name(self.name, schema, table)
-                fields = tuple(POSTGRES.field(column, _data_type(kind, session, known)) for column, kind, _ in columns)
-                key = sorted((place, column) for column, _, place in columns if place)
-                found.append(Listing(name, fields, tuple(column for _, column in key)))
-            return found
+            known, may_read = _Types(), "has_any_column_privilege(c.oid, 'SELECT')"
+            rows = session.execute(f"{_TABLES} AND NOT c.relispartition AND {may_read} ORDER BY 1, 2").fetchall()
+            return [
+                Listing(POSTGRES.table_name(self.name, schema, table), *_columns(oid, session, known))
+                for schema, table, oid, *_ in rows
+            ]

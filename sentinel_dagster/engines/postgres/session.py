@@ -125,9 +125,17 @@ class Sessions:
                 if session.info.server_version < 140_000:
                     raise SentinelError(f"{subject} is in a Postgres older than 14, which Sentinel can't read exactly.")
                 session.read_only, session.isolation_level = read_only, psycopg.IsolationLevel.REPEATABLE_READ
-                settings = _SETTINGS | {"statement_timeout": int(self._connection.query_timeout.total_seconds() * 1000)}
-                session.execute("; ".join(f"SET {option} = '{value}'" for option, value in settings.items()))
+                self.begin(session)
             yield session
+
+    def begin(self, session: Session) -> None:
+        """End the session's transaction, and start one that has no snapshot yet.
+
+        Settings last for that transaction alone, as a pooler may give the server's session to another client after it.
+        """
+        session.commit()
+        settings = _SETTINGS | {"statement_timeout": int(self._connection.query_timeout.total_seconds() * 1000)}
+        session.execute("; ".join(f"SET LOCAL {option} = '{value}'" for option, value in settings.items()))
 
     @cached
     def _pool(self) -> Pool:

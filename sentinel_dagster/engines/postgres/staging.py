@@ -87,7 +87,6 @@ class PostgresStagingArea(StagingArea):
     def _session(self) -> Iterator[Session]:
         sessions = Sessions(self.writer, self.connection)
         with sessions.open(self.table, read_only=False) as session, self._translated(psycopg.Error):
-            session.commit()
             yield session
             session.commit()
 

@@ -4,7 +4,7 @@ import copy
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -198,10 +198,19 @@ class SnowflakeEngine(Engine):
 
     @contextmanager
     def open(self, name: TableName) -> Iterator[Table]:
-        with self._session() as session:
-            with translated(name):
-                table = SnowflakeTable(name, session, self.connection.exempt_from_policies)
+        with self.open_together([name]) as (table,):
             yield table
+
+    @contextmanager
+    def open_together(self, names: Sequence[TableName]) -> Iterator[list[Table]]:
+        with self._session() as session:
+            tables = []
+            for name in names:
+                with translated(name):
+                    tables.append(SnowflakeTable(name, session, self.connection.exempt_from_policies))
+            for table in tables:
+                table._at = tables[-1]._at
+            yield list(tables)
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -213,7 +222,16 @@ class SnowflakeEngine(Engine):
         with self._session() as session, translated(self.subject):
             given = session.connection.database
             databases = [given] if given else [row["name"] for row in session.rows("SHOW DATABASES")]
-            return [table for name in databases if name != "SNOWFLAKE" for table in self._list(session, name)]
+            found: list[Listing] = []
+            for name in (name for name in databases if name != "SNOWFLAKE"):
+                try:
+                    found += self._list(session, name)
+                except errors.ProgrammingError as error:
+                    if given:
+                        raise
+                    why = f"The database {name} can't be listed (error {error.errno}). Its share may have been revoked."
+                    found.append(Listing(SNOWFLAKE.table_name(self.name, name), (), (), why))
+            return found
 
     def _list(self, session: SnowflakeSession, database: str) -> Iterator[Listing]:
         fields: dict[tuple[str, str], list[Field]] = defaultdict(list)

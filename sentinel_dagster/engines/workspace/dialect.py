@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sentinel_dagster.engines.datatypes import JSON, DataType, Family, Form, Kind, common
-from sentinel_dagster.engines.dialect import Dialect, Term, numbers, without_trailing_zeros
+from sentinel_dagster.engines.datatypes import FLOATS, JSON, DataType, Family, Form, Kind, common
+from sentinel_dagster.engines.dialect import DAY, Dialect, Term, numbers, without_trailing_zeros
 
+TOO_LATE = "a row that differs has a time after the year 294246, whose value Sentinel can't hold."
 _UNITS = {1_000: "millisecond", 1_000_000: "second"}
-_DAY = 86_400_000_000
 
 
 def literal(text: str) -> str:
@@ -29,12 +29,12 @@ class WorkspaceDialect(Dialect):
                 return _digits(sql, have)
             case Kind.FLOAT | Kind.DOUBLE:
                 return _rounded(sql, have, want)
-            case Kind.TEXT:
+            case _ if have.family is Family.TEXT:
                 return f'(CAST({sql} AS VARCHAR) COLLATE "binary")'
             case Kind.DATE | Kind.TIMESTAMP | Kind.INSTANT:
                 return _timestamp(sql, have, want)
             case Kind.TIME if have.kind is Kind.ZONED_TIME:
-                return f"((epoch_us({sql}) - date_part('timezone', {sql}) * 1000000 + {_DAY}) % {_DAY})"
+                return f"((epoch_us({sql}) - date_part('timezone', {sql}) * 1000000 + {DAY}) % {DAY})"
             case Kind.TIME:
                 return f"(epoch_ns({sql}) // 1000)" if have.scale == 9 else f"epoch_us({sql})"
             case _ if want.family is Family.NESTED:
@@ -63,7 +63,7 @@ class WorkspaceDialect(Dialect):
         """An exported value as people read it."""
         match form.type.kind:
             case Kind.TIME:
-                return f"CAST(TIME '00:00:00' + to_microseconds({exported}) AS VARCHAR)"
+                return f"CAST(to_microseconds({exported}) AS VARCHAR)"
             case Kind.BINARY:
                 return f"lower(hex({exported}))"
         return f"CAST({exported} AS VARCHAR)"
@@ -81,7 +81,7 @@ class WorkspaceDialect(Dialect):
                 value = f"CAST({value} AS VARCHAR)"
             elif form.type.kind is Kind.BINARY:
                 value = f"hex({value})"
-            elif form.type.kind not in (Kind.TEXT, Kind.NUMERIC) and form.type.family is not Family.NESTED:
+            elif form.type.kind is not Kind.NUMERIC and form.type.family not in (Family.TEXT, Family.NESTED):
                 inputs.append(value)
                 continue
             # hash() only carries a change upward within 8-byte words, so edits to the last bytes of two words
@@ -97,7 +97,11 @@ class WorkspaceDialect(Dialect):
                 return _digits(term.sql, term.type)
             case Kind.FLOAT | Kind.DOUBLE:
                 return self.float_text(f"CAST({value} AS DOUBLE)")
-            case Kind.DATE | Kind.TIMESTAMP | Kind.INSTANT:
+            case Kind.DATE:
+                # Dates go further than 64 bits of microseconds do.
+                finite = f"CAST(CAST({value} - DATE '1970-01-01' AS HUGEINT) * {DAY} AS VARCHAR)"
+                return f"CASE WHEN isfinite({value}) THEN {finite} ELSE CAST({value} AS VARCHAR) END"
+            case Kind.TIMESTAMP | Kind.INSTANT:
                 return f"COALESCE({self.ticks(f'epoch_us({value})', term.form)}, CAST({value} AS VARCHAR))"
             case Kind.TIME:
                 return self.ticks(value, term.form)
@@ -164,6 +168,9 @@ class WorkspaceDialect(Dialect):
             return _digits(term.sql, term.type)
         if want.kind is Kind.BOOLEAN:
             return f"CAST({term.sql} AS VARCHAR)"
+        if want.kind is Kind.DATE:
+            # As a timestamp is written, though a date may be beyond any timestamp.
+            return f"CAST(to_json(CAST({term.sql} AS VARCHAR) || if(isfinite({term.sql}), ' 00:00:00', '')) AS VARCHAR)"
         if want.family is Family.TIME:
             term = replace(term, form=replace(term.form, type=DataType(Kind.TIMESTAMP)))
         return f"CAST(to_json({self.shown(self.identity(term), term.form)}) AS VARCHAR)"
@@ -175,8 +182,12 @@ def key_order(name: str, form: Form) -> tuple[int, str]:
 
 
 def _digits(sql: str, have: DataType) -> str:
-    """An exact number as its shortest text."""
+    """A number as its shortest text. A whole float gets all its digits, so that only that integer has the same."""
     text = f"CAST({sql} AS VARCHAR)"
+    if have.kind in FLOATS:
+        whole = f"printf('%.0f', CAST({sql} AS DOUBLE))"
+        special = f"WHEN {sql} = 0 THEN '0' WHEN isnan({sql}) THEN 'NaN'"
+        return f"CASE {special} WHEN isfinite({sql}) AND {sql} = floor({sql}) THEN {whole} ELSE {text} END"
     if have.scale and have.scale == have.precision:
         text = f"replace({text}, '.', '0.')"
     return without_trailing_zeros(text) if have.scale else text
@@ -192,6 +203,8 @@ def _rounded(sql: str, have: DataType, want: DataType) -> str:
 
 
 def _timestamp(sql: str, have: DataType, want: DataType) -> str:
+    if have.scale == 9 and have.kind is Kind.INSTANT:
+        sql = f"CAST({sql} AS TIMESTAMP_NS)"
     if have.scale == 9 or (have.kind is Kind.INSTANT and want.kind is not Kind.INSTANT):
         # A cast would round nanoseconds rather than cut them, and look up the time zone for every row.
         infinite = f"CAST(CAST({sql} AS VARCHAR) AS TIMESTAMP)"

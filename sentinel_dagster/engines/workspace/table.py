@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sentinel_dagster.engines.datatypes import DataType, Field, Kind
 from sentinel_dagster.engines.table import BATCH_ROWS, Table
-from sentinel_dagster.engines.workspace.dialect import WORKSPACE, literal
+from sentinel_dagster.engines.workspace.dialect import TOO_LATE, WORKSPACE, literal
 from sentinel_dagster.errors import SentinelError
 
 WORKSPACE_VERSION = duckdb.__version__
@@ -74,7 +74,9 @@ def translated(subject: object) -> Iterator[None]:
     except (duckdb.Error, OSError) as error:
         # While a result streams, Arrow raises DuckDB's errors as OSError.
         reason = str(error).partition("\n")[0]
-        if reason.startswith("Out of Memory"):
+        if reason.endswith(TOO_LATE):
+            reason = f"{TOO_LATE} Put its column under `ignore`, or the row outside `where`."
+        elif reason.startswith("Out of Memory"):
             reason = "it ran out of memory or temporary disk. Set SENTINEL_MEMORY_LIMIT (such as 4GB) or TMPDIR."
         elif not isinstance(error, QUOTABLE) and not reason.startswith(("IO Error", "[Errno")):
             kind = reason.partition(":")[0] if isinstance(error, duckdb.Error) or " Error:" in reason[:30] else "error"
@@ -90,7 +92,7 @@ _TYPES = {
     **{name: DataType(Kind.INTEGER, 3) for name in ("tinyint", "utinyint")},
     **{name: DataType(Kind.INTEGER, 5) for name in ("smallint", "usmallint")},
     **{name: DataType(Kind.INTEGER, 10) for name in ("integer", "uinteger", "null")},
-    **{name: DataType(Kind.NUMERIC) for name in ("hugeint", "uhugeint", "bignum")},
+    **{name: DataType(Kind.NUMERIC, 39) for name in ("hugeint", "uhugeint", "bignum")},
     **{name: DataType(Kind.TIMESTAMP) for name in ("timestamp", "timestamp_s", "timestamp_ms")},
     **{name: DataType(Kind.JSON) for name in ("json", "variant", "union", "tuple")},
     "bigint": DataType(Kind.INTEGER, 19),

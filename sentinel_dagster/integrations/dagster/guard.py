@@ -1,5 +1,6 @@
 """`Sentinel.guard`: a project's definitions, plus checks, jobs, sensors and holds."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from importlib import import_module
 
@@ -33,9 +34,12 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     matched = app.graphs.copy_assets(graph)
     # One that matches no asset gets its own, whose checks say so.
     copies = {name: matched.get(name) or str(c.asset or c.target) for name, c in app.settings.copies.items() if checks}
+    tables = defaultdict(list)
+    for name, asset in matched.items():
+        tables[asset].append(app.settings.copies[name].target)
     for each in assets.assets_defs:
         if each.is_executable:
-            internals.intercept(each, lambda step: GuardedStep(app, assets, graph, {*matched.values()}, step).run())
+            internals.intercept(each, lambda step: GuardedStep(app, assets, graph, tables, step).run())
 
     # Copies and dashboards that the project has no asset for get one, to carry their checks.
     dashboards = [node.name for node in graph.nodes.values() if node.kind == "dashboard"] if checks else []

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Container, Iterator, Set
+from collections.abc import Container, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import dagster as dg
 
 from sentinel_dagster.app import App
+from sentinel_dagster.config import TableName
 from sentinel_dagster.containment import BuildTarget, GateDecision, bypass_reason
 from sentinel_dagster.containment.failures import Reports
 from sentinel_dagster.errors import SentinelError
@@ -23,7 +24,10 @@ _LEAVE_OUT = "SENTINEL_LEAVE_OUT"
 
 
 class GuardedStep:
-    def __init__(self, app: App, assets: AssetGraph, graph: Graph, copies: Set[str], step: Step) -> None:
+    def __init__(
+        self, app: App, assets: AssetGraph, graph: Graph, copies: Mapping[str, list[TableName]], step: Step
+    ) -> None:
+        """`copies` has the tables of each asset that is a copy."""
         self._app, self._assets, self._graph, self._copies = app, assets, graph, copies
         self._step, self._context = step, step.context
         # Without subsetting, one held asset stops them all.
@@ -66,8 +70,9 @@ class GuardedStep:
         started, error = 0, None
         with suppress(SentinelError):  # `_record` says so, if the ledger is still down by then.
             started = self._app.recorder.start_build(targets) if targets else 0
+        loaded = [table for target in targets for table in self._copies.get(target.asset, ())]
         try:
-            with self._telling_dbt():
+            with self._app.loads.loading(loaded), self._telling_dbt():
                 for event in self._step.call(keys) if keys else ():
                     if not self._is_repeat(event):
                         built.update(filter(None, [self._step.asset_made_by(event)]))
@@ -95,7 +100,7 @@ class GuardedStep:
             os.environ.pop(_LEAVE_OUT, None)
 
     def _next_wave(self) -> dict[str, dg.AssetKey]:
-        copies = self._copies & self._pending.keys()
+        copies = self._copies.keys() & self._pending.keys()
         later = {name for copy in copies for name in self._graph.downstream(copy)} & self._pending.keys()
         if later and not self._can_wait(later):
             later = set()

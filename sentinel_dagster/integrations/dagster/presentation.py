@@ -12,6 +12,7 @@ from sentinel_dagster.checks.runner import Scanned
 from sentinel_dagster.compare import Comparison, Sample
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.containment import GateDecision
+from sentinel_dagster.masking import cell
 from sentinel_dagster.model import Finding, Hold, Severity, Verdict
 
 CHECKS = {
@@ -20,6 +21,7 @@ CHECKS = {
     "freshness": "The copy trails its source by no more than `max_lag`.",
 }
 _MOST_LINES = 10
+_TIME = "%Y-%m-%d %H:%M:%S UTC"
 _WARN = dg.AssetCheckSeverity.WARN
 _FAILS_ON = {"schema": ("schema",), "rows": ("rows", "stale"), "freshness": ("stale",)}
 
@@ -57,7 +59,12 @@ def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) 
 
 
 def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
-    return {
+    more = {"warnings": " ".join(comparison.warnings)} if comparison.warnings else {}
+    if movement := comparison.movement:
+        more |= {"side that changed": movement.side, "evidence": movement.evidence}
+        if movement.since and movement.deadline:
+            more |= {"behind since": f"{movement.since:{_TIME}}", "lag deadline": f"{movement.deadline:{_TIME}}"}
+    return more | {
         "compared": f"{copy.source} with {copy.target}",
         "rows": f"{comparison.source_rows:,} in the source, {comparison.copy_rows:,} in the copy",
         "columns compared": ", ".join(str(column.source) for column in comparison.columns if column.compared),
@@ -124,7 +131,7 @@ def _failure(finding: Finding, scanned: Scanned[CopyResult], settings: Settings)
 
 def _sample(sample: Sample) -> list[str]:
     def cells(row: dict[str, str | None]) -> str:
-        return ", ".join(f"{column} = {'NULL' if value is None else repr(value)}" for column, value in row.items())
+        return ", ".join(f"{column} = {cell(value)}" for column, value in row.items())
 
     return [sample.kind, cells(sample.key), cells(sample.source), cells(sample.copy)]
 

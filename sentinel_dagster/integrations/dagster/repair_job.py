@@ -53,6 +53,7 @@ def _do(app: App, verb: str, given: dict[str, Any], progress: Progress) -> list[
     # Anyone who can launch a run can set its tags and config, so neither may say who approves.
     person = whoami()
     if verb == "rehearse":
+        app.stored_samples.mask()
         return app.repairs.rehearse(given["incident"], RepairRequest(person, "person", given["sql"]), progress)
     if verb == "approve":
         return [app.approvals.approve(given["action"], person)]

@@ -36,6 +36,10 @@ def scan_job(app: App, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
         """Scans the named copies, or all of them."""
         # A copy may have left sentinel.yaml while this run waited.
         names = [name for name in dict.fromkeys(context.op_config["copies"] or checks) if name in checks]
+        with suppress(SentinelError):  # each scan will say what is wrong
+            if loading := app.loads.being_loaded(names):
+                context.log.info(f"Left for when their loads have ended: {', '.join(sorted(loading))}.")
+                names = [name for name in names if name not in loading]
         targets: dict[str, Any] = {}
 
         def work(name: str) -> Scanned[CopyResult]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import partial
 
 import dagster as dg
 
@@ -29,7 +30,7 @@ _BUSY_PATIENCE = timedelta(minutes=2)
 
 
 def scan_sensor(app: App, job: dg.JobDefinition) -> dg.SensorDefinition:
-    poller = VersionPoller(app.settings, app.clock)
+    poller = VersionPoller(app.settings, app.clock, partial(app.loads.reading, wait=False))
 
     @dg.sensor(name=_NAME, job=job, **ON)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -99,7 +100,10 @@ def _due(app: App, poller: VersionPoller, pending: Mapping[str, datetime], asked
             due.append(name)
     if unchanged:
         app.recorder.confirm_unchanged(unchanged, sequence, tx.now)
-    return due
+    loading = app.loads.being_loaded(due)
+    for name in loading:
+        asked[name][0] = "loading"  # so that it is due again at the first tick after that
+    return [name for name in due if name not in loading]
 
 
 def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, now: datetime) -> bool:
