@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.expressions import In
 
-from benchmarks.lag.world import Row
+from benchmarks.lag.world import MAX_LAG, Row
 
 SCHEMA = pa.schema([("id", pa.int64()), ("amount", pa.int64()), ("updated_at", pa.timestamp("us", "UTC"))])
 
@@ -63,11 +63,12 @@ class Iceberg:
         self._table, self._source, self._writes = catalog.create_table(self.name, SCHEMA), source, 0
 
     def write(self, changes):
-        """Copy on write, with a compaction now and then. Commits carry the simulated time."""
+        """Copy on write, with a rewrite and an expiry now and then. Commits carry the simulated time."""
         clock, self._writes = SimpleNamespace(time=self._source.now.timestamp), self._writes + 1
         with mock.patch("pyiceberg.table.snapshots.time", clock), warnings.catch_warnings(action="ignore"):
             if self._writes % 4 == 1:
                 self._table.overwrite(arrow(self._source.rows.values()))
+                self._table.maintenance.expire_snapshots().older_than(self._source.now - 1.5 * MAX_LAG).commit()
             elif changes:
                 self._table.overwrite(arrow(filter(None, changes.values())), In("id", list(changes)))
 

@@ -32,7 +32,7 @@ class Source:
         inserted = range(self._next_key, self._next_key + chance.randrange(4))
         self._next_key = inserted.stop
         updated = [*chance.sample(keys, chance.randrange(4)), *chance.sample(range(HOT_KEYS), chance.randrange(4))]
-        deleted = [*chance.sample(keys, chance.randrange(2)), *keys[-1:] * (chance.random() < 0.3)]
+        deleted = [chance.choice(keys), *keys[-1:] * (chance.random() < 0.3)]
         changes = {key: self._row(key, self.now) for key in (*inserted, *updated)} | dict.fromkeys(deleted)
         apply(self.rows, changes)
         self.log += [(self.now, key, row) for key, row in changes.items()]
