@@ -14,7 +14,7 @@ compare: $(PEERS)/.installed
 scale:
 	$(BIN)/python compare.py scale $(ARGS)
 
-lineage gate history console tick start soak lag:
+lineage gate history console tick start soak lag live:
 	cd .. && .venv/bin/python -m benchmarks.$@ $(ARGS)
 
 # The peers get the same DuckDB as Sentinel.

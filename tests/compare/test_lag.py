@@ -116,19 +116,13 @@ def test_a_row_without_a_watermark_is_not_young(site):
     assert found.verdict == "drifted"
 
 
-def test_an_extra_row_may_stay_for_max_lag_from_when_it_was_first_seen(site):
-    options = {"max_lag": "1h", "watermark": "updated_at", "ignore": ["updated_at"]}
-    source = site.put("duckdb", STREAM.format("(1, 1, 500)"))
-    copy = site.put("duckdb", STREAM.format("(1, 1, 500), (2, 2, 500)"))
-    assert counts(site.compare(source, copy, **options)) == ("lagging", 0, 1, 0)
-    site.skipped = HOUR
-    assert site.again().verdict == "drifted"
-    site.put("duckdb", STREAM.format("(1, 1, 500), (3, 3, 500)"), copy)
-    assert site.again().verdict == "lagging"
-
-    [record] = (site.root / ".sentinel/extras").iterdir()
-    record.write_bytes(record.read_bytes()[:-1])
-    assert "is damaged" in site.again().error
+def test_on_a_first_scan_an_extra_row_is_lag_only_if_it_was_written_lately(site):
+    options, source = (
+        {"max_lag": "1h", "watermark": "updated_at"},
+        rows(STREAM.format("(1, 1, 500), (2, 2, 5), (3, 3, 500)")),
+    )
+    assert counts(site.diff(source.slice(0, 1), source.slice(0, 2), **options)) == ("lagging", 0, 1, 0)
+    assert counts(site.diff(source.slice(0, 2), source, **options)) == ("drifted", 0, 1, 0)
 
 
 @engines("snowflake", "live")

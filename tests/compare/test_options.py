@@ -57,6 +57,7 @@ def test_an_error_that_may_quote_a_value_says_that_it_is_left_out(site, engine):
         ({"where": "true) or (true"}, "balanced parentheses"),
         ({"copy_where": "true; drop table x"}, "no semicolon"),
         ({"where": "region = 'EU"}, "left open"),
+        ({"where": "(" * 5000 + "true" + ")" * 5000}, "`where` has more than 200 parentheses"),
         ({"query": "select 1 id"}, "must read from {source}"),
         ({"query": "delete from {source}"}, "can't be read"),
         ({"engine": "spark"}, "needs an Iceberg table"),
@@ -66,6 +67,31 @@ def test_a_mistaken_option_is_an_error_that_says_so(site, options, message):
     found = site.diff(ORDERS, ORDERS, **options)
     assert found.verdict == "error"
     assert message in found.error
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ({"ignore": ["regoin"]}, '`ignore` names the column "regoin", which neither table has. Did you mean "region"?'),
+        ({"protected": ["regoin"]}, '`protected` names the column "regoin"'),
+        ({"ignore": ["amount"], "tolerance": {"amount": 1}}, '`tolerance` has no effect on "amount"'),
+        ({"ignore": ["amount"], "columns": ["amount"]}, '`columns` has no effect on "amount"'),
+        ({"ignore": ["region"], "trim": True}, "`trim` has no effect"),
+        ({"time_precision": "s"}, "`time_precision` has no effect"),
+        ({"watermark": "day"}, "`watermark` excuses nothing without `max_lag`"),
+        ({"severity": "warn", "warn_up_to": 5}, "`warn_up_to` has no effect"),
+        ({"ignore": ["AMOUNT"], "protected": ["Region"], "trim": True, "watermark": "day", "max_lag": "1h"}, None),
+    ],
+)
+def test_an_option_that_can_have_no_effect_is_named(site, options, warning):
+    table = f"select *, date '2026-01-01' as day from ({ORDERS})"
+    found = site.diff(table, table, **options)
+    assert found.verdict == "in_sync"
+    assert [each.startswith(warning) for each in found.to_dict()["warnings"]] == ([True] if warning else [])
+
+
+def test_a_long_chain_of_conditions_is_compared(site):
+    assert site.diff(ORDERS, ORDERS, where="(" * 150 + " or ".join(["id >= 0"] * 500) + ")" * 150).verdict == "in_sync"
 
 
 def test_each_kind_of_schema_change(site):

@@ -1,11 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines import Connectors
+from sentinel_dagster.engines.staging import staging_area
 from tests.compare.engines import MASKER, counts
 from tests.compare.pairs import SERVERS
-from tests.standins.postgres import PASSWORD
+from tests.dagster_dev import until
+from tests.standins.postgres import PASSWORD, pgbouncer
 
 pytestmark = SERVERS
 
@@ -161,3 +165,57 @@ def test_a_login_that_is_refused_only_later_is_named_too(site, as_reader):
     site.postgres(f"alter role {role} password 'another'")
     site.postgres(f"select pg_terminate_backend(pid, 5000) from pg_stat_activity where usename = '{role}'")
     assert "password authentication failed" in comparer.compare("orders", MASKER).error
+
+
+def test_no_setting_reaches_another_client_of_a_pooler(site, postgres, program):
+    source, copy = site.put("postgres", "select 1 id, now() seen"), site.put("postgres", "select 2 id, now() seen")
+    settings = "select pg_backend_pid(), name, setting from pg_settings"
+    with (
+        pgbouncer(program("pgbouncer", "/usr/sbin/pgbouncer"), postgres) as url,
+        psycopg.connect(url, autocommit=True, prepare_threshold=None) as other,
+    ):
+        before = other.execute(settings).fetchall()
+        site.connections["postgres"]["url"] = url
+        assert counts(site.compare(source, copy)) == ("drifted", 1, 1, 0)
+        assert site.comparer().versions("orders").source
+        assert Connectors(site.settings()).list_tables("postgres")
+        with staging_area(site.settings(), TableName.parse(copy)) as area:
+            area.clone("rehearsed")
+        assert other.execute(settings).fetchall() == before
+
+
+def test_a_role_needs_select_on_the_compared_columns_only(site, postgres):
+    source, role = site.put("postgres", "select 1 id, 'a' v, 's' secret"), site.name()
+    copy = site.put("duckdb", "select 1 id, 'b' v, 's' secret")
+    site.postgres(f"create role {role} login password '{PASSWORD}'")
+    site.postgres(f"grant select (id, v) on {source.split('.')[-1]} to {role}")
+    site.connections["postgres"]["url"] = postgres.replace("postgres:", f"{role}:", 1)
+    for options in ({}, {"where": "id > 0"}, {"query": "select * from {source}"}):
+        assert counts(site.compare(source, copy, ignore=["secret"], **options)) == ("drifted", 0, 0, 1)
+    assert 'The column "secret" of the source can\'t be read' in site.compare(source, copy).error
+    assert [str(each.name) for each in Connectors(site.settings()).list_tables("postgres")] == [source]
+
+
+@pytest.mark.parametrize("granted", ["", "(id)"])
+def test_a_reload_that_a_scan_had_to_wait_for_is_not_read_as_an_empty_table(site, postgres, granted):
+    source, copy, role = site.put("postgres", "select 1 id"), site.put("duckdb", "select 1 id"), site.name()
+    name = source.split(".")[-1]
+    site.postgres(f"create role {role} login password '{PASSWORD}'; grant select {granted} on {name} to {role}")
+    site.connections["postgres"]["url"] = postgres.replace("postgres:", f"{role}:", 1)
+    with psycopg.connect(postgres) as loader, ThreadPoolExecutor(1) as pool:
+        loader.execute(f"truncate {name}; insert into {name} values (1)")
+        scan = pool.submit(site.compare, source, copy)
+        until(lambda: scan.done() or loader.execute("select from pg_locks where not granted").fetchall())
+        loader.commit()
+        assert counts(scan.result()) == ("in_sync", 0, 0, 0)
+
+
+def test_two_tables_of_one_database_are_read_in_one_snapshot(site, postgres):
+    source, copy = (site.put("postgres", "select 1 id, 0 n") for _ in range(2))
+    both = "; ".join(f"update {name.split('.')[-1]} set n = n + 1" for name in (source, copy))
+    comparer, verdicts = site.declare(source, copy), set()
+    with psycopg.connect(postgres, autocommit=True) as writer, ThreadPoolExecutor(1) as pool:
+        scans = pool.submit(lambda: verdicts.update(comparer.compare("orders", MASKER).verdict for _ in range(10)))
+        while not scans.done():
+            writer.execute(both)
+    assert verdicts == {"in_sync"}

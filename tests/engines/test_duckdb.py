@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -9,7 +10,9 @@ import duckdb
 import pytest
 
 from sentinel_dagster import SentinelError
+from sentinel_dagster.config import TableName
 from sentinel_dagster.engines import Connectors
+from sentinel_dagster.engines.duckdb import files
 from sentinel_dagster.engines.duckdb.files import open_file
 from tests.compare.engines import counts
 
@@ -93,8 +96,25 @@ def test_a_file_that_is_replaced_while_it_is_open_is_never_read_as_the_new_one(p
     shutil.copy(project.root / "shop.duckdb", project.root / "new.duckdb")
     with duckdb.connect(project.root / "new.duckdb") as db:
         db.execute("delete from orders")
-    with app.copies.versions.connectors["db"].connected():
+    with app.copies.versions.connectors.open(copy.target):
         (project.root / "new.duckdb").replace(project.root / "shop.duckdb")
         with pytest.raises(SentinelError, match="was replaced"):
             app.copies.versions.of(copy)
     assert app.copies.versions.of(copy).copy != before.copy
+
+
+def test_readers_that_overlap_still_let_go_of_the_file(site, monkeypatch):
+    monkeypatch.setattr(files, "_LONGEST_BUSY", 0)
+    table = TableName.parse(site.put("duckdb", "select 1 id"))
+    site.declare(str(table), str(table))
+    connectors, order = Connectors(site.settings()), []
+
+    def read():
+        with connectors.open(table):
+            order.append("second opened")
+
+    with ThreadPoolExecutor(1) as pool, connectors.open(table):
+        waiting = pool.submit(read)
+        wait([waiting], timeout=0.5)
+        order.append("first closed")
+    assert order == ["first closed", "second opened"]

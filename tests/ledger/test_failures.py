@@ -125,8 +125,9 @@ def test_machines_that_share_a_ledger_agree_on_how_long_a_row_has_been_extra(pro
     monkeypatch.setenv("SENTINEL_SALT", "the same on each machine")
     project.sql("alter table live_orders add seen timestamptz default '2020-01-01'")
     project.refresh()
-    project.sql("delete from live_orders where id = 3")
     project.configure({"max_lag": "1h", "watermark": "seen"}, state=new_database())
+    project.app().scan("orders")
+    project.sql("delete from live_orders where id = 3")
     assert project.app().scan("orders").result.comparison.verdict == "lagging"
     (project.root / ".sentinel").rename(project.root / "the other machine")
     project.skew = timedelta(hours=2)

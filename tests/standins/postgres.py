@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 PASSWORD = "correct-horse-battery"
 # Debian and Ubuntu keep the server's programs off PATH. Give these to the `program` fixture.
@@ -50,3 +51,24 @@ def postgres(initdb=None, standby_of=None):
             yield f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "-m", "immediate")
+
+
+@contextmanager
+def pgbouncer(program, url):
+    """Yields a URL through a pooler in transaction mode, whose clients all share one session of the server."""
+    server, port = urlsplit(url), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "users").write_text(f'"postgres" "{PASSWORD}"')
+        Path(folder, "pooler.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\nauth_type = md5\nauth_file = users\n"
+        )
+        user = "nobody" if os.geteuid() == 0 else None
+        with subprocess.Popen([program, "pooler.ini"], cwd=folder, user=user, stderr=subprocess.PIPE) as process:
+            try:
+                assert any(b"process up" in line for line in process.stderr)
+                yield url.replace(f":{server.port}/", f":{port}/")
+            finally:
+                process.kill()

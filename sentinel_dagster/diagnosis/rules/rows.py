@@ -41,7 +41,9 @@ class Difference:
 
 def explained(facts: Facts, link: Link) -> Conclusion | None:
     rows = Difference(facts, link)
-    is_behind = rows.behind_since or rows.moved == "source" or (facts.moved("copy") is False and facts.moved("source"))
+    was_loaded = facts.moved("copy") and rows.loads
+    only_source_moved = rows.moved == "source" or (facts.moved("copy") is False and facts.moved("source"))
+    is_behind = rows.behind_since or (only_source_moved and not was_loaded)
     source_moved = [_source_doubled, _refresh_failed, _rewritten, _backdated, _refresh_fell_short, _refresh_not_run]
     copy_moved = [_copy_doubled, _partial_load, _edited]
     for rule in (_rolled_back, *(source_moved if is_behind else copy_moved)):

@@ -50,6 +50,8 @@ class Pool:
         if session is None:
             with closing(self.connect()) as session:
                 yield session
+                with suppress(psycopg.Error):
+                    session.rollback()  # A pooler drops the server's session of a client that leaves mid-transaction.
             return
         try:
             yield session
@@ -135,6 +137,8 @@ class Sessions:
         """
         session.commit()
         settings = _SETTINGS | {"statement_timeout": int(self._connection.query_timeout.total_seconds() * 1000)}
+        if not session.info.get_parameters().get("application_name"):
+            settings["application_name"] = "sentinel"
         session.execute("; ".join(f"SET LOCAL {option} = '{value}'" for option, value in settings.items()))
 
     @cached
@@ -146,4 +150,4 @@ class Sessions:
                 f'The url of the connection "{self._name}" must look like postgresql://user:password@host/database, '
                 "with any special characters in the password percent-encoded."
             ) from None
-        return Pool({"connect_timeout": 15, "application_name": "sentinel", **given, "client_encoding": "UTF8"})
+        return Pool({"connect_timeout": 15, **given, "client_encoding": "UTF8"})
