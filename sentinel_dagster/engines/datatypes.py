@@ -95,7 +95,7 @@ class Field:
     sql: str
     """How a query names it."""
     unreadable: str = field(default="", repr=False)
-    """Why its values can't be read, if they can't. `Table.relation` then leaves it out."""
+    """Why its values can't be read, if they can't. `Table.relation` may then leave it out."""
 
 
 @dataclass(frozen=True)

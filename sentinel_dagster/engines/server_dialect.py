@@ -56,7 +56,7 @@ class ServerDialect(Dialect):
             return WORKSPACE.export(Term(f"CAST({term.sql} AS {width})", DataType(width), term.form))
         if want.family is Family.TIME:
             micros, kind = f"CAST({text} AS HUGEINT)", Kind.DATE if want.kind is Kind.DATE else Kind.TIMESTAMP
-            finite = f"if({micros} < {2**63 - 1}, make_timestamp(CAST({text} AS BIGINT)), error({literal(TOO_LATE)}))"
+            finite = f"if({micros} >= {2**63 - 1}, error({literal(TOO_LATE)}), make_timestamp(CAST({text} AS BIGINT)))"
             if kind is Kind.DATE:
                 finite = f"DATE '1970-01-01' + CAST({micros} // {DAY} AS INTEGER)"
             moment = f"CASE WHEN {text} LIKE '%infinity' THEN CAST({text} AS {kind}) ELSE {finite} END"

@@ -44,7 +44,7 @@ class Table:
     fault_ids: dict = field(default_factory=dict)
     writes: int = 0
     is_readable: bool = True
-    options, table = "fixed", ()
+    options, table, reads = "fixed", (), ()
 
     @property
     def asset(self):
@@ -155,7 +155,7 @@ class Machine:
     def process(self, config, code, skew):
         app = App(load_settings(config), lambda: datetime.now(UTC) + timedelta(hours=self.hour, seconds=skew))
         app.graphs.describe("dagster", nodes({name: sql for name, (sql, _) in CODE[code].items()}), is_fresh=False)
-        app.checks = CheckRunner(app.ledger, app.recorder, app.project.graph, lambda: self.tables)
+        app.checks = CheckRunner(app.ledger, app.recorder, app.loads, app.project.graph, lambda: self.tables)
         app.gate = Gate(app.settings, app.ledger, app.graphs, app.recorder, app.checks, lambda: None)
         return app
 

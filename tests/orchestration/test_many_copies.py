@@ -49,12 +49,12 @@ def hanging(monkeypatch):
 
     @contextmanager
     def hanging():
-        over, original = Event(), DuckDBEngine.open
+        over, original = Event(), DuckDBEngine.open_together
         monkeypatch.setattr(poller, "PATIENCE", 2)
         monkeypatch.setattr(
             DuckDBEngine,
-            "open",
-            lambda self, name: (name.parts[-1] == "early" and over.wait(), original(self, name))[1],
+            "open_together",
+            lambda self, names: (names[0].parts[-1] == "early" and over.wait(), original(self, names))[1],
         )
         try:
             yield

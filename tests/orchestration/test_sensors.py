@@ -81,7 +81,7 @@ def test_a_failed_check_shows_what_differs_what_is_held_and_no_protected_value(p
     assert results["orders", "sentinel_schema"].passed
     assert (rows.passed, rows.metadata["verdict"].value, rows.metadata["rows changed"].value) == (False, "drifted", 1)
     assert [record.data["asset"] for record in rows.metadata["held"].records] == ["below", "hurt"]
-    assert "amount = '7', email = 'sha256:" in rows.metadata["sample rows"].records[0].data["copy"]
+    assert "amount = 7, email = sha256:" in rows.metadata["sample rows"].records[0].data["copy"]
     assert "**Next:** Refresh the copy" in rows.description
     assert "shop.example" not in repr(results)
 

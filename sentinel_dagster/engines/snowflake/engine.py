@@ -38,6 +38,7 @@ _KINDS = {
     **{name: Kind[name] for name in ("BOOLEAN", "DATE", "TIME", "BINARY")},
     "TIMESTAMP_NTZ": Kind.TIMESTAMP,
 }
+_WITHOUT_TEXT = ("GEOGRAPHY", "GEOMETRY", "VECTOR")
 _EXCESS = ("ACCOUNTADMIN", "SECURITYADMIN", "SYSADMIN", "OWNERSHIP", "INSERT", "UPDATE", "DELETE", "TRUNCATE")
 _MOST_IDLE_SECONDS = 600
 _MILLISECOND = timedelta(milliseconds=1)
@@ -49,9 +50,10 @@ def _data_type(spelled: str) -> DataType:
     return DataType(kind, precision, scale, name=spelled)
 
 
-def _field(name: str, type_name: str, precision: int | None, scale: int | None) -> Field:
+def _field(name: str, type_name: str, precision: int | None = None, scale: int | None = None) -> Field:
     spelled = f"NUMBER({precision or 38},{scale or 0})" if type_name in ("NUMBER", "FIXED") else type_name
-    return SNOWFLAKE.field(name, _data_type(spelled))
+    why = f"Sentinel can't compare its type, {spelled}" if spelled.startswith(_WITHOUT_TEXT) else ""
+    return Field(name, _data_type(spelled), SNOWFLAKE.quote(name), why)
 
 
 class SnowflakeTable(TableWithHistory):
@@ -64,7 +66,7 @@ class SnowflakeTable(TableWithHistory):
         self.is_view = "VIEW" in self._shown["kind"]
         self._change = self._last_change()
         self._described = session.rows(f"DESCRIBE TABLE {self.sql}")
-        self.fields = tuple(SNOWFLAKE.field(c["name"], _data_type(c["type"])) for c in self._described)
+        self.fields = tuple(_field(c["name"], c["type"]) for c in self._described)
         [now] = session.rows('SELECT DATE_PART(EPOCH_MILLISECOND, CURRENT_TIMESTAMP()) AS "now"')
         self._at = datetime.fromtimestamp(0, UTC) + int(now["now"]) * _MILLISECOND
         if self._change is not None:
