@@ -1,4 +1,4 @@
-"""The dbt models. Their exposures are the shop's four dashboards."""
+"""The dbt models. Their exposures are the shop's five dashboards."""
 
 from collections.abc import Iterator
 from importlib.metadata import version

@@ -66,6 +66,9 @@ def reset() -> None:
     for copy, rows in {"revenue_copy": _orders(0, ORDERS), "customers_copy": _customers()}.items():
         catalog.create_table(SOURCES[copy], rows.schema).append(rows)
         refresh(copy)
+
+
+def build_models() -> None:
     run_dbt("build", os.environ | {"SENTINEL_BYPASS": "the demo is being reset"})
 
 

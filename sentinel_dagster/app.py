@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from sentinel_dagster.checks.copy import Copies, CopyResult
+from sentinel_dagster.checks.copy import Copies, CopyCheck, CopyResult
 from sentinel_dagster.checks.loads import Loads
 from sentinel_dagster.checks.runner import CheckRunner, Scanned
 from sentinel_dagster.checks.stored_samples import StoredSamples
 from sentinel_dagster.compare.versions import VersionReader
-from sentinel_dagster.config import Settings
+from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.containment import Gate, ProjectGraph, Recorder
 from sentinel_dagster.health import Heartbeats
 from sentinel_dagster.ledger import Ledger, Transaction
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from sentinel_dagster.integrations.webhooks.inbox import Inbox
     from sentinel_dagster.memory.service import Lessons
     from sentinel_dagster.protection import Protection
+    from sentinel_dagster.publishing.publisher import Publisher
     from sentinel_dagster.query import Queries
     from sentinel_dagster.repair.applying import Executor
     from sentinel_dagster.repair.approvals import Approvals
@@ -55,6 +56,8 @@ class App:
         self.project = Project(settings, self.ledger, self.graphs)
         self.recorder = Recorder(settings, self._ledger, self.graphs, self._find_cause)
         self.copies = Copies(self.project, self._ledger, VersionReader(settings), lambda: self.protection)
+        if not state:  # A dry run publishes nothing.
+            self.copies.publishing = self._published_check
         self.loads = Loads(settings, self._ledger)
         self.stored_samples = StoredSamples(self.project, self.ledger, self.recorder, lambda: self.protection)
         self.checks = CheckRunner(self._ledger, self.recorder, self.loads, self.project.graph, self.copies.checks)
@@ -173,6 +176,19 @@ class App:
 
         accounts = partial(self.diagnoser.accounts, None)
         return Repairs(self.project, self._ledger, self.approvals, self.executor, self.copies, self.checks, accounts)
+
+    @cached_property
+    def publisher(self) -> "Publisher":
+        from sentinel_dagster.publishing.publisher import Publisher
+
+        return Publisher(self.settings, self._ledger, self.copies.versions)
+
+    def _published_check(
+        self, name: str, copy: CopySettings, settings: Settings, graph: Graph, copies: Copies
+    ) -> CopyCheck:
+        from sentinel_dagster.publishing.check import PublishedCopyCheck
+
+        return PublishedCopyCheck(name, copy, settings, graph, copies, lambda: self.publisher)
 
     def _before_diagnosis(self) -> None:
         self.catalog_lineage.extend()

@@ -15,7 +15,7 @@ import pytest
 from sentinel_dagster.compare import Comparer, Comparison
 from sentinel_dagster.config import Settings
 from sentinel_dagster.engines import Connectors
-from sentinel_dagster.engines.staging import Staging, staging_area
+from sentinel_dagster.engines.staging import NotWrittenError, Staging, staging_area
 from sentinel_dagster.masking import Masker
 from sentinel_dagster.model import Unknown
 
@@ -152,13 +152,16 @@ class EngineConformance:
         if not isinstance(Comparer(settings).reader.connectors["tested"], Staging):
             pytest.skip("The engine only reads.")
         with staging_area(settings, settings.copies["pair"].target) as area:
-            area.clone("staged")
+            state = area.clone_table("staged")
             area.run(f"DELETE FROM {area.place('staged')} WHERE id = 1")
-            area.keep(self._name)
+            write = area.prepare("staged", state, self._name)
             assert _counts(self._compare(expected, table)) == ("in_sync", 0, 0, 0)
-            area.replace("staged")
+            area.commit([write])
             assert _counts(self._compare(expected, table)) == ("drifted", 1, 0, 0)
-            area.recall(self._name, "staged")
-            area.replace("staged")
+            area.recall(self._name, "earlier")
+            with pytest.raises(NotWrittenError):
+                area.commit([area.prepare("earlier", state, f"{self._name}_undone")])
+            area.commit([area.prepare("earlier", write.after, f"{self._name}_undone")])
             area.forget(self._name)
+            area.forget(f"{self._name}_undone")
         assert _counts(self._compare(expected, table)) == ("in_sync", 0, 0, 0)

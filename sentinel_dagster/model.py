@@ -84,6 +84,8 @@ class Finding:
     """The values of `partition_by` in the bad rows. None: any partition may be wrong."""
     incident: str | None = None
     """Set by the ledger. A warning has none."""
+    withheld: str | None = None
+    """Where the fault was kept out of the asset's published table: what that table is serving instead."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ class TableState:
     shared_columns: dict[str, str] = field(default_factory=dict)
     """Source name to copy name, for columns seen on both sides. One that vanishes stays while an asset needs it."""
     duplicate_keys: int = 0
+    seen_in_source: tuple[str, ...] = ()
+    """Those of its columns that a scan has seen the source have. Any other may be the loader's own."""
 
 
 @dataclass(frozen=True, kw_only=True)

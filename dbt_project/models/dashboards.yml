@@ -27,3 +27,10 @@ exposures:
     config:
       meta:
         columns: [customer_id, order_id]
+  - name: live_revenue_dashboard
+    type: dashboard
+    owner: {name: "team:finance"}
+    depends_on: ["ref('revenue_total')"]
+    config:
+      meta:
+        columns: [orders, revenue]

@@ -9,6 +9,8 @@ models:
     columns:
       - name: avg_discount
         data_tests: [not_null]
+  - name: revenue_total
+    description: All revenue so far. A view needs no run, so only publishing keeps a wrong number out of it.
   - name: regional_orders
     description: Each customer's orders in each region.
   - name: large_orders

@@ -1,6 +1,6 @@
 """The check that compares a copy with its source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -23,6 +23,7 @@ from sentinel_dagster.signing import digest
 
 if TYPE_CHECKING:
     from sentinel_dagster.compare.differences import RowSink
+    from sentinel_dagster.engines import Table
     from sentinel_dagster.protection import Protection
 
 _DEFAULTS = {name: each.get_default(call_default_factory=True) for name, each in CopySettings.model_fields.items()}
@@ -31,6 +32,10 @@ _DEFAULTS = {name: each.get_default(call_default_factory=True) for name, each in
 @dataclass(frozen=True, kw_only=True)
 class CopyResult(CheckResult):
     comparison: Comparison
+    serving: str | None = None
+    """For a copy with `publish`: what its readers get."""
+    published: tuple[str, ...] = ()
+    """The assets that this run gave a new state."""
 
 
 class Copies:
@@ -40,10 +45,15 @@ class Copies:
         self, project: Project, ledger: WritableLedger, versions: VersionReader, protection: Callable[[], "Protection"]
     ) -> None:
         self.project, self.ledger, self.versions, self._protection = project, ledger, versions, protection
+        self.publishing: Callable[[str, CopySettings, Settings, Graph, Copies], CopyCheck] = CopyCheck
+        """Makes the check of a copy that has `publish`."""
 
     def checks(self, *names: str) -> dict[str, "CopyCheck"]:
         settings, graph = self.project.with_declared(), self.project.graph(roughly=True)
-        return {name: CopyCheck(name, copy, settings, graph, self) for name, copy in settings.select(names).items()}
+        return {
+            name: (self.publishing if copy.publish else CopyCheck)(name, copy, settings, graph, self)
+            for name, copy in settings.select(names).items()
+        }
 
     def check(self, name: str) -> "CopyCheck":
         return self.checks(name)[name]
@@ -59,8 +69,9 @@ class Copies:
         sink: "RowSink | None" = None,
         is_scan: bool = False,
         for_gate: bool = False,
+        pinned: "Sequence[Table]" = (),
     ) -> Comparison:
-        """`sink` is given every differing row, masked."""
+        """`sink` is given every differing row, masked. `pinned` are the copy's tables, if they are open already."""
         from sentinel_dagster.compare import Comparer
 
         settings, last = self.project.with_declared(), None
@@ -72,7 +83,7 @@ class Copies:
         blobs = LedgerBlobs(self.ledger) if is_scan or settings.copies[name].max_lag else None
         masker = self.masker(name, ask_datahub=not for_gate)
         seen = frozenset(last.table.shared_columns if last else ())
-        comparer = Comparer(settings, self.ledger.clock, self.versions, blobs)
+        comparer = Comparer(settings, self.ledger.clock, self.versions.pinning(*pinned), blobs)
         return comparer.compare(name, masker, seen_in_both=seen, progress=progress, sink=sink)
 
 
@@ -96,7 +107,7 @@ class CopyCheck:
         return self.copy.target.parts
 
     @property
-    def reads(self) -> tuple[TableName, TableName]:
+    def reads(self) -> tuple[TableName, ...]:
         return self.copy.source, self.copy.target
 
     @cached_property
@@ -107,11 +118,16 @@ class CopyCheck:
         return fingerprint_of(self.copies.versions.of(self.copy).proofs)
 
     def run(self, last: Scan | None, progress: Progress, *, for_gate: bool) -> CopyResult:
+        return self.compare(last, progress, for_gate=for_gate)
+
+    def compare(
+        self, last: Scan | None, progress: Progress, *, for_gate: bool, pinned: "Sequence[Table]" = ()
+    ) -> CopyResult:
         if isinstance(asset := self.asset, Unknown):
             comparison = Comparison(self.id, Verdict.ERROR, error=asset.reason)
             asset = last.asset if last else str(self.copy.asset or self.copy.target)
         else:
-            comparison = self.copies.diff(self.id, progress, is_scan=True, for_gate=for_gate)
+            comparison = self.copies.diff(self.id, progress, is_scan=True, for_gate=for_gate, pinned=pinned)
         rows = comparison.missing + comparison.extra + comparison.changed
         metrics = {"seconds": comparison.stats.seconds, "differing_rows": rows}
         if comparison.error or not (versions := comparison.versions):
@@ -127,6 +143,8 @@ class CopyCheck:
         # The copy's own order, as `select *` under a UNION goes by position.
         in_order = sorted(comparison.columns, key=lambda column: column.copy_position or 0)
         columns = tuple(dict.fromkeys([*(column.copy for column in in_order if column.copy), *shared.values()]))
+        earlier = last.table.seen_in_source if last else ()
+        seen = tuple(c.copy for c in in_order if c.copy and (c.source or c.copy in earlier))
         deadline = comparison.movement.deadline if comparison.movement else None
         return CopyResult(
             asset=asset,
@@ -134,7 +152,7 @@ class CopyCheck:
             findings=tuple(found),
             fingerprint=fingerprint_of(versions.proofs),
             versions=(versions.source, versions.copy),
-            table=TableState(self.table, columns, schema_digest(comparison), shared, comparison.duplicate_keys),
+            table=TableState(self.table, columns, schema_digest(comparison), shared, comparison.duplicate_keys, seen),
             behind_since=behind.since if behind else None,
             deadline=deadline if deadline and (deadline > now or comparison.verdict is Verdict.LAGGING) else None,
             metrics=metrics,

@@ -75,7 +75,7 @@ class CheckRunner:
 
     def outcome(self, check: str, sequence: int, result: R, released: tuple[str, ...]) -> Scanned[R]:
         with self._ledger.read() as tx:
-            findings = tuple(tx.findings.all(asset=result.asset, origin=check))
+            findings = tuple(sorted(tx.findings.all(origin=check), key=lambda finding: finding.asset != result.asset))
             incident = next((tx.incident(finding.incident) for finding in findings if finding.incident), None)
             holds = tuple(tx.active_holds(incident=incident.id)) if incident else ()
         return Scanned(check, sequence, result, released, findings, incident, holds)

@@ -27,6 +27,8 @@ _COMMANDS = {
     "reject": ("actions", "Reject an action, or take back its approval."),
     "apply": ("actions", "Apply an approved action."),
     "undo": ("actions", "Ask for an applied action to be undone."),
+    "adopt": ("publishing", "Let Sentinel publish to a table that it did not write."),
+    "rollback": ("publishing", "Put a published table's previous state back."),
     "add-term": ("actions", "Ask for a glossary term to be added in the catalog."),
     "lessons": ("memory", "List what resolved incidents taught."),
     "check-change": ("memory", "Say what a change to a dbt project reaches."),

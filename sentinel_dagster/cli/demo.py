@@ -18,6 +18,7 @@ from sentinel_dagster.cli.options import config_option, load_app
 from sentinel_dagster.cli.scan import run_scans
 from sentinel_dagster.cli.terminal import console, progress, say, text
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.model import quietly
 from sentinel_dagster.repair.approvals import whoami
 
 _FOLDERS = ("assets", "sensors", "dbt_project", "snowflake_sql")
@@ -76,10 +77,15 @@ def _reset(app: App, shop: Any) -> None:
     with progress("Seeding the Iceberg tables, copying them and running dbt"):
         try:
             shop.reset()
+            retract_demo(app)
+            app.recorder.reset()
+            for name, copy in app.settings.copies.items():
+                if copy.publish:
+                    app.copies.check(name).run(None, quietly, for_gate=False)  # dbt's view needs the published table
+            if hasattr(shop, "build_models"):  # A deployment from an earlier `sentinel init` builds them in `reset`.
+                shop.build_models()
         except RuntimeError as error:
             raise SentinelError(str(error)) from None
-    retract_demo(app)
-    app.recorder.reset()
     set_key(app.settings.root / ".env", "SHOP_OWNER", whoami())
     shutil.rmtree(app.settings.folder / "prevention", ignore_errors=True)
     (app.settings.folder / "catalog.json").unlink(missing_ok=True)

@@ -84,6 +84,7 @@ def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
         copies = [
             each.result.comparison.to_dict()
             | {"incident": each.incident and incident_json(each.incident), "released": each.released}
+            | ({"serving": each.result.serving} if each.result.serving else {})
             for each in results
         ]
         listed = [{"table": f.asset, "summary": f.summary, "entry": f.evidence.get("entry")} for f in phantoms]
@@ -108,6 +109,8 @@ def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
 
 def _show(app: App, scanned: Scanned[CopyResult]) -> None:
     diff.show(scanned.result.comparison)
+    if scanned.result.serving and not scanned.incident:
+        say(f"  {scanned.result.serving}")
     if incident := scanned.incident:
         say()
         about = f"on {incident.asset}, risk {incident.risk.get('score')} of 100"

@@ -31,5 +31,7 @@ def idle_options(options: CopySettings, plan: Plan) -> Iterator[str]:
         yield "`time_precision` has no effect, as no compared column holds a time."
     if options.watermark and not options.max_lag:
         yield "`watermark` excuses nothing without `max_lag`. Set one, such as `max_lag: 1h`."
+    if options.publish and (options.warn_up_to.amount or options.severity is Severity.WARN):
+        yield "`publish` takes no state with a difference that only warns, so readers keep the earlier one."
     if options.warn_up_to.amount and options.severity is Severity.WARN:
         yield "`warn_up_to` has no effect, as `severity: warn` already makes every difference a warning."

@@ -16,6 +16,7 @@ from sentinel_dagster.engines.abilities import PART, Cluster, DataFiles, Part
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import common
 from sentinel_dagster.engines.dialect import Term
+from sentinel_dagster.engines.states import alias_of
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.engines.workspace.table import WORKSPACE_VERSION
 from sentinel_dagster.errors import SentinelError
@@ -72,8 +73,7 @@ class Selection:
 
     def sql(self, parts: Sequence[Part] | None = None) -> str:
         """What goes after FROM."""
-        table, name = self.table, self.table.name.parts[-1]
-        alias = table.dialect.quote(name if table.name.quoted[-1] else table.dialect.folded(name))
+        table, alias = self.table, alias_of(self.table)
         relation = table.relation_of(parts) if parts is not None and isinstance(table, DataFiles) else table.relation()
         sql = f"{relation} AS {alias}"
         if self.where:

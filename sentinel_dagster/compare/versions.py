@@ -5,12 +5,13 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 
 from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, Settings, TableName
-from sentinel_dagster.engines import Connectors, Version
+from sentinel_dagster.engines import Connectors, Table, Version
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.masking import load_salt, scrub
 from sentinel_dagster.model import Unknown
@@ -25,6 +26,12 @@ class VersionReader:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.connectors = Connectors(settings)
+
+    def pinning(self, *tables: Table) -> "VersionReader":
+        _ = self.cache  # so that both share it
+        pinned = copy(self)
+        pinned.connectors = self.connectors.pinning(*tables)
+        return pinned
 
     def of(self, options: CopySettings) -> Versions:
         """As of now. The proofs cover the two tables. Only a scan's own say whether the copy's SQL reads more."""

@@ -185,3 +185,7 @@ class CopySettings(Section):
     schedule: str | None = None
     min_interval: Duration = timedelta(0)
     overdue_after: Duration | None = None
+
+    # The context of an approval in ledger format 0002 is a digest of this model's repr, which had neither.
+    publish: Table | None = Field(default=None, repr=False)
+    publish_group: str | None = Field(default=None, repr=False)

@@ -56,20 +56,50 @@ class Settings(Section):
     def _link(self, info: ValidationInfo) -> Self:
         self._root = (info.context or {}).get("root", Path.cwd())
         for name, copy in self.copies.items():
-            for side, table in (("source", copy.source), ("copy", copy.target)):
-                if table.connection not in self.connections:
+            for side, table in (("source", copy.source), ("copy", copy.target), ("publish", copy.publish)):
+                if table and table.connection not in self.connections:
                     hint = suggest(table.connection, self.connections)
                     message = f'copies.{name}.{side} names the unknown connection "{table.connection}". {hint}'
                     raise BadOptionError(message, "copies", name, side)
             # So that a change to either default is a change to the copy's options, and calls for a scan.
             own = {option: getattr(copy, option) or getattr(self, option) for option in ("schedule", "overdue_after")}
             self.copies[name] = copy.model_copy(update=own)
+        self._check_publishing()
         for reader, writer in self.repair.write_with.items():
             one, other = self.connections.get(reader), self.connections.get(writer)
             if not (one and other and one.type == other.type):
                 message = f"repair.write_with.{reader} must name two connections of one type."
                 raise BadOptionError(message, "repair", "write_with", reader)
         return self
+
+    def _check_publishing(self) -> None:
+        taken = {str(copy.target).lower(): f"copies.{name}.copy" for name, copy in self.copies.items()}
+        groups: dict[str, str] = {}
+        for name, copy in self.copies.items():
+            if not copy.publish:
+                if copy.publish_group:
+                    raise BadOptionError(
+                        f"copies.{name}.publish_group needs `publish`.", "copies", name, "publish_group"
+                    )
+                continue
+            table = str(copy.publish).lower()
+            if other := f"copies.{name}.source" if table == str(copy.source).lower() else taken.get(table):
+                message = f"copies.{name}.publish is the same table as {other}. Name one that only Sentinel writes."
+                raise BadOptionError(message, "copies", name, "publish")
+            taken[table] = f"copies.{name}.publish"
+            if (group := copy.publish_group) and groups.setdefault(
+                group, copy.publish.connection
+            ) != copy.publish.connection:
+                message = f'The tables of the publish_group "{group}" must all be on one connection.'
+                raise BadOptionError(message, "copies", name, "publish")
+
+    def published_with(self, name: str) -> list[str]:
+        """The copies that are published all or none, this one first."""
+        group = self.copies[name].publish_group
+        return [
+            name,
+            *(other for other, c in self.copies.items() if group and c.publish_group == group and other != name),
+        ]
 
     @property
     def root(self) -> Path:

@@ -9,6 +9,7 @@ from sentinel_dagster.config import CopySettings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.lineage import Graph, Node
+from sentinel_dagster.lineage.nodes import quoted
 from sentinel_dagster.model import StoredGraph, now
 from sentinel_dagster.signing import digest
 
@@ -29,11 +30,29 @@ class ProjectGraph:
     def describe(self, origin: Literal["dagster", "dbt"], nodes: Iterable[Node], *, is_fresh: bool = True) -> None:
         """Say what this process's own project holds. A Dagster process may be running code that is out of date."""
         nodes, copies = list(nodes), tuple(sorted(self._copies))
+        nodes += self._published(nodes)
         stored = tuple(node.to_dict() for node in nodes)
         built_here = {node.name for node in nodes if node.kind not in ("external", "dashboard")}
         defines = tuple(sorted(built_here or {node.name for node in nodes}))
         self.own = StoredGraph(digest(origin, stored, copies), origin, now(), defines, stored, copies)
         self.is_fresh = is_fresh
+
+    def _published(self, nodes: Sequence[Node]) -> list[Node]:
+        """Each published table, as all the rows and columns of its copy."""
+        publishing = {name: copy for name, copy in self._copies.items() if copy.publish}
+        graph, found = Graph(nodes if publishing else ()), []
+        for name, copy in publishing.items():
+            with suppress(SentinelError):  # Its scan says so.
+                assert copy.publish
+                asset, table, parts = (
+                    asset_of(graph, name, copy),
+                    published_asset_of(graph, name, copy),
+                    copy.publish.parts,
+                )
+                found.append(Node(asset, "external", relation=copy.target.parts))
+                sql = (f"select * from {quoted(copy.target.parts)}",)
+                found.append(Node(table, "external", (asset,), parts, sql=sql, dialect="duckdb", published_from=asset))
+        return found
 
     def active(self, tx: Transaction) -> list[StoredGraph]:
         keys, cached = list(tx.graphs.rows("digest", "location", state="active")), self._active
@@ -125,6 +144,19 @@ def asset_of(graph: Graph, name: str, copy: CopySettings) -> str:
         if copy.asset:
             has_project = any(node.kind != "external" and not node.partial for node in graph.nodes.values())
             return graph.resolve(copy.asset) if has_project else copy.asset
-        return graph.find_table(copy.target.parts) or copy.target.parts[-1]
+        found = graph.find_table(copy.target.parts)
+        # A guess from the table's name may land on the published table, which often has the same one.
+        is_published = found and copy.publish and found == graph.find_table(copy.publish.parts, guess=False)
+        if is_published and found != graph.find_table(copy.target.parts, guess=False):
+            return "/".join(copy.target.parts[-2:])
+        return found or copy.target.parts[-1]
     except SentinelError as error:
         raise SentinelError(f"copies.{name} can't be matched to an asset. {error} Set its `asset:` option.") from None
+
+
+def published_asset_of(graph: Graph, name: str, copy: CopySettings) -> str:
+    """The asset that a copy's published table is. Where the project has none, it gets one."""
+    assert copy.publish
+    parts, own = copy.publish.parts, asset_of(graph, name, copy)
+    choices = (graph.find_table(parts), parts[-1], "/".join(parts[-2:]), "/".join([copy.publish.connection, *parts]))
+    return next(asset for asset in choices if asset and asset != own)

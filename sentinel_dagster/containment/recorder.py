@@ -103,9 +103,11 @@ class Recorder:
             if result.error or not (earlier or result.findings):
                 return []
             held = {hold.asset for hold in tx.active_holds()}
-            for asset in {finding.asset for finding in earlier} - {scan.asset}:
-                recording.report(asset, scan.check, [])
-            self._report_result(recording, scan, result.findings)
+            self._report_result(recording, scan, [each for each in result.findings if each.asset == scan.asset])
+            for asset in sorted({each.asset for each in (*earlier, *result.findings)} - {scan.asset}):
+                own = next((each.incident for each in tx.findings.all(asset=scan.asset) if each.incident), None)
+                found, root = [each for each in result.findings if each.asset == asset], own and tx.incident(own).asset
+                recording.report(asset, scan.check, found, root=root, right=(scan.passed_at, scan.passed_sequence))
             recording.reconcile()
             return sorted(held - {hold.asset for hold in tx.active_holds()})
 
@@ -140,6 +142,12 @@ class Recorder:
         with self.recording() as recording:
             if (scan := recording.tx.scans.get(check=check)) and sequence in (None, scan.sequence):
                 recording.tx.scans.put(replace(scan, in_dagster=sequence is not None))
+
+    def void_verdicts(self, checks: Iterable[str]) -> None:
+        """Something that they depend on has changed, which no fingerprint shows. The next gate or tick scans."""
+        with self.recording() as recording:
+            for scan in filter(None, (recording.tx.scans.get(check=check) for check in checks)):
+                recording.tx.scans.put(replace(scan, deadline=recording.tx.now))
 
     def record_reports(self, read: Callable[[], failures.Reports]) -> None:
         """For a sensor that polls results. They are read outside the transaction, and dropped if anything was

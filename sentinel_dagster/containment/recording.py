@@ -207,7 +207,7 @@ def unrecorded(tx: Transaction, reports: failures.Reports) -> failures.Reports:
 def _headline(incident: Incident) -> object:
     """What the catalog shows of an incident."""
     decisions = [(reach["name"], reach["decision"]) for reach in incident.reach]
-    return incident.state, [finding.summary for finding in incident.findings], decisions
+    return incident.state, [finding.summary for finding in incident.findings], decisions, incident.notes
 
 
 def carry_out(recording: Recording, action: Action) -> str:

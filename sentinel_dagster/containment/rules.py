@@ -70,8 +70,10 @@ def impact_of(graph: Graph, findings: Sequence[Finding], root: str) -> Impact:
     for finding in findings:
         faults[finding.asset] += finding.faults
     reached: dict[str, Reach] = {}
-    impacts = [graph.impact(asset, faults[asset]) for asset in faults]
-    notes = [note for impact in impacts for note in impact.notes]
+    published = {finding.asset for finding in findings if finding.withheld is None and finding.faults}
+    impacts = [graph.impact(asset, faults[asset], withheld=asset not in published) for asset in faults]
+    notes = [finding.withheld for finding in findings if finding.withheld and finding.asset not in published]
+    notes += [note for impact in impacts for note in impact.notes]
     for reach in (reach for impact in impacts for reach in impact.assets):
         rivals = [reached.get(reach.name, reach), reach]
         reached[reach.name] = max(rivals, key=lambda rival: _STRICTNESS.index(rival.decision))

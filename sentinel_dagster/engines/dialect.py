@@ -13,7 +13,7 @@ import sqlglot
 from sqlglot import exp
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines.datatypes import DataType, Family, Field, Form, Kind
+from sentinel_dagster.engines.datatypes import DataType, Family, Field, Form, Kind, common
 
 DAY = 86_400_000_000
 """In microseconds."""
@@ -125,6 +125,11 @@ class Dialect(ABC):
         free = (Family.TEXT, Family.NESTED)
         texts = [self.escaped(self.text(term)) if term.type.family in free else self.text(term) for term in terms]
         return self.join(["'row'", *(f"COALESCE({text}, '~')" for text in texts)])
+
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        """Of whole rows, for two tables of this engine that have the same types. The columns' order does not count."""
+        ordered = sorted(fields, key=lambda field: field.name)
+        return self.md5(self.row_text([Term(f.sql, f.type, Form(common(f.type, f.type))) for f in ordered]))
 
     def identity(self, term: Term) -> str:
         """What to group by, so that equal values fall together."""

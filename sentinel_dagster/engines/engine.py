@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -42,7 +43,7 @@ class Engine(ABC):
 
     @abstractmethod
     def open(self, name: TableName) -> AbstractContextManager[Table]:
-        """The table as it is now, until the block ends. Raises `SentinelError` if it does not exist."""
+        """The table as it is now, until the block ends. Raises `MissingTableError` if it does not exist."""
 
     @contextmanager
     def open_together(self, names: Sequence[TableName]) -> Iterator[list[Table]]:
@@ -73,6 +74,13 @@ class Connectors:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._made: dict[str, Engine] = {}
+        self._pinned: Mapping[TableName, Table] = {}
+
+    def pinning(self, *tables: Table) -> "Connectors":
+        """Connectors that give these open tables for their names, so that several steps read one state of them."""
+        pinned = copy(self)
+        pinned._pinned = {table.name: table for table in tables}
+        return pinned
 
     def __getitem__(self, name: str) -> Engine:
         if name not in self._settings.connections:
@@ -85,7 +93,7 @@ class Connectors:
         return self._made[name]
 
     def open(self, name: TableName) -> AbstractContextManager[Table]:
-        return self[name.connection].open(name)
+        return nullcontext(self._pinned[name]) if name in self._pinned else self[name.connection].open(name)
 
     def can(self, name: TableName, ability: type) -> bool:
         """Whether the table would have one of the protocols in `abilities`. Without its driver it has none."""
@@ -99,7 +107,7 @@ class Connectors:
         """In this order. Tables of one database are read in one snapshot, where its engine can."""
         first, *others = (self._settings.connections[name.connection] for name in names)
         with ExitStack() as stack:
-            if all(other == first for other in others):
+            if all(other == first for other in others) and self._pinned.keys().isdisjoint(names):
                 yield stack.enter_context(self[names[0].connection].open_together(names))
             else:
                 yield [stack.enter_context(self.open(name)) for name in names]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.datatypes import Field
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.model import Unknown
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 BATCH_ROWS = 65_536
 NO_PROOF = Unknown("The table's engine has no way to prove that it is unchanged.")
+
+
+class MissingTableError(SentinelError):
+    """The engine was reached, and has no such table."""
 
 
 class Listing(NamedTuple):
@@ -94,6 +99,11 @@ class Table(ABC):
     def policies(self) -> Policies:
         """What may hide rows or values from this login."""
         return Policies({})
+
+    def possible_policy(self) -> str | None:
+        """As `policies`, with what only might be one. A repair neither reads nor writes such a table."""
+        found = self.policies()
+        return found.rows or next((f"The masking policy {policy}" for policy in found.masks.values()), None)
 
     def has_moved(self) -> bool:
         """Whether a table that is not pinned has been written to since it was opened."""

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.lineage.flow import Flow, flow_of
-from sentinel_dagster.lineage.impact import Impact, assess
+from sentinel_dagster.lineage.impact import Impact, Reach, assess
 from sentinel_dagster.lineage.nodes import Node, TableIndex, linked, reachable, table_names
 from sentinel_dagster.lineage.relation import REST, Parent
-from sentinel_dagster.model import Fault
+from sentinel_dagster.model import Decision, Fault
 
 
 class Graph:
@@ -30,6 +30,7 @@ class Graph:
         self._cache = cache
         self._flows: dict[str, Flow] = {}
         self._opened: dict[str, Graph] = {}
+        self._cut: dict[str, Graph] = {}
 
     def resolve(self, text: str) -> str:
         """An asset's full name, from that or its last parts, in any letter case."""
@@ -71,7 +72,10 @@ class Graph:
         parts = ((n.name, {*n.parents, *n.sql}, {*n.uses, *chain(*(n.column_lineage or {}).values())}) for n in nodes)
         return sha256(ascii([(name, sorted(made), sorted(uses)) for name, made, uses in parts]).encode()).hexdigest()
 
-    def impact(self, asset: str, faults: Sequence[Fault]) -> Impact:
+    def impact(self, asset: str, faults: Sequence[Fault], *, withheld: bool = False) -> Impact:
+        """A fault that is `withheld` never reaches the tables to which the asset is published."""
+        if withheld and (tables := [name for name in self.children(asset) if self.nodes[name].published_from == asset]):
+            return self._impact_without(tables, asset, faults)
         if asset not in self.nodes:
             note = f"Nothing is known about {asset}, so what depends on it can't be told."
             return Impact((), (note,), asset, tuple(faults), complete=False)
@@ -88,6 +92,31 @@ class Graph:
         finally:
             if pause:
                 gc.enable()
+
+    def _impact_without(self, published: list[str], asset: str, faults: Sequence[Fault]) -> Impact:
+        found = self.without_publishing(asset).impact(asset, faults)
+        reached = {reach.name: reach for reach in found.assets}
+        for table in published:
+            reason = f"{table} only gets the states of {asset} that pass their check."
+            for node in (self.nodes[name] for name in {table, *self.downstream(table)} - reached.keys()):
+                reached[node.name] = Reach(
+                    node.name,
+                    node.kind,
+                    Decision.CONTINUE,
+                    reason=reason,
+                    owners=node.owners,
+                    parent=node.parents[0] if node.parents else "",
+                )
+        return replace(found, assets=tuple(reached[name] for name in self.ordered(reached)))
+
+    def without_publishing(self, asset: str) -> "Graph":
+        """This graph, less the edges from a copy to the tables to which it is published."""
+        tables = [self.nodes[name] for name in self.children(asset) if self.nodes[name].published_from == asset]
+        if tables and asset not in self._cut:
+            columns = self.nodes[asset].columns
+            cut = {n.name: replace(n, parents=(), sql=(), unique_id=None, columns=columns) for n in tables}
+            self._cut[asset] = Graph({**self.nodes, **cut}.values(), self._cache and self._cache / "unpublished")
+        return self._cut.get(asset, self)
 
     def tracing(self, asset: str, faults: Sequence[Fault]) -> "Graph":
         """This graph; or, for a column that the asset isn't known to have, one where it may have any."""

@@ -51,6 +51,8 @@ class Node:
     """Only a catalog describes it, so it may read more of its parents than it is said to."""
     stray: bool = False
     """Its parents aren't all known, so any fault may reach it."""
+    published_from: str | None = None
+    """The copy of which it gets only the states that passed their check."""
 
     @property
     def has_inputs(self) -> bool:

@@ -85,7 +85,7 @@ def what_if(graph: Graph, asset: str, columns: Sequence[str], change: str | None
     hint = f'"{unlisted[0]}". {suggest(unlisted[0], known) if known else ""}'.strip() if unlisted else ""
     if unlisted and REST not in graph.flow(asset).columns:
         raise SentinelError(f"{asset} has no column {hint}")
-    impact = graph.impact(asset, [Fault(Change(word), () if word == Change.ROWS else tuple(columns))])
+    impact = graph.impact(asset, [Fault(Change(word), () if word == Change.ROWS else tuple(columns))], withheld=True)
     if not unlisted:
         return impact
     doubt = f"The columns of {asset} aren't all known, and nothing downstream names {hint}"
@@ -134,6 +134,9 @@ def why(graph: Graph, impact: Impact, asset: str) -> DecisionProof:
         raise SentinelError(f"The fault is in {asset} itself, and no asset is held by its own fault.")
     if not reach:
         raise SentinelError(f"{asset} is not downstream of {root}, so a fault there decides nothing about it.")
+    graph = graph.without_publishing(root)
+    if asset not in graph.downstream(root):
+        return DecisionProof(reach, (DecidingFact(reach.reason, Decision.HOLD),))
     graph = graph.tracing(root, impact.faults)
     above = graph.upstream(asset) | {asset}
     among = [each.name for each in impact.assets if each.name in above]

@@ -1,7 +1,7 @@
 """The executor: checks the permit and the context, makes the change, reads it back, and rolls back if need be."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +14,13 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.ledger import Action, Transaction
 from sentinel_dagster.ledger.writer import WritableLedger
-from sentinel_dagster.masking import load_salt
 from sentinel_dagster.model import Asker, Progress, quietly
 from sentinel_dagster.project import Project
 from sentinel_dagster.repair.approvals import POLICY, Approvals, find_action, set_state
 from sentinel_dagster.repair.policy import OF_HOLDS
-from sentinel_dagster.signing import digest
 
 if TYPE_CHECKING:
-    from sentinel_dagster.compare import Comparison
-    from sentinel_dagster.engines.staging import StagingArea
-
-_Claim = Callable[[Transaction, dict[str, Any]], Action]
-"""Spends the permit, and notes what a later process needs to finish or undo the change."""
+    from sentinel_dagster.repair.writing import TableWriter
 
 
 @dataclass(frozen=True)
@@ -63,7 +57,8 @@ class Executor:
                 spent = replace(action, permit=None, receipt=receipt)
                 return set_state(tx, spent, "applying", "It was begun.", permit=claims["jti"])
 
-            check()
+            if not execute or "copy" not in action.details:
+                check()
             if not execute:
                 return action
             if _is_of_holds(action):
@@ -78,7 +73,7 @@ class Executor:
             if "copy" not in action.details:
                 with self.ledger.write() as tx:
                     return set_state(tx, claim(tx, {}), "applied", "No table needs a change. Merge the branch.")
-            return self._write_table(action, check, claim, progress)
+            return self._tables.write(action, check, claim, progress)
 
     @contextmanager
     def alone(self, subject: str) -> Iterator[None]:
@@ -88,84 +83,11 @@ class Executor:
                 raise SentinelError(message, transient=True)
             yield
 
-    def _staging_area(self, name: str) -> "AbstractContextManager[StagingArea]":
-        from sentinel_dagster.engines.staging import staging_area
+    @property
+    def _tables(self) -> "TableWriter":
+        from sentinel_dagster.repair.writing import TableWriter
 
-        settings = self.project.with_declared()
-        return staging_area(settings, settings.copies[name].target)
-
-    def _write_table(self, action: Action, check: Callable[[], None], claim: _Claim, progress: Progress) -> Action:
-        from sentinel_dagster.repair.staging import Stage, table_digest
-
-        name = action.details["copy"]
-        with self._staging_area(name) as area:
-            progress("Making the repaired table beside the real one")
-            stage = Stage(area, name, self.copies.diff(name), self.copies.masker(name))
-            stage.make(action.kind, action.details)
-            staged = stage.compare()
-            if action.kind != "undo" and staged.verdict != "in_sync":
-                raise self.approvals.refusal(action, "Made again, it does not equal the source. Rehearse it again.")
-            if action.kind == "undo" and table_digest(area.settings, area.named(stage.table)) != action.details["rows"]:
-                raise self.approvals.refusal(action, "The earlier rows are no longer as they were set aside.")
-            check()
-            receipt = {"before": self.approvals.contexts.content_of(name), "after": self._rows(staged)}
-            with self.ledger.write() as tx:
-                action = claim(tx, receipt)
-            try:
-                progress("Writing")
-                area.keep(action.id)
-                stage.install(action.kind)
-            except SentinelError as error:
-                # The commit may have gone through all the same.
-                return self._record_outcome(area, action, str(error))
-            progress("Reading it back")
-            why_not = "It did not read back as it was rehearsed."
-            if not self._is_done(action):
-                # They may hold another writer's rows, so they are not thrown away.
-                area.keep(f"{action.id}-failed")
-                why_not += f" The rows that it found are kept in sentinel_undo, under {action.id}-failed."
-                area.recall(action.id, stage.table)
-                area.replace(stage.table)
-            return self._record_outcome(area, action, why_not)
-
-    def _record_outcome(self, area: "StagingArea", action: Action, why_not: str) -> Action:
-        """The table says what became of a write. While it can't be read, the action stays `applying`."""
-        name = action.details["copy"]
-        now = self.approvals.contexts.content_of(name)
-        if self._is_done(action):
-            state, reason = "applied", "It was applied, and read back as it was rehearsed."
-        elif now == action.receipt["before"]:
-            state, reason = "rolled_back", f"{why_not} The table is as it was before."
-        else:
-            state = "outdated"
-            reason = f"{why_not} The table is neither as it was nor as rehearsed. It was left so; "
-            reason += "`sentinel undo` restores it."
-        with self.ledger.write() as tx:
-            earlier = [a for a in tx.actions.all(state="applied") if a.details.get("copy") == name and a.receipt]
-            action = set_state(tx, replace(action, receipt=action.receipt | {"left": now}), state, reason)
-        with suppress(SentinelError):
-            if state == "rolled_back":
-                area.forget(action.id)
-            elif state == "applied" and earlier:
-                area.forget(sorted(earlier, key=lambda each: each.at)[-1].id)
-        self.checks.run(self.copies.check(name))
-        return action
-
-    def _is_done(self, action: Action) -> bool:
-        found = self.copies.diff(action.details["copy"])
-        if found.error:
-            message = f"{action.id} can't be read back. {found.error} Apply it again to finish."
-            raise SentinelError(message, transient=True)
-        # A load may have come straight after the write.
-        return self._rows(found) == action.receipt["after"] or (
-            action.kind != "undo"
-            and found.verdict == "in_sync"
-            and self.approvals.contexts.content_of(found.name) != action.receipt["before"]
-        )
-
-    def _rows(self, found: "Comparison") -> str:
-        columns = sorted(column.copy.lower() for column in found.columns if column.copy)
-        return digest(load_salt(self.project.settings.folder).hex(), found.contents[1], columns)
+        return TableWriter(self.project, self.ledger, self.approvals, self.copies, self.checks)
 
     def recover(self, asset: str) -> dict[str, Action]:
         """Finish or roll back what a killed process began. The caller holds the asset's lock."""
@@ -176,8 +98,7 @@ class Executor:
             if "term" in action.details:
                 found[action.id] = self._write_term(action, self._entity(action))
             else:
-                with self._staging_area(action.details["copy"]) as area:
-                    found[action.id] = self._record_outcome(area, action, "The process that applied it was stopped.")
+                found[action.id] = self._tables.recover(action)
         return found
 
     def _entity(self, action: Action) -> Entity:
@@ -208,9 +129,9 @@ class Executor:
         if not details:
             raise SentinelError(f"{done.id} changed no table, hold or catalog entry.")
         if "copy" in details:
-            if self.approvals.contexts.content_of(details["copy"]) != done.receipt["left"]:
+            if not self._tables.is_untouched_since(done):
                 raise SentinelError(f"{done.asset} was written to after {done.id}, and an undo would lose that write.")
-            details["rows"] = done.receipt["before"]
+            details["source_rows"] = 0
         summary = f"Undo {done.id}: {done.summary}"
         draft = self.approvals.draft("undo", done.asset, done.incident, summary, details | {"of": done.id}, by, asker)
         return self.approvals.request(draft)

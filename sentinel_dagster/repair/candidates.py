@@ -43,7 +43,7 @@ def for_rows(settings: Settings, before: Comparison, incident: Incident, now: da
     yield Candidate("refresh", f"Refresh {options.target} from {options.source}.")
     count = before.missing + before.extra + before.changed
     engine = Connectors(settings)[options.target.connection]
-    if count and can_patch(options, before) and isinstance(engine, Staging) and engine.staging_area.can_patch:
+    if count and can_patch(options, before) and isinstance(engine, Staging) and not engine.staging_area.keeps_snapshots:
         yield Candidate("patch", f"Patch the {count:,} rows of {options.target} that differ from its source.")
     if incident.wrong_since and (version := _version_at(settings, options.target, incident.wrong_since, now)):
         summary = f"Restore {options.target} from its version {version}, when its check last passed."

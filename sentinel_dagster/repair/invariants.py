@@ -9,14 +9,17 @@ from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.compare.clauses import enclosed
 from sentinel_dagster.compare.side import Selection
-from sentinel_dagster.engines import Connectors, Family, Kind
+from sentinel_dagster.engines import Family, Kind
 from sentinel_dagster.ledger import Invariant
 from sentinel_dagster.model import Clock, Severity
 from sentinel_dagster.repair.staging import Stage
 
 
-def of_copy(stage: Stage, asset: str, renames: Mapping[str, str], clock: Clock) -> Iterator[Invariant]:
-    after = stage.compare()
+def of_copy(
+    stage: Stage, after: Comparison, asset: str, details: Mapping[str, Any], clock: Clock
+) -> Iterator[Invariant]:
+    """`after` compares the image with the source."""
+    renames = {old: new for old, new in details.get("columns", {}).items() if new}
     yield _totals(stage, after)
     counts = f"{after.copy_rows:,} rows to the source's {after.source_rows:,}"
     if more := max(after.duplicate_keys - stage.before.duplicate_keys, 0):
@@ -48,9 +51,8 @@ def _totals(stage: Stage, after: Comparison) -> Invariant:
     loose = {name.lower() for name in stage.options.tolerance}
     compared = [(str(column.source), str(column.copy)) for column in after.columns if column.compared]
     pairs = {source: copy for source, copy in compared if loose.isdisjoint((source.lower(), copy.lower()))}
-    with stage.source() as source:
-        ours = _sums(source, set(pairs))
-    with Connectors(stage.area.settings).open(stage.area.named(stage.table)) as table:
+    ours = _sums(stage.source, set(pairs))
+    with stage.area.connectors.open(stage.area.named(stage.table)) as table:
         theirs = _sums(Selection.of(table, "copy_where", stage.options.copy_where), set(pairs.values()))
     off = []
     for column, (expected, is_float) in ours.items():
@@ -79,8 +81,9 @@ def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> I
     """Against the copy in production, with the columns that its options leave out, and each renamed one."""
     name, before = "unaffected columns are unchanged", stage.before
     left = {column.copy for column in after.columns if column.copy}
-    unaffected = [c for c in before.columns if c.copy in left and c.source not in before.changed_columns]
-    kept = [c.copy for c in unaffected if c.copy and (c.compared or c.ignored)]
+    # The source may have moved since `before`, so what is compared with it is not compared with the copy too.
+    unaffected = [c for c in before.columns if c.copy in left and c.ignored]
+    kept = [c.copy for c in unaffected if c.copy]
     had = {c.copy.lower(): c.copy for c in before.columns if c.copy}
     moved = {had[old.lower()]: new for old, new in renames.items() if old.lower() in had}
     key = [c.copy for c in before.columns if c.copy and stage.area.dialect.quote(c.copy) in stage.key]
@@ -90,9 +93,12 @@ def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> I
         if not (apart := [*(c.copy for c in unaffected if c.copy and c.ignored), *moved]):
             return Invariant(name, True, "all that it keeps are compared")
         found = _against_production(stage, columns=tuple(apart), rename=moved, where=own, copy_where=own)
-        is_kept = found.missing <= before.extra + before.changed
+        # Without a key, a missing row and an extra one may be one changed row, whose own values would be lost.
+        is_kept = found.missing <= (before.extra if key or not before.missing else 0)
         return Invariant(name, is_kept, f"{found.missing:,} rows' values in {', '.join(apart)} would be gone")
-    found = _against_production(stage, key=tuple(key), columns=(*kept, *moved), rename=moved, where=own, copy_where=own)
+    found = _against_production(
+        stage, key=tuple(key), columns=(*key, *kept, *moved), rename=moved, where=own, copy_where=own
+    )
     changed = ", ".join(f"{column} in {rows:,} rows" for column, rows in found.changed_columns.items())
     detail = f"it would change {changed}" if changed else f"{len(kept) + len(moved)} columns"
     return Invariant(name, not changed, detail)

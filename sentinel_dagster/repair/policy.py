@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.marks import is_ours
-from sentinel_dagster.checks.copy import Copies, schema_digest
+from sentinel_dagster.checks.copy import Copies, options_digest, schema_digest
 from sentinel_dagster.config.sections import PolicySettings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
@@ -107,21 +107,28 @@ class ContextReader:
                 context["incident"] = digest(incident.state, incident.revision)
         is_personal = bool(node and node.protected)
         if (name := action.details.get("copy")) and with_data:
-            from sentinel_dagster.repair.staging import table_digest
+            from sentinel_dagster.repair import earlier_actions
 
             masker, found = self.copies.masker(name), self.copies.diff(name)
             if found.error:
                 raise SentinelError(found.error)
             is_personal = any(masker.protects(column.copy) for column in found.columns if column.copy)
-            options = self.project.with_declared().copies[name]
-            source = table_digest(self.project.settings, options.source, options.where)
-            context["data"] = digest(self.content_of(name), source, found.contents, schema_digest(found), repr(options))
+            settings = self.project.with_declared()
+            if earlier_actions.is_earlier(action):
+                context["data"] = earlier_actions.data_context(settings, found)
+            else:
+                context["data"] = self.state_of(name)
+                context["columns"], context["options"] = schema_digest(found), options_digest(settings.copies[name])
         return ApprovalContext(context, tuple(owners), is_personal, problem)
 
-    def content_of(self, name: str) -> str:
-        from sentinel_dagster.repair.staging import table_digest
+    def state_of(self, name: str) -> str:
+        """Of the rows that the copy's comparison covers."""
+        from sentinel_dagster.engines.states import state_of
+        from sentinel_dagster.repair.staging import scope_of
 
-        return table_digest(self.project.settings, self.project.with_declared().select([name])[name].target)
+        options = self.project.with_declared().select([name])[name]
+        with self.copies.versions.translated(), self.copies.versions.connectors.open(options.target) as table:
+            return state_of(table, scope_of(options, table.dialect.name))
 
     def groups_of(self, person: str) -> list[str]:
         urn = f"urn:li:corpuser:{person}"

@@ -8,6 +8,7 @@ from sentinel_dagster.checks.runner import CheckRunner
 from sentinel_dagster.config import Settings
 from sentinel_dagster.diagnosis import propose
 from sentinel_dagster.diagnosis.budget import Accounts
+from sentinel_dagster.engines.abilities import WriteHistory
 from sentinel_dagster.engines.staging import staging_area
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action, Invariant
@@ -19,7 +20,9 @@ from sentinel_dagster.repair.applying import Executor
 from sentinel_dagster.repair.approvals import Approvals, set_state
 from sentinel_dagster.repair.candidates import Candidate
 from sentinel_dagster.repair.models import Rebuilding
-from sentinel_dagster.repair.staging import Stage, retargeted
+from sentinel_dagster.repair.shapes import reshaping
+from sentinel_dagster.repair.staging import FROM_SOURCE, stage_of
+from sentinel_dagster.repair.statements import retargeted
 from sentinel_dagster.reports.views import reached
 from sentinel_dagster.signing import digest
 
@@ -93,6 +96,7 @@ class _Rehearsal:
         lost |= {old.lower(): new for old, new in request.renames.items()}
         if edit := candidates.for_models(self.settings, self.graph, self.manifest, self.asset, lost):
             found.append(replace(edit, by=request.by, asker=request.asker) if request.renames else edit)
+        found = [self._with_shape(each, lost, request) for each in found]
         found += [self._statement(sql, request.by, request.asker) for sql in request.statements]
         if request.from_claude:
             found += self._from_claude()
@@ -100,9 +104,25 @@ class _Rehearsal:
             raise SentinelError(f"Sentinel knows no repair for this. {self.incident.findings[0].clears_when}")
         return found
 
+    def _with_shape(self, candidate: Candidate, lost: Mapping[str, str | None], request: RepairRequest) -> Candidate:
+        """The approver sees every column that would be dropped or added."""
+        if not (self.name and self.before and candidate.kind in ("refresh", "dbt_change")):
+            return candidate
+        with self.ledger.read() as tx:
+            scan = tx.scans.get(check=self.name)
+        known = [*(scan.table.seen_in_source if scan else ()), *request.renames]
+        with self.copies.versions.connectors.open(self.settings.copies[self.name].source) as source:
+            if isinstance(source, WriteHistory):
+                known += [column for column, *_ in source.history().schema_changes]
+        shape = reshaping(self.before, known, lost, self.copies.masker(self.name))
+        changes = {name: columns for name, columns in shape._asdict().items() if columns}
+        return replace(candidate, summary=f"{candidate.summary} {shape}".strip(), details=candidate.details | changes)
+
     def of(self, candidate: Candidate) -> Action:
         self.progress(f"Rehearsing: {candidate.summary}")
-        details = candidate.details | ({"copy": self.name} if self.name else {})
+        details = candidate.details | (
+            {"copy": self.name, "source_rows": self.before.source_rows} if self.before else {}
+        )
         action = self.approvals.draft(
             candidate.kind, self.asset, self.incident.id, candidate.summary, details, candidate.by, candidate.asker
         )
@@ -129,13 +149,14 @@ class _Rehearsal:
         with staging_area(self.settings, table) as area:
             area.names |= {*columns, *(name.rpartition("/")[2] for name in affected)}
             if self.before and self.name:
-                stage = Stage(area, self.name, self.before, self.copies.masker(self.name))
-                stage.make(action.kind, action.details)
-                renames = {old: new for old, new in columns.items() if new}
-                yield from invariants.of_copy(stage, self.asset, renames, self.ledger.clock)
+                with stage_of(area, self.name, self.before, self.copies.masker(self.name)) as stage:
+                    stage.make(action.kind, action.details)
+                    yield from invariants.of_copy(stage, stage.compare(), self.asset, action.details, self.ledger.clock)
                 staged = stage.table
+                if action.kind not in FROM_SOURCE:
+                    action.details["result"] = area.state(staged, stage.scope)
             else:
-                area.clone(staged := area.folded(table.parts[-1]))
+                area.clone_table(staged := area.folded(table.parts[-1]))
             rebuilding = Rebuilding(area, self.graph, manifest, {self.asset: staged})
             yield from rebuilding.run(affected)
         unproven = [n for n in self.graph.children(self.asset) if n in rebuilding.untried and self.graph.nodes[n].sql]

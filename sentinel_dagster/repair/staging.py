@@ -1,44 +1,49 @@
-"""Makes, in the throwaway schema, the table as a repair would leave it."""
+"""Makes, in the throwaway schema, the image of a copy as a repair would leave it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
-
-import sqlglot
-from sqlglot import exp
-from sqlglot.errors import SqlglotError
 
 from sentinel_dagster.compare import Column, Comparer, Comparison
 from sentinel_dagster.compare.clauses import enclosed
 from sentinel_dagster.compare.side import Selection
-from sentinel_dagster.config import CopySettings, Settings, TableName
-from sentinel_dagster.engines import Connectors
+from sentinel_dagster.compare.versions import VersionReader
+from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.engines import Table
 from sentinel_dagster.engines.abilities import TimeTravel
-from sentinel_dagster.engines.staging import StagingArea
-from sentinel_dagster.engines.workspace.dialect import WORKSPACE
+from sentinel_dagster.engines.staging import StagingArea, Write
 from sentinel_dagster.errors import SentinelError
-from sentinel_dagster.masking import NO_VALUES, Masker, load_salt
+from sentinel_dagster.lineage.impact import listing
+from sentinel_dagster.masking import NO_VALUES, Masker
 from sentinel_dagster.model import now
-from sentinel_dagster.signing import digest
+from sentinel_dagster.repair.statements import retargeted
 
-_FRESH = "sentinel_fresh"
+_FRESH, _STAYING = "sentinel_fresh", "sentinel_staying"
+FROM_SOURCE = ("refresh", "patch", "dbt_change")
+"""The kinds of repair that take their rows from the source."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One copy, and its stand-in."""
+    """One copy, and its image."""
 
     area: StagingArea
     name: str
     before: Comparison
     """Of the copy in production."""
     masker: Masker
+    source: Selection
+    """At one snapshot, so that a write to it can't come between making the image and checking it."""
 
     @property
     def options(self) -> CopySettings:
         return self.area.settings.copies[self.name]
+
+    @property
+    def scope(self) -> str | None:
+        return scope_of(self.options, self.area.dialect.name)
 
     @property
     def table(self) -> str:
@@ -46,56 +51,43 @@ class Stage:
         last, is_quoted = self.options.target.parts[-1], self.options.target.quoted[-1]
         return last if is_quoted else self.area.folded(last)
 
-    def make(self, kind: str, details: Mapping[str, Any]) -> None:
-        area, is_refresh = self.area, kind in ("refresh", "dbt_change")
-        dropped = [c.copy for c in self.before.columns if is_refresh and c.copy and not (c.compared or c.ignored)]
-        if hazard := area.hazard(dropped):
-            raise SentinelError(f"Sentinel won't write to {self.options.target}: {hazard}. Repair it yourself.")
-        if kind == "undo":
-            area.recall(details["of"], self.table)
-            return
-        area.clone(self.table)
-        if kind == "sql":
-            area.run(retargeted(details["sql"], area.dialect.name, area.place(self.table)))
-        elif kind == "restore":
-            self._restore(details["version"], datetime.fromisoformat(details["at"]))
-        else:
-            self._from_source(dropped, is_refresh=is_refresh)
-
-    def install(self, kind: str) -> None:
-        """Put the stand-in's rows into production."""
-        if kind == "patch":
-            compared, others = self._taken(compared=True), self._taken(compared=False)
-            self.area.patch(self.table, self.key, [*compared.values()], [*(compared | others).values()])
-        else:
-            self.area.replace(self.table)
-
-    def _taken(self, *, compared: bool) -> dict[str, str]:
-        """The source's columns that the copy has too. One that is protected and not compared may be masked there."""
-        both = [(c, c.source, c.copy) for c in self.before.columns if c.source and c.copy]
-        return {
-            source: self.area.dialect.quote(copy)
-            for column, source, copy in both
-            if (column.compared if compared else column.ignored and not any(map(self.masker.protects, (source, copy))))
-        }
-
     @property
     def key(self) -> list[str]:
         quote = self.area.dialect.quote
         return [quote(c.copy) for name in self.options.key for c in self.before.columns if c.copy and _is(c, name)]
 
-    def compare(self, **changes: Any) -> Comparison:
-        """The stand-in against the source, with these changes to the copy's options."""
-        own = {"target": self.area.named(self.table), "max_lag": timedelta(0), "watermark": None, "engine": "local"}
-        return compared(self.area.settings, self.name, **own | changes)
+    def make(self, kind: str, details: Mapping[str, Any], *, is_approved: bool = False) -> str:
+        """Returns the state of the copy that it was made from."""
+        area, dropped = self.area, details.get("dropped", ())
+        if unknown := details.get("unknown"):
+            raise SentinelError(
+                f"Nothing shows that the source ever had {listing(unknown)}, which may be the loader's own. "
+                "Put that under `ignore`, or drop it yourself."
+            )
+        area.require_safe(dropped)
+        state = area.clone_table(self.table, self.scope, is_approved=is_approved)
+        if kind == "sql":
+            area.run(retargeted(details["sql"], area.dialect.name, area.place(self.table)))
+        elif kind == "restore":
+            self._restore(details["version"], datetime.fromisoformat(details["at"]))
+        else:
+            self._from_source(dropped, details.get("added", ()))
+        return state
 
-    @contextmanager
-    def source(self) -> Iterator[Selection]:
-        with Connectors(self.area.settings).open(self.options.source) as table:
-            yield Selection.of(table, "where", self.options.where, self.options.query)
+    def prepare(self, state: str, label: str) -> Write:
+        write = self.area.prepare(self.table, state, label, self.scope)
+        if not self.key or self.before.duplicate_keys:
+            return write
+        left_out = {column.copy for column in self.before.columns if column.ignored}
+        return replace(write, key=self.key, updated=[f.sql for f in write.fields if f.name not in left_out])
+
+    def compare(self, **changes: Any) -> Comparison:
+        """The image against the source, with these changes to the copy's options."""
+        own = {"target": self.area.named(self.table), "max_lag": timedelta(0), "watermark": None, "engine": "local"}
+        return compared(self.area.settings, self.name, self.source.table, **own | changes)
 
     def _restore(self, version: str, moment: datetime) -> None:
-        with Connectors(self.area.settings).open(self.options.target) as table:
+        with self.area.connectors.open(self.options.target) as table:
             earlier = table.earlier(timedelta(0), now(), moment) if isinstance(table, TimeTravel) else ()
             if (past := next((past for past in earlier if past.label == version), None)) is None:
                 raise SentinelError(f"{self.options.target} no longer has the version {version}.")
@@ -103,89 +95,94 @@ class Stage:
             self.area.run(f"DELETE FROM {self.area.place(self.table)}")
             self._fill(self.table, rows, {field.name: field.sql for field in rows.fields})
 
-    def _from_source(self, dropped: Sequence[str], *, is_refresh: bool) -> None:
-        """With a key, a row that is there already keeps its values in the columns that aren't compared."""
-        area, staged, options = self.area, self.area.place(self.table), self.options
-        quote = area.dialect.quote
-        updated, others = self._taken(compared=True), self._taken(compared=False)
-        has_own = any(c.copy and c.ignored for c in self.before.columns)
-        by_key = not is_refresh or (has_own and can_patch(options, self.before))
-        if not by_key:
-            own = enclosed("copy_where", options.copy_where, area.dialect.name) if options.copy_where else "1 = 1"
-            area.run(f"DELETE FROM {staged} WHERE {own}")
+    def _from_source(self, dropped: Sequence[str], added: Sequence[str]) -> None:
+        area, staged, quote = self.area, self.area.place(self.table), self.area.dialect.quote
+        if policy := self.source.table.possible_policy():
+            raise SentinelError(
+                f"{policy} may hide rows or values of {self.options.source}, and a repair would copy that."
+            )
+        fields = {field.name: field for field in self.source.fields}
+        both = [(c, c.source, c.copy) for c in self.before.columns if c.source and c.copy]
+        covered = {source: quote(copy) for column, source, copy in both if column.compared}
+        # For new rows. One that is protected and not compared may be masked in the copy.
+        others = {
+            source: quote(copy)
+            for column, source, copy in both
+            if column.ignored and not (fields[source].unreadable or any(map(self.masker.protects, (source, copy))))
+        }
         for name in dropped:
             area.run(f"ALTER TABLE {staged} DROP COLUMN {quote(name)}")
-        with self.source() as source:
-            fields = {field.name: field for field in source.fields}
-        renamed = {old.lower(): new for old, new in options.rename.items()}
-        for column in self.before.columns if is_refresh else ():
-            if column.source and not (column.compared or column.ignored):
-                added = quote(column.copy or area.folded(renamed.get(column.source.lower(), column.source)))
-                area.run(f"ALTER TABLE {staged} ADD COLUMN {added} {area.type_name(fields[column.source].type)}")
-                updated[column.source] = added
-        if by_key:
-            area.build(_FRESH, f"SELECT * FROM {staged} WHERE 1 = 0")
-        with self.source() as source:
-            self._fill(_FRESH if by_key else self.table, source, updated | others)
-        if by_key:
-            area.patch(_FRESH, self.key, [*updated.values()], [*(updated | others).values()], into=self.table)
+        names = {old.lower(): new for old, new in self.options.rename.items()} | {s.lower(): c for _, s, c in both}
+        for name in added:
+            covered[name] = quote(names.get(name.lower()) or area.folded(name))
+            area.run(f"ALTER TABLE {staged} ADD COLUMN {covered[name]} {area.type_name(fields[name].type)}")
+        taken = covered | others
+        unfilled = [name for name in area.unrehearsable_defaults() if quote(name) not in taken.values()]
+        if unfilled and self.before.missing:
+            raise SentinelError(f"New rows would need the default of {listing(unfilled)}, which can't be rehearsed.")
+        area.build(_FRESH, f"SELECT {', '.join(taken.values())} FROM {staged} WHERE 1 = 0")
+        self._fill(_FRESH, self.source, taken)
+        self._merge(list(covered.values()), list(taken.values()))
+
+    def _merge(self, covered: Sequence[str], taken: Sequence[str]) -> None:
+        """Make the image's covered columns equal the fresh rows. A row that stays keeps its other columns."""
+        area, scope, key = self.area, self.scope or "1 = 1", self.key
+        staged, fresh, staying = (area.place(name) for name in (self.table, _FRESH, _STAYING))
+        fields = area.columns(self.table)
+        area.build(_STAYING, f"SELECT * FROM {staged} {area.alias} WHERE {scope}")
+        compared_fields = [field for field in fields if field.sql in covered]
+        if key and len(key) < len(covered) and {*key} <= {*covered}:
+            keys = ", ".join(key)
+            counted = f"SELECT *, COUNT(*) OVER (PARTITION BY {keys}) AS sentinel_count FROM {fresh}"
+            area.run(
+                area.updating(
+                    staying, f"(SELECT * FROM ({counted}) AS counted WHERE sentinel_count = 1)", key, compared_fields
+                )
+            )
+        hashed = area.dialect.row_hash(compared_fields)
+
+        def inserting(columns: Sequence[str], rows: str, other: str, test: str) -> str:
+            number, listed = f"ROW_NUMBER() OVER (PARTITION BY {hashed} ORDER BY 1)", ", ".join(columns)
+            numbered = f"SELECT *, {hashed} AS sentinel_hash, {number} AS sentinel_number FROM {rows}"
+            counts = f"SELECT {hashed} AS sentinel_other, COUNT(*) AS sentinel_count FROM {other} GROUP BY 1"
+            return (
+                f"INSERT INTO {staged} ({listed}) SELECT {listed} FROM ({numbered}) AS numbered "
+                f"LEFT JOIN ({counts}) AS counts ON sentinel_hash = sentinel_other "
+                f"WHERE sentinel_number {test} COALESCE(sentinel_count, 0)"
+            )
+
+        area.run(f"DELETE FROM {staged} {area.alias} WHERE {scope}")
+        area.run(
+            inserting([field.sql for field in fields], staying, fresh, "<="), inserting(taken, fresh, staying, ">")
+        )
 
     def _fill(self, table: str, rows: Selection, targets: Mapping[str, str]) -> None:
         columns = {field.name: field.sql for field in rows.fields}
         select = f"SELECT {', '.join(columns[name] for name in targets)} FROM {rows.sql()}"
-        if rows.table.name.connection == self.options.target.connection and rows.table.dialect is not WORKSPACE:
-            self.area.run(f"INSERT INTO {self.area.place(table)} ({', '.join(targets.values())}) {select}")
-        else:
-            self.area.load(table, list(targets.values()), rows.table.run(select))
+        self.area.fill(table, list(targets.values()), rows.table, select)
+
+
+@contextmanager
+def stage_of(area: StagingArea, name: str, before: Comparison, masker: Masker) -> Iterator[Stage]:
+    options = area.settings.copies[name]
+    with area.connectors.open(options.source) as table:
+        yield Stage(area, name, before, masker, Selection.of(table, "where", options.where, options.query))
+
+
+def scope_of(options: CopySettings, dialect: str) -> str | None:
+    return options.copy_where and enclosed("copy_where", options.copy_where, dialect)
 
 
 def can_patch(options: CopySettings, before: Comparison) -> bool:
-    """A patch matches rows by key, and deletes each that the source lacks: those outside `copy_where` too."""
-    return bool(options.key) and not (before.duplicate_keys or options.copy_where)
+    return bool(options.key) and not before.duplicate_keys
 
 
-def compared(settings: Settings, name: str, **changes: Any) -> Comparison:
-    copies = {name: settings.copies[name].model_copy(update=changes)}
-    found = Comparer(settings.model_copy(update={"copies": copies})).compare(name, NO_VALUES)
+def compared(settings: Settings, name: str, *pinned: Table, **changes: Any) -> Comparison:
+    settings = settings.model_copy(update={"copies": {name: settings.copies[name].model_copy(update=changes)}})
+    found = Comparer(settings, reader=VersionReader(settings).pinning(*pinned)).compare(name, NO_VALUES)
     if found.error:
         raise SentinelError(found.error)
     return found
-
-
-def table_digest(settings: Settings, table: TableName, where: str | None = None) -> str:
-    """A digest of all of a table's columns and rows, whatever its copy's options leave out."""
-    copies = {"table": CopySettings.model_construct(source=table, target=table, where=where, copy_where=where)}
-    found = compared(settings.model_copy(update={"copies": copies}), "table")
-    columns = sorted(column.copy or "" for column in found.columns)
-    return digest(load_salt(settings.folder).hex(), found.contents[1], columns)
-
-
-def retargeted(sql: str, dialect: str, table: str, masker: Masker | None = None, columns: Sequence[str] = ()) -> str:
-    """A person's or a model's statement, checked to touch nothing but `{copy}`, with `table` in that place."""
-    try:
-        statements = [each for each in sqlglot.parse(sql.replace("{copy}", "sentinel_copy"), dialect) if each]
-    except (SqlglotError, RecursionError):
-        raise SentinelError(f"This is not valid SQL for {dialect}. Check its quotes and keywords.") from None
-    if len(statements) != 1 or not isinstance(tree := statements[0], exp.Update | exp.Delete | exp.Insert):
-        raise SentinelError("A repair in SQL is one UPDATE, DELETE or INSERT, such as: update {copy} set ...")
-    tables = list(tree.find_all(exp.Table))
-    if not tables or any(each.name != "sentinel_copy" or each.db for each in tables):
-        raise SentinelError("A repair in SQL may read and write only the copy. Write its name as {copy}.")
-    if strange := tree.find(exp.Anonymous, exp.Command, exp.Returning, exp.NextValueFor):
-        raise SentinelError(f"A repair in SQL may not use {strange.name or strange.key}, whose effect isn't known.")
-    if masker and any(map(masker.protects, columns)):
-        # A statement is stored and shown, and the totals that it leads to could spell out a value.
-        plain = {name.lower() for name in columns if not masker.protects(name)}
-        names_others = any(column.name.lower() not in plain for column in tree.find_all(exp.Column))
-        reads_more = tree.find(exp.Insert, exp.Select, exp.Star, exp.Columns, exp.PositionalColumn)
-        if names_others or reads_more or tables[1:] or tables[0].alias:
-            raise SentinelError(
-                "The copy has protected columns, so a statement may only update or delete by its other columns, "
-                "with no subquery or alias. Use refresh or patch."
-            )
-    for each in tables:
-        each.replace(exp.to_table(table, dialect=dialect, alias=each.args.get("alias")))
-    return tree.sql(dialect, comments=False)
 
 
 def _is(column: Column, name: str) -> bool:

@@ -180,7 +180,7 @@ def test_no_setting_reaches_another_client_of_a_pooler(site, postgres, program):
         assert site.comparer().versions("orders").source
         assert Connectors(site.settings()).list_tables("postgres")
         with staging_area(site.settings(), TableName.parse(copy)) as area:
-            area.clone("rehearsed")
+            area.clone_table("rehearsed")
         assert other.execute(settings).fetchall() == before
 
 

@@ -58,8 +58,12 @@ def test_a_repair_is_rehearsed_applied_and_undone(site, source, engine):
 @pytest.mark.parametrize("engine", ["duckdb", "iceberg", "postgres", "snowflake"])
 def test_a_refresh_gives_the_copy_its_sources_columns(site, engine):
     old = f"select * exclude (note), 1 as legacy from ({ROWS})"
-    app = declared(site, site.put("duckdb", ROWS), site.put(engine, old))
-    done = carry_out(app, rehearse(app, app.scan("orders").incident)["refresh"])
+    app = declared(site, source := site.put("duckdb", old), site.put(engine, old))
+    app.scan("orders")
+    site.put("duckdb", ROWS, source)
+    action = rehearse(app, app.scan("orders").incident)["refresh"]
+    assert action.summary.lower().endswith("it drops legacy and adds note.")
+    done = carry_out(app, action)
     assert done.state == "applied", done.reason
     assert (done.state, site.again().schema, counts(site.again())[0]) == ("applied", (), "in_sync")
     assert carry_out(app, app.executor.undo(done.id, "owner")).state == "applied"
@@ -93,15 +97,15 @@ def test_columns_that_are_not_compared_stay_and_a_new_row_takes_only_unprotected
 
 
 def test_with_no_key_a_refresh_that_would_blank_the_copys_own_column_is_rejected(site):
-    copy = site.put("duckdb", f"select * replace (abs(amount) as amount), 1 as loaded from ({BROKEN})")
+    copy = site.put("duckdb", f"select *, 1 as loaded from ({BROKEN})")
     app = declared(site, site.put("duckdb", ROWS), copy, ignore=["loaded"], key=None)
-    assert "39 rows' values in loaded" in rehearse(app, app.scan("orders").incident)["refresh"].reason
+    assert "4 rows' values in loaded" in rehearse(app, app.scan("orders").incident)["refresh"].reason
 
 
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        ("alter table T rename to T_base; create view T as select * from T_base", "no plain table"),
+        ("alter table T rename to T_base; create view T as select * from T_base", "it is a view"),
         (
             "alter table T add primary key (id); create unlogged table T2 (id int references T on delete cascade)",
             "foreign",

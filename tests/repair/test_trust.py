@@ -14,10 +14,11 @@ import pytest
 from click.testing import CliRunner
 
 from sentinel_dagster.cli import main
+from sentinel_dagster.engines.staging import StagingArea
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.masking import Masker
-from sentinel_dagster.repair.staging import Stage, retargeted
+from sentinel_dagster.repair.statements import retargeted
 from tests.project import MODELS, Project
 from tests.repair.conftest import carry_out, rehearse
 
@@ -93,13 +94,13 @@ def test_an_expired_altered_or_forged_permit_is_refused(owned, permitted):
     assert is_broken(owned)
 
 
-@pytest.mark.parametrize("what", ["lineage", "owner", "data", "data in the source", "policy"])
+@pytest.mark.parametrize("what", ["lineage", "owner", "data", "columns", "policy"])
 def test_a_permit_ends_with_the_context_that_it_was_judged_in(owned, permitted, what):
     models = MODELS | ({"newer": "select id from orders"} if what == "lineage" else {})
     {
         "owner": lambda: set_owner(owned, "urn:li:corpuser:another"),
         "data": lambda: owned.corrupt("discount", "id = 9"),
-        "data in the source": lambda: owned.sql("delete from live_orders where id = 9"),
+        "columns": lambda: owned.sql("alter table live_orders add note text"),
         "policy": lambda: owned.configure(policy={"owners": "owner", "rules": [{"then": "block"}]}),
     }.get(what, list)()
     with pytest.raises(SentinelError, match=f"The {what.split()[0]} changed"):
@@ -191,37 +192,51 @@ def test_a_statement_may_touch_nothing_but_the_copy(sql):
 
 
 def test_a_write_that_does_not_read_back_is_rolled_back(owned, permitted, monkeypatch):
-    monkeypatch.setattr(Stage, "install", lambda *_: owned.sql("delete from orders where id > 9"))
+    monkeypatch.setattr(StagingArea, "_move_rows", lambda _area, _write, run: run("delete from orders where id > 9"))
     assert owned.app().executor.apply(permitted.id, execute=True).state == "rolled_back"
     assert owned.sql("select count(*), sum(amount) from orders") == [(20, 1901)]
-    assert owned.sql(f"select count(*) from sentinel_undo.{permitted.id.replace('-', '_')}_failed") == [(10,)]
+
+
+def test_a_write_to_the_source_voids_no_approval_and_is_part_of_the_repair(owned, permitted):
+    owned.sql("delete from live_orders where id = 9; update live_orders set discount = 7 where id = 4")
+    assert owned.app().executor.apply(permitted.id, execute=True).state == "applied"
+    assert (owned.sql("from orders order by id"), owned.held()) == (owned.sql("from live_orders order by id"), set())
+
+
+def test_a_source_that_has_lost_many_rows_since_the_rehearsal_is_not_copied(owned, permitted):
+    owned.sql("delete from live_orders where id > 9")
+    with pytest.raises(SentinelError, match="had 20 rows at the rehearsal, and has 10"):
+        owned.app().executor.apply(permitted.id, execute=True)
+    assert is_broken(owned)
+
+
+def test_a_write_just_before_the_lock_calls_the_repair_off(owned, permitted):
+    def write(step):
+        if step == "Writing":
+            owned.sql("insert into orders (id) values (99)")
+
+    assert owned.app().executor.apply(permitted.id, execute=True, progress=write).state == "rolled_back"
+    assert owned.sql("select count(*), sum(amount) from orders") == [(21, 1901)]
 
 
 KILLED = """
 import os, signal, sys
 from sentinel_dagster.cli import main
-from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
+from sentinel_dagster.engines.staging import StagingArea
 
-run = DuckDBStagingArea.run
-def dying(self, *statements, live=False):
-    if not (live and statements[0].startswith("DELETE")):
-        return run(self, *statements, live=live)
-    with self._open(live=True) as database:
-        for sql in ["BEGIN", *statements, "COMMIT"][: int(sys.argv[2])]:
-            database.execute(sql)
-        os.kill(os.getpid(), signal.SIGKILL)
-DuckDBStagingArea.run = dying
+method = getattr(StagingArea, sys.argv[2])
+def dying(*arguments):
+    method(*arguments)
+    os.kill(os.getpid(), signal.SIGKILL)
+setattr(StagingArea, sys.argv[2], dying)
 main(["apply", sys.argv[1], "--execute"])
 """
 
 
-@pytest.mark.parametrize(("steps", "total", "state"), [(2, 1901, "rolled_back"), (4, 1900, "applied")])
-def test_killed_while_it_writes_the_table_is_whole_and_the_next_run_settles_it(owned, candidates, steps, total, state):
+@pytest.mark.parametrize(("step", "total", "state"), [("_move_rows", 1901, "rolled_back"), ("commit", 1900, "applied")])
+def test_killed_while_it_writes_the_table_is_whole_and_the_next_run_settles_it(owned, candidates, step, total, state):
     action = owned.app().approvals.approve(candidates["refresh"].id, "owner")
-    assert (
-        subprocess.run([sys.executable, "-c", KILLED, action.id, str(steps)], cwd=owned.root).returncode
-        == -signal.SIGKILL
-    )
+    assert subprocess.run([sys.executable, "-c", KILLED, action.id, step], cwd=owned.root).returncode == -signal.SIGKILL
     assert owned.sql("select count(*), sum(amount) from orders") == [(20, total)]
     assert owned.app().executor.apply(action.id, execute=True).state == state
     assert (bool(owned.held()), [*owned.root.glob(".sentinel/rehearsals/*")]) == (state != "applied", [])

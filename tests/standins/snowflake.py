@@ -30,7 +30,7 @@ FUNCTIONS = {
     *("ABS", "CAST", "COALESCE", "COLLATE", "CONCAT_WS", "COUNT", "CURRENT_TIMESTAMP", "DATEDIFF", "DATE_PART"),
     *("DATE_TRUNC", "FLATTEN", "FLOOR", "GET_DDL", "GREATEST", "HEX_ENCODE", "LEAST", "LN", "LOWER", "MAX"),
     *("MD5_NUMBER_LOWER64", "MOD", "NULLIF", "PARSE_JSON", "POWER", "REPLACE", "RTRIM", "SUM", "TO_JSON"),
-    *("SYSTEM$LAST_CHANGE_COMMIT_TIME", "AT"),
+    *("SYSTEM$LAST_CHANGE_COMMIT_TIME", "AT", "TAG_REFERENCES_ALL_COLUMNS"),
 }
 _NAME = r'((?:"(?:[^"]|"")+"\.){2}"(?:[^"]|"")+")'
 _READS = re.compile(r"\s*(select|show|describe|with)\b", re.IGNORECASE)
@@ -66,6 +66,8 @@ class Snowflake:
         self.masking_policies = {}
         """By table and column."""
         self.row_policies = {}
+        self.tags = {}
+        """By table and column. As in Snowflake, neither DESCRIBE nor GET_DDL shows one that is inherited."""
         self.before_statement = lambda sql: None
         self._fake = FakeSnow()
         self._owner = self._fake.connect("SHOP", "PUBLIC")
@@ -127,7 +129,10 @@ class Snowflake:
             return f'SHOP.PAST."{table(found)}@{versions[-1]}"'
 
         sql = re.sub(rf"SYSTEM\$LAST_CHANGE_COMMIT_TIME\('{_NAME}'\)", token, sql)
-        sql = sql.replace(" COPY GRANTS AS ", " AS ")
+        sql = sql.removesuffix(" COPY GRANTS")
+        if found := re.search(rf"TAG_REFERENCES_ALL_COLUMNS\('{_NAME}', 'table'\)", sql):
+            tags = [f"('{tag} on {column}')" for (owner, column), tag in self.tags.items() if owner == table(found)]
+            return f"SELECT * FROM (VALUES {', '.join(tags)}) AS t(tag)" if tags else "SELECT 1 WHERE FALSE"
         sql = re.sub(rf"GET_DDL\('\w+', '{_NAME}'\)", ddl, sql)
         if found := re.fullmatch(f"DESCRIBE TABLE {_NAME}", sql):
             masks = {column: name for (owner, column), name in self.masking_policies.items() if owner == table(found)}

@@ -11,7 +11,7 @@ from sentinel_dagster.engines.duckdb.config import DuckDBConnection, FileState, 
 from sentinel_dagster.engines.duckdb.files import OpenFile, open_file, shared_file
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 from sentinel_dagster.engines.engine import Engine
-from sentinel_dagster.engines.table import Listing, Table
+from sentinel_dagster.engines.table import Listing, MissingTableError, Table
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.engines.workspace.table import WorkspaceTable, result_fields, translated
 from sentinel_dagster.errors import SentinelError, suggest
@@ -48,7 +48,7 @@ class DuckDBTable(WorkspaceTable):
             if table[2].lower() == wanted[-1] and [part.lower() for part in table[:3]][-len(wanted) :] == wanted:
                 return table
         hint = suggest(".".join(wanted), [f"{schema}.{table}" for _, schema, table, *_ in tables])
-        raise SentinelError(f"The table {self.name} does not exist in {self._file.path}. {hint}")
+        raise MissingTableError(f"The table {self.name} does not exist in {self._file.path}. {hint}")
 
     def defines(self, functions: Collection[str]) -> bool:
         macros = "SELECT 1 FROM duckdb_functions() WHERE NOT internal AND list_contains(?, lower(function_name))"

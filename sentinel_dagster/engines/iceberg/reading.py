@@ -76,7 +76,9 @@ class FileReader:
     @cached
     def token(self) -> str:
         """Whatever decides how a file is read."""
-        return sha256(f"{self._table.schema().model_dump_json()}{self._table.name_mapping()}".encode()).hexdigest()
+        return sha256(
+            f"{self._table.schema().as_struct().model_dump_json()}{self._table.name_mapping()}".encode()
+        ).hexdigest()
 
     def relation(self, parts: Sequence[DataPart], *, numbered: bool) -> str:
         self._read_footers(

@@ -1,8 +1,8 @@
 """Postgres 14 or later."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from sentinel_dagster.engines.datatypes import DataType, Family, Kind
+from sentinel_dagster.engines.datatypes import DataType, Family, Field, Kind
 from sentinel_dagster.engines.dialect import DAY, Term, numbers
 from sentinel_dagster.engines.server_dialect import ServerDialect
 
@@ -56,6 +56,10 @@ class PostgresDialect(ServerDialect):
 
     def md5(self, text: str) -> str:
         return f"CAST(CAST('x' || substr(md5(convert_to({text}, 'UTF8')), 18) AS BIT(60)) AS BIGINT)"
+
+    def row_hash(self, fields: Sequence[Field]) -> str:
+        columns = ", ".join(field.sql for field in sorted(fields, key=lambda field: field.name))
+        return self.md5(f"CAST(ROW({columns}) AS TEXT)")
 
     def digest(self, value: str) -> str:
         return f"encode(sha256(convert_to(CAST({value} AS TEXT), 'UTF8')), 'hex')"

@@ -18,7 +18,16 @@ from sentinel_dagster.engines.postgres.config import PostgresConnection
 from sentinel_dagster.engines.postgres.dialect import POSTGRES
 from sentinel_dagster.engines.postgres.session import Session, Sessions, translated
 from sentinel_dagster.engines.postgres.staging import PostgresStagingArea
-from sentinel_dagster.engines.table import Listing, Policies, Table, Version, in_batches, pick, short_hash
+from sentinel_dagster.engines.table import (
+    Listing,
+    MissingTableError,
+    Policies,
+    Table,
+    Version,
+    in_batches,
+    pick,
+    short_hash,
+)
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 
@@ -123,7 +132,7 @@ class PostgresTable(Table):
             raise SentinelError(f"{name} must be a connection, a schema and a table in the url's database.")
         if not (found := _find([name], session).get(name)):
             hint = suggest(".".join(name.parts), [f"{row[0]}.{row[1]}" for row in session.execute(_TABLES)])
-            raise SentinelError(f"The table {name} does not exist. {hint}")
+            raise MissingTableError(f"The table {name} does not exist. {hint}")
         schema, table, self._oid, self.is_view = found
         self.sql = POSTGRES.quote(schema, table)
         self.version = _hints([self._oid], session).get(self._oid)
@@ -137,6 +146,7 @@ class PostgresTable(Table):
             self._is_locked = True
         except (psycopg.errors.WrongObjectType, psycopg.errors.InsufficientPrivilege):
             self._session.execute("ROLLBACK TO locking")  # A grant on some columns allows no lock.
+        self._session.execute("RELEASE locking")
 
     def read_columns(self) -> None:
         # By name again, as a loader may have swapped the table since it was found.
@@ -194,7 +204,7 @@ class PostgresTable(Table):
             except psycopg.errors.InsufficientPrivilege:
                 return Policies({}, "A row-level security policy")
             finally:
-                self._session.execute("ROLLBACK TO policies")
+                self._session.execute("ROLLBACK TO policies; RELEASE policies")
         return Policies({})
 
     def policies(self) -> Policies:

@@ -23,9 +23,10 @@ from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
 from sentinel_dagster.engines.snowflake.dialect import SNOWFLAKE, literal
 from sentinel_dagster.engines.snowflake.history import TableWithHistory
+from sentinel_dagster.engines.snowflake.protection import Protected
 from sentinel_dagster.engines.snowflake.session import SnowflakeSession, translated
 from sentinel_dagster.engines.snowflake.staging import SnowflakeStagingArea
-from sentinel_dagster.engines.table import Listing, Policies, Table, in_batches, pick, short_hash
+from sentinel_dagster.engines.table import Listing, MissingTableError, Table, in_batches, pick, short_hash
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
 
@@ -56,7 +57,7 @@ def _field(name: str, type_name: str, precision: int | None = None, scale: int |
     return Field(name, _data_type(spelled), SNOWFLAKE.quote(name), why)
 
 
-class SnowflakeTable(TableWithHistory):
+class SnowflakeTable(TableWithHistory, Protected):
     """Opening one reads metadata only, and so does not wake the warehouse."""
 
     def __init__(self, name: TableName, session: SnowflakeSession, is_exempt: bool) -> None:
@@ -86,12 +87,8 @@ class SnowflakeTable(TableWithHistory):
         found = {row["name"]: row for row in self._session.rows(f"SHOW OBJECTS LIKE '{pattern}' IN SCHEMA {schema}")}
         if (name := pick(table, self.name.quoted[-1], found, SNOWFLAKE)) is None:
             hint = suggest(table, [row["name"] for row in self._session.rows(f"SHOW OBJECTS IN SCHEMA {schema}")])
-            raise SentinelError(f"The table {self.name} does not exist, or Sentinel's role may not see it. {hint}")
+            raise MissingTableError(f"The table {self.name} does not exist, or Sentinel's role may not see it. {hint}")
         return found[name]
-
-    def _ask(self, sql: str) -> list[Any] | None:
-        with translated(self.name):
-            return self._session.ask(sql)
 
     def _last_change(self) -> int | None:
         answer = self._ask(f"SELECT SYSTEM$LAST_CHANGE_COMMIT_TIME({literal(self.sql)})")
@@ -150,18 +147,6 @@ class SnowflakeTable(TableWithHistory):
                 past._at, past.pinned = moment, True
                 past.proof = self.proof if isinstance(self.proof, Unknown) else f"{self.proof}:{moment}"
                 yield Past(past, f"as of {moment:%Y-%m-%d %H:%M:%S} UTC", (), moment)
-
-    @cached
-    def _policies(self) -> Policies:
-        masks = {column["name"]: column["policy name"] for column in self._described if column.get("policy name")}
-        # POLICY_REFERENCES shows nothing to a role that doesn't own the table or the policy.
-        kind = "VIEW" if self.is_view else "DYNAMIC_TABLE" if self._shown.get("is_dynamic") == "Y" else "TABLE"
-        ddl = self._ask(f"SELECT GET_DDL('{kind}', {literal(self.sql)})")
-        found = re.search(r"ROW ACCESS POLICY\s+(\S+)", re.sub(r"'(?:[^'\\]|\\.)*'", "''", ddl[0]) if ddl else "", re.I)
-        return Policies(masks, f"The row access policy {found[1]}" if found else None)
-
-    def policies(self) -> Policies:
-        return Policies({}) if self._is_exempt else self._policies
 
     def excess_privileges(self) -> list[str]:
         schema = f"{SNOWFLAKE.quote(self._shown['database_name'])}.INFORMATION_SCHEMA"

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from sentinel_dagster.app import App
+from sentinel_dagster.checks.copy import CopyResult
+from sentinel_dagster.checks.runner import Scanned
 from sentinel_dagster.containment import GateDecision
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
@@ -53,6 +55,7 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
             internals.require_shared_ledger(app.settings, context.instance)
             scanned = app.checks.run(app.copies.check(name), context.log.info)
             results = {check: check_result(aspects[check], scanned, app.settings) for check in selected}
+            announce_published(context.instance, scanned)
             if scanned.released:
                 context.log.info(f"Released {', '.join(scanned.released)}.")
         except SentinelError as error:
@@ -64,6 +67,14 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
                 app.recorder.mark_shown(name, scanned.sequence)
 
     return scan
+
+
+def announce_published(instance: dg.DagsterInstance, scanned: Scanned[CopyResult]) -> None:
+    """As a materialization, so that automation builds what reads the published table."""
+    for asset in scanned.result.published:
+        instance.report_runless_asset_event(
+            dg.AssetMaterialization(asset.split("/"), "Sentinel published a checked state.")
+        )
 
 
 def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:

@@ -21,6 +21,8 @@ from sentinel_dagster.integrations.dagster.scan_sensor import scan_sensor
 from sentinel_dagster.integrations.dagster.watch_sensor import watch_sensor
 from sentinel_dagster.lineage import Graph
 
+_STUB = "dagster/auto_created_stub_asset"
+
 
 def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     for connection in app.settings.connections.values():
@@ -43,7 +45,11 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
 
     # Copies and dashboards that the project has no asset for get one, to carry their checks.
     dashboards = [node.name for node in graph.nodes.values() if node.kind == "dashboard"] if checks else []
-    added = [_spec(name, graph, assets, keys) for name in sorted({*copies.values(), *dashboards}) if name not in keys]
+    published = [node.name for node in graph.nodes.values() if node.published_from] if checks else []
+    described = {*copies.values(), *dashboards} - keys.keys()
+    # A dbt source has a key and no definition, so nothing else says what a published table is made from.
+    described |= {name for name in published if name not in keys or _STUB in assets.get(keys[name]).metadata}
+    added = [_spec(name, graph, assets, keys) for name in sorted(described)]
     keys |= {name_of(spec.key): spec.key for spec in added}
     own = {name: key for name, key in keys.items() if assets.has(key) and assets.get(key).is_materializable}
     below = {name for copy in matched.values() if app.settings.hold_checks for name in graph.downstream(copy)}
@@ -74,5 +80,10 @@ def _spec(name: str, graph: Graph, assets: internals.AssetGraph, keys: Mapping[s
         deps = [keys[parent] for parent in (*node.parents, *sorted(graph.inlined(name))) if parent in keys]
         group = assets.get(deps[0]).group_name if deps else None
         return dg.AssetSpec(key, deps=deps, group_name=group, kinds={"dashboard"}, metadata={ADDED: True})
+    if node and node.published_from:
+        copy = keys.get(node.published_from) or dg.AssetKey.from_user_string(node.published_from)
+        about = f"Sentinel publishes here each state of {node.published_from} that passes its check, and no other."
+        group = assets.get(copy).group_name if assets.has(copy) else "sentinel"
+        return dg.AssetSpec(key, deps=[copy], description=about, group_name=group, metadata={ADDED: True})
     about = "A copy in sentinel.yaml that no asset here builds or reads. If one does, name it with `asset:`."
     return dg.AssetSpec(key, description=about, group_name="sentinel", metadata={ADDED: True})

@@ -23,7 +23,7 @@ CHECKS = {
 _MOST_LINES = 10
 _TIME = "%Y-%m-%d %H:%M:%S UTC"
 _WARN = dg.AssetCheckSeverity.WARN
-_FAILS_ON = {"schema": ("schema",), "rows": ("rows", "stale"), "freshness": ("stale",)}
+_FAILS_ON = {"schema": ("schema",), "rows": ("rows", "stale"), "freshness": ("stale", "unpublished")}
 
 
 def could_not_check(error: str) -> dg.AssetCheckResult:
@@ -37,6 +37,8 @@ def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) 
     if comparison.verdict is Verdict.ERROR:
         return could_not_check(str(comparison.error))
     compared = _compared(comparison, settings.copies[comparison.name])
+    serving = scanned.result.serving
+    compared |= {"published": serving} if serving else {}
     finding = next((finding for finding in scanned.findings if finding.kind in _FAILS_ON[aspect]), None)
     if finding:
         return dg.AssetCheckResult(
@@ -55,6 +57,7 @@ def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) 
         "rows": describe_lag(comparison) or f"All {comparison.source_rows:,} rows are equal in {columns} columns.",
         "freshness": describe_lag(comparison) or "The copy has all of its source's changes.",
     }[aspect]
+    description += f" {serving}" if serving and aspect == "freshness" else ""
     return dg.AssetCheckResult(passed=True, description=markdown.escape(description), metadata=metadata)
 
 

@@ -38,7 +38,7 @@ def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple
     nodes.sort(key=lambda node: (node.name, node.unique_id or ""))
     app.graphs.describe("dagster", nodes, is_fresh=is_fresh)
     app.runs = runs_at_home
-    app.project.warn_of_unmatched_copies(graph := Graph(nodes))
+    app.project.warn_of_unmatched_copies(graph := app.graphs.union(None))
     return assets, graph
 
 

@@ -15,7 +15,7 @@ from sentinel_dagster.deadline import side_by_side
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.health import waiting_since
 from sentinel_dagster.integrations.dagster import internals
-from sentinel_dagster.integrations.dagster.checks import CopyChecks, identifier
+from sentinel_dagster.integrations.dagster.checks import CopyChecks, announce_published, identifier
 from sentinel_dagster.integrations.dagster.presentation import check_result, could_not_check
 
 HEARTBEAT_SECONDS = 10
@@ -67,6 +67,7 @@ def scan_job(app: App, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
                 if scanned:
                     with suppress(Exception):  # unmarked, it is scanned again
                         app.recorder.mark_shown(name, scanned.sequence)
+                    announce_published(context.instance, scanned)
                     if scanned.released:
                         context.log.info(f"Released {', '.join(scanned.released)}.")
         if failures:

@@ -1,0 +1,3 @@
+{{ config(materialized='view') }}
+select count(*) as orders, sum(amount) as revenue
+from {{ source('shop', 'revenue') }}

@@ -1,0 +1,1 @@
+from tests.compare.conftest import live, postgres, site, snowflake  # noqa: F401
