@@ -42,6 +42,8 @@ class Habits:
     moved_keys: int = 0
     """The most that moved between two scans, since `moved_at`."""
     moved_at: float = 0.0
+    moved_before: int = 0
+    """The same for the `max_lag` before that, so that one quiet scan doesn't stand for all."""
 
 
 @dataclass

@@ -76,8 +76,9 @@ class Judge:
         now = self.now.timestamp()
         habits.deletes_rows |= self._moved_in_source.has_lost_rows
         moved = len(self._source_suspects.keys) + int(self._source_suspects.share * self.source.sums.rows)
-        if moved >= habits.moved_keys or now - habits.moved_at > self.max_lag.total_seconds():
-            habits.moved_keys, habits.moved_at = moved, now
+        if now - habits.moved_at > self.max_lag.total_seconds():
+            habits.moved_before, habits.moved_keys, habits.moved_at = habits.moved_keys, 0, now
+        habits.moved_keys = max(habits.moved_keys, moved)
         return habits
 
     def faults_in(self, database: duckdb.DuckDBPyConnection) -> Numbers:
@@ -157,7 +158,7 @@ class Judge:
         is_extra, is_changed = new["source"] == 0, (new["source"] != 0) & (new["copy"] != 0)
         was_deleted = is_extra & habits.deletes_rows & ~(copy_marks.astype(float) < oldest)
         possible: Flags = left_alone & (was_deleted | (is_changed & habits.reverts_values))
-        return possible if possible.sum() <= habits.moved_keys else np.zeros(len(new), bool)
+        return possible if possible.sum() <= max(habits.moved_keys, habits.moved_before) else np.zeros(len(new), bool)
 
     def _by_watermark(self, found: Records, keys: Columns) -> None:
         if not (mark := self.source.carried.get("mark")):

@@ -7,12 +7,11 @@ from typing import Any
 
 from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.compare import Comparison
-from sentinel_dagster.compare.clauses import enclosed
 from sentinel_dagster.compare.side import Selection
 from sentinel_dagster.engines import Family, Kind
 from sentinel_dagster.ledger import Invariant
 from sentinel_dagster.model import Clock, Severity
-from sentinel_dagster.repair.staging import Stage
+from sentinel_dagster.repair.staging import OUTSIDE, Stage
 
 
 def of_copy(
@@ -32,9 +31,8 @@ def of_copy(
     errors = [finding.summary for finding in findings if finding.severity is Severity.ERROR]
     yield Invariant("the failed check passes", not errors, " ".join(errors) or "it finds no error")
     yield _unchanged(stage, after, renames)
-    if own := stage.options.copy_where:
-        rest = f"NOT COALESCE({enclosed('copy_where', own, stage.area.dialect.name)}, FALSE)"
-        found = _against_production(stage, where=rest, copy_where=rest)
+    if stage.scope:
+        found = _against_production(stage, source=stage.area.named(OUTSIDE), copy_where=stage.outside)
         lost = [change.column for change in found.schema if change.kind != "dropped_in_source" and found.source_rows]
         changed = max(found.missing, found.extra)
         detail = f"they would lose {', '.join(lost)}" if lost else f"{changed:,} of {found.source_rows:,} would change"

@@ -21,6 +21,8 @@ from sentinel_dagster.model import now
 from sentinel_dagster.repair.statements import retargeted
 
 _FRESH, _STAYING = "sentinel_fresh", "sentinel_staying"
+OUTSIDE = "sentinel_outside"
+"""The rows outside `copy_where` as the image first had them. Another loader may be writing the copy's own."""
 FROM_SOURCE = ("refresh", "patch", "dbt_change")
 """The kinds of repair that take their rows from the source."""
 
@@ -46,6 +48,11 @@ class Stage:
         return scope_of(self.options, self.area.dialect.name)
 
     @property
+    def outside(self) -> str:
+        """The condition for the rows that the comparison does not cover."""
+        return f"NOT COALESCE({self.scope}, FALSE)"
+
+    @property
     def table(self) -> str:
         """As in production, since SQL may qualify a column by its table's name."""
         last, is_quoted = self.options.target.parts[-1], self.options.target.quoted[-1]
@@ -66,6 +73,8 @@ class Stage:
             )
         area.require_safe(dropped)
         state = area.clone_table(self.table, self.scope, is_approved=is_approved)
+        if self.scope:
+            area.build(OUTSIDE, f"SELECT * FROM {area.place(self.table)} {area.alias} WHERE {self.outside}")
         if kind == "sql":
             area.run(retargeted(details["sql"], area.dialect.name, area.place(self.table)))
         elif kind == "restore":

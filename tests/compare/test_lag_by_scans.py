@@ -101,6 +101,13 @@ def test_a_row_that_came_and_went_between_two_scans_is_lag_once_the_source_is_kn
     assert scan(minutes=10).verdict == "drifted"
 
 
+def test_such_a_row_may_land_just_after_a_scan_that_saw_nothing_move(live):
+    scan = live()
+    scan("delete from ours where id = 1; delete from theirs where id = 1", minutes=8)
+    scan(minutes=3)
+    assert scan("insert into theirs values (500, 0, now())").verdict == "lagging"
+
+
 def test_a_value_that_went_and_came_back_is_lag_once_the_source_is_known_to_revert(live):
     scan = live()
     scan("update ours set n = -1 where id = 1")

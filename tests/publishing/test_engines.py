@@ -129,7 +129,8 @@ def test_on_postgres_views_and_grants_survive_a_new_column_and_an_unchanged_copy
         site.put(engine, f"select *, 'new' note from ({orders(6)})", copy[side])
     assert scan(app).findings == ()
     with psycopg.connect(postgres, autocommit=True) as session:
-        facts = f"select sum, has_table_privilege('{role}', '{table}', 'select'), (select max(note) from {table}) from {table}_view"
+        granted = f"has_table_privilege('{role}', '{table}', 'select')"
+        facts = f"select sum, {granted}, (select max(note) from {table}) from {table}_view"
         assert session.execute(facts).fetchall() == [(30, True, "new")]
         before = session.execute("select pg_current_snapshot()").fetchall()
         scan(app)

@@ -1,11 +1,14 @@
 """One suite of repairs, on every engine that can hold a copy."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import psycopg
 import pytest
 import yaml
 
 from sentinel_dagster.app import App
 from sentinel_dagster.engines import Connectors
-from tests.compare.engines import counts
+from tests.compare.engines import counts, rows
 from tests.repair.conftest import carry_out, rehearse
 
 ROWS = """select i as id, (i * 2.5)::decimal(10, 2) as amount, 'it''s \\ ' || i as note, i / 7 as rate,
@@ -129,3 +132,65 @@ def test_a_repair_keeps_to_the_copys_filters_and_names(site):
     assert "outside `copy_where` are unchanged: no, 1 of 1" in found["sql"].reason
     carry_out(app, found["refresh"])
     assert site.duckdb(f"select count(*), min(usd), max(id) from {copy.removeprefix('duckdb.')}") == [(21, 0, 99)]
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_on_snowflake_a_tag_that_may_mask_a_column_stops_a_repair_before_approval(site, snowflake, side):
+    tables = site.put("snowflake", ROWS), site.put("snowflake", BROKEN)
+    snowflake.tags[tables[side].rpartition(".")[2].upper(), "NOTE"] = "PII"
+    app = declared(site, *tables, ignore="note")
+    for action in rehearse(app, app.scan("orders").incident).values():
+        assert (action.state, "tag PII on NOTE" in action.reason) == ("uncertified", True)
+
+
+def test_on_snowflake_an_ignored_column_of_a_changed_row_is_not_written(site, snowflake):
+    copy = site.put("snowflake", f"select * replace (if(id = 7, 0, amount) as amount) from ({ROWS})")
+    app = declared(site, site.put("duckdb", ROWS), copy, ignore="note")
+    action = rehearse(app, app.scan("orders").incident)["refresh"]
+    snowflake.statements.clear()
+    assert carry_out(app, action).state == "applied"
+    [update] = [sql for sql, _ in snowflake.statements if sql.startswith('UPDATE "SHOP"."PUBLIC"')]
+    assert "NOTE" not in update
+
+
+def test_on_iceberg_a_commit_after_the_check_fails_the_repair_and_stays(site):
+    app = declared(site, site.put("duckdb", ROWS), copy := site.put("iceberg", BROKEN))
+    action = app.approvals.approve(rehearse(app, app.scan("orders").incident)["refresh"].id, "owner")
+
+    def load(step):
+        if step == "Writing":
+            site.iceberg(copy).append(rows(f"select * replace (99::bigint as id) from ({ROWS}) limit 1"))
+
+    assert app.executor.apply(action.id, execute=True, progress=load).state == "rolled_back"
+    assert counts(site.again()) == ("drifted", 1, 1, 4)
+
+
+def test_a_refresh_adds_no_column_that_the_copy_never_had_and_drops_none_that_may_be_the_loaders(site):
+    source = site.put("duckdb", ROWS)
+    app = declared(site, source, site.put("duckdb", f"select * exclude (note) from ({BROKEN})"), protected="note")
+    carry_out(app, rehearse(app, app.scan("orders").incident)["refresh"])
+    assert [(change.kind, change.column) for change in site.again().schema] == [("added_in_source", "note")]
+    app = declared(site, source, site.put("duckdb", f"select *, 1 as batch from ({BROKEN})"))
+    assert "ever had batch" in rehearse(app, app.scan("orders").incident)["refresh"].reason
+
+
+def test_on_duckdb_constraints_and_defaults_stay_and_are_rehearsed(site):
+    site.duckdb("create table ours (id int, n int); insert into ours values (1, 1), (2, 2), (3, 3)")
+    site.duckdb("create table theirs (id int primary key, n int unique check (n < 5), batch text default 'new')")
+    site.duckdb("insert into theirs values (1, 2, 'old'), (2, 1, 'old')")
+    app = declared(site, "duckdb.ours", "duckdb.theirs", ignore="batch")
+    assert carry_out(app, rehearse(app, app.scan("orders").incident)["refresh"]).state == "applied"
+    assert site.duckdb("from theirs order by id") == [(1, 1, "old"), (2, 2, "old"), (3, 3, "new")]
+    site.duckdb("update ours set n = 9 where id = 1")
+    assert "constraint" in rehearse(app, app.scan("orders").incident)["refresh"].reason
+
+
+def test_a_repair_is_rehearsed_and_applied_beside_a_writer_of_the_source(site, postgres):
+    source, copy = site.put("postgres", ROWS), site.put("postgres", BROKEN)
+    app, name = declared(site, source, copy), source.rpartition(".")[2]
+    with psycopg.connect(postgres, autocommit=True) as writer, ThreadPoolExecutor(1) as pool:
+        repair = pool.submit(lambda: carry_out(app, rehearse(app, app.scan("orders").incident)["refresh"]))
+        while not wait([repair], 0.01).done:
+            writer.execute(f"update {name} set amount = amount + 1 where id = 1")
+    assert repair.result().state == "applied"
+    assert counts(site.again()) == ("drifted", 0, 0, 1)

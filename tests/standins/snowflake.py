@@ -129,7 +129,8 @@ class Snowflake:
             return f'SHOP.PAST."{table(found)}@{versions[-1]}"'
 
         sql = re.sub(rf"SYSTEM\$LAST_CHANGE_COMMIT_TIME\('{_NAME}'\)", token, sql)
-        sql = sql.removesuffix(" COPY GRANTS")
+        # fakesnow's own clone forgets OR REPLACE.
+        sql = re.sub(r"^(CREATE .*) CLONE ", r"\1 AS SELECT * FROM ", sql.removesuffix(" COPY GRANTS"))
         if found := re.search(rf"TAG_REFERENCES_ALL_COLUMNS\('{_NAME}', 'table'\)", sql):
             tags = [f"('{tag} on {column}')" for (owner, column), tag in self.tags.items() if owner == table(found)]
             return f"SELECT * FROM (VALUES {', '.join(tags)}) AS t(tag)" if tags else "SELECT 1 WHERE FALSE"
@@ -185,12 +186,12 @@ class Snowflake:
         if answer.status_code == 500:
             # fakesnow's answer to a value that a query can't handle, which the connector would retry.
             return RefusedError("100038", "22018", f"A value is not recognized in {sql}").response
-        if written is None:
+        if not written and sql != "BEGIN":
             self._note_write(sql)
-        elif sql == "COMMIT":
+        elif sql in ("COMMIT", "ROLLBACK"):
             while written:
                 self._note_write(written.pop(0))
-        else:
+        elif written is not None:
             written.append(sql)
         return answer
 
