@@ -77,6 +77,9 @@ def impact_of(graph: Graph, findings: Sequence[Finding], root: str) -> Impact:
     for reach in (reach for impact in impacts for reach in impact.assets):
         rivals = [reached.get(reach.name, reach), reach]
         reached[reach.name] = max(rivals, key=lambda rival: _STRICTNESS.index(rival.decision))
+    for asset in faults.keys() & reached.keys():
+        if faults[asset] and reached[asset].decision is Decision.CONTINUE:
+            del reached[asset]  # It is at fault itself.
     if findings and not reached:
         notes.append(f"No asset is known to read {root}, so its readers are unknown and nothing is held.")
     assets, is_complete = tuple(reached[name] for name in graph.ordered(reached)), all(i.complete for i in impacts)

@@ -141,6 +141,8 @@ class PhantomSearch:
         names = names_of(self.project, with_catalog=False)
         sources = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.source)}
         copies = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.target)}
+        tables = (copy.publish for copy in settings.copies.values() if copy.publish)
+        known = {*sources, *copies, *(t.name for table in tables for t in inventory.declared(table))}
         signs = list(by_columns(inventory, [*sources.values()], [*copies.values()]))
         for original in (sources | copies).values():
             try:
@@ -152,7 +154,7 @@ class PhantomSearch:
                 signs += by_history(connectors, inventory, original)
         by_table = defaultdict(list)
         for sign in sorted(signs, key=lambda sign: sign.original.name not in sources):
-            if isinstance(sign.table, str) or not (sign.table.name in sources | copies or _is_built(names, sign.table)):
+            if isinstance(sign.table, str) or not (sign.table.name in known or _is_built(names, sign.table)):
                 by_table[sign.table if isinstance(sign.table, str) else str(sign.table.name)].append(sign)
         for name, own in by_table.items():
             if not any(fnmatchcase(name.lower(), each.lower()) for each in (*settings.not_phantoms, *_WORKING_TABLES)):

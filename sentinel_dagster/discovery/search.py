@@ -55,7 +55,8 @@ def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], prog
     declared = {
         copy.name: {source.name for source in inventory.declared(entry.source)}
         for entry in settings.copies.values()
-        for copy in inventory.declared(entry.target)
+        for table in filter(None, (entry.target, entry.publish))
+        for copy in inventory.declared(table)
     }
     for pair in (*project.copies(), *_by_likeness(inventory, project, declared)):
         if isinstance(pair, str):

@@ -114,7 +114,10 @@ class Graph:
         tables = [self.nodes[name] for name in self.children(asset) if self.nodes[name].published_from == asset]
         if tables and asset not in self._cut:
             columns = self.nodes[asset].columns
-            cut = {n.name: replace(n, parents=(), sql=(), unique_id=None, columns=columns) for n in tables}
+            cut = {
+                n.name: replace(n, parents=(), sql=(), column_lineage=None, unique_id=None, columns=columns)
+                for n in tables
+            }
             self._cut[asset] = Graph({**self.nodes, **cut}.values(), self._cache and self._cache / "unpublished")
         return self._cut.get(asset, self)
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import duckdb
 import pytest
 
 from tests.deployment.conftest import SENTINEL
@@ -44,6 +45,9 @@ def test_clamping_is_rejected_and_restoring_from_the_source_lifts_the_holds(shop
     incident = shop.json("scan", code=1)["copies"][0]["incident"]["id"]
     assert shop.held() == {"finance_daily", "large_orders", "churn_model"}
     assert shop.held("dashboards") == {"finance_dashboard", "key_accounts_dashboard"}
+    with duckdb.connect(shop.root / "data/warehouse.duckdb", read_only=True) as warehouse:
+        [(shown,)] = warehouse.execute("select revenue from revenue_total").fetchall()
+    assert shown == sum(source(shop).scan().to_arrow()["amount"].to_pylist())
     clamp = "update {copy} set amount = 0 where amount < 0"
     found = {each["kind"]: each for each in shop.json("repair", incident, "--sql", clamp)["candidates"]}
     assert {kind: each["certified"] for kind, each in found.items()} == {"refresh": True, "patch": True, "sql": False}
@@ -75,7 +79,7 @@ def test_a_stale_copy_names_the_snapshot_that_it_equals(shop):
     snapshot = source(shop).current_snapshot().snapshot_id
     shop.run("demo", "break", "stale")
     assert f"equals source snapshot {snapshot}" in shop.run("scan", code=1)
-    assert len(shop.held()) == 5
+    assert len(shop.held()) == 6
     shop.run("demo", "fix")
     shop.run("gate", "large_orders")
 

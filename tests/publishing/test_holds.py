@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from sentinel_dagster.cli import main
 from sentinel_dagster.config import load_settings
+from sentinel_dagster.discovery.search import discover
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Node
 from sentinel_dagster.model import Change, Fault, Finding, Severity
@@ -84,6 +85,11 @@ def test_neither_a_diff_nor_a_dry_run_publishes(project, app):
     for command in (["diff"], ["scan", "--dry-run"]):
         assert CliRunner().invoke(main, [*command, "--config", str(project.config)]).exit_code == 0
     assert ("served",) not in project.sql("show tables")
+
+
+def test_the_published_table_is_no_undeclared_copy(project, app):
+    app().scan("orders")
+    assert (app().phantoms.run(), project.read("findings"), discover(app().settings, dict).proposals) == ([], [], {})
 
 
 def test_what_is_protected_in_the_copy_is_in_the_published_table(project, app):

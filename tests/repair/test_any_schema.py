@@ -101,7 +101,6 @@ def test_a_repair_is_refused_or_changes_only_what_is_compared_and_can_be_undone(
         before, definitions = contents(session), session.execute(DEFINITIONS).fetchall()
         action = rehearse(app, app.scan("orders").incident)["refresh"]
         assert contents(session) == before
-        print("STATE", action.state, action.reason[:150])
         if action.state == "uncertified":
             return
         app.approvals.approve(action.id, "owner")
