@@ -34,7 +34,7 @@ class NotWrittenError(SentinelError):
 
 
 @dataclass(frozen=True)
-class Write:
+class PreparedWrite:
     area: "StagingArea"
     image: str
     fields: tuple[Field, ...]
@@ -197,21 +197,21 @@ class StagingArea(ABC):
         """For Sentinel's own tables outside the schema."""
         return self.transaction()
 
-    def prepare(self, image: str, before: str | None, label: str, scope: str | None = None) -> Write:
+    def prepare(self, image: str, before: str | None, label: str, scope: str | None = None) -> PreparedWrite:
         """It changes nothing yet. Note `after` somewhere, so that another process can tell whether it was committed."""
-        return Write(self, image, self.columns(image), before, self.state(image, scope), label, scope)
+        return PreparedWrite(self, image, self.columns(image), before, self.state(image, scope), label, scope)
 
-    def commit(self, writes: Sequence[Write]) -> None:
+    def commit(self, writes: Sequence[PreparedWrite]) -> None:
         """All or none, in areas of this connection: lock, check, keep the earlier rows, write, and verify."""
         with self.transaction([write.area for write in writes]) as run:
             for write in writes:
                 write.area._write(write, run)
 
-    def swap(self, writes: Sequence[Write]) -> None:
+    def swap(self, writes: Sequence[PreparedWrite]) -> None:
         """As `commit`, for tables that hold nothing but what Sentinel puts there. An engine may have a cheaper way."""
         self.commit(writes)
 
-    def _write(self, write: Write, run: Run) -> None:
+    def _write(self, write: PreparedWrite, run: Run) -> None:
         if write.before is None:
             self._create_parent(run)
             run(f"CREATE TABLE {self.target} AS SELECT * FROM {self.place(write.image)}")
@@ -225,7 +225,7 @@ class StagingArea(ABC):
             self._move_rows(write, run)
         self._verify(write, run)
 
-    def _check(self, write: Write, run: Run) -> tuple[list[str], dict[str, str]]:
+    def _check(self, write: PreparedWrite, run: Run) -> tuple[list[str], dict[str, str]]:
         """Returns the columns to drop, and those to add with their types. One that is retyped is among both."""
         now, wanted = self._types(run, self.target), self._types(run, self.place(write.image))
         dropped = [name for name in now if now[name] != wanted.get(name)]
@@ -235,7 +235,7 @@ class StagingArea(ABC):
         self._require_state(write, run)
         return dropped, {name: spelled for name, spelled in wanted.items() if spelled != now.get(name)}
 
-    def _require_state(self, write: Write, run: Run) -> None:
+    def _require_state(self, write: PreparedWrite, run: Run) -> None:
         if state_of_rows(run, self.dialect, self.fields, f"{self.target} {self.alias}", write.scope) != write.before:
             raise self._changed()
 
@@ -253,7 +253,7 @@ class StagingArea(ABC):
         if self._parent:
             run(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.quote(*self._parent)}")
 
-    def _move_rows(self, write: Write, run: Run, may_delete: str = "1 = 1") -> None:
+    def _move_rows(self, write: PreparedWrite, run: Run, may_delete: str = "1 = 1") -> None:
         """Rows that the table and the image hold equally often are not touched."""
         hashed, scope = self.dialect.row_hash(write.fields), write.scope or "1 = 1"
         ours, theirs = (f"{table} {self.alias} WHERE {scope}" for table in (self.target, self.place(write.image)))
@@ -264,7 +264,7 @@ class StagingArea(ABC):
         inserting = f"INSERT INTO {self.target} ({columns}) {self.overriding}"
         run(f"{inserting} SELECT {columns} FROM {theirs} AND {hashed} IN ({uneven})")
 
-    def _verify(self, write: Write, run: Run) -> None:
+    def _verify(self, write: PreparedWrite, run: Run) -> None:
         if state_of_rows(run, self.dialect, write.fields, f"{self.target} {self.alias}", write.scope) != write.after:
             raise NotWrittenError(f"{self.table} did not read back as it was staged, so the write was rolled back.")
 

@@ -13,7 +13,7 @@ from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.engines import Table
 from sentinel_dagster.engines.abilities import TimeTravel
-from sentinel_dagster.engines.staging import StagingArea, Write
+from sentinel_dagster.engines.staging import PreparedWrite, StagingArea
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.masking import NO_VALUES, Masker
@@ -83,7 +83,7 @@ class Stage:
             self._from_source(dropped, details.get("added", ()))
         return state
 
-    def prepare(self, state: str, label: str) -> Write:
+    def prepare(self, state: str, label: str) -> PreparedWrite:
         write = self.area.prepare(self.table, state, label, self.scope)
         if not self.key or self.before.duplicate_keys:
             return write

@@ -7,7 +7,7 @@ from typing import Any
 
 from sentinel_dagster.checks.copy import Copies
 from sentinel_dagster.checks.runner import CheckRunner
-from sentinel_dagster.engines.staging import NotWrittenError, StagingArea, Write, staging_area
+from sentinel_dagster.engines.staging import NotWrittenError, PreparedWrite, StagingArea, staging_area
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action, Transaction
 from sentinel_dagster.ledger.writer import WritableLedger
@@ -69,7 +69,7 @@ class TableWriter:
         settings = self.project.with_declared()
         return staging_area(settings, settings.select([name := action.details["copy"]])[name].target)
 
-    def _repairing(self, area: StagingArea, action: Action) -> Write:
+    def _repairing(self, area: StagingArea, action: Action) -> PreparedWrite:
         name, details = action.details["copy"], action.details
         with stage_of(area, name, self.copies.diff(name), self.copies.masker(name)) as stage:
             state = stage.make(action.kind, details, is_approved=True)
@@ -92,7 +92,7 @@ class TableWriter:
             return bool(stage.area.state(stage.table, stage.scope) == details["result"])
         return stage.compare().verdict == "in_sync"
 
-    def _undoing(self, area: StagingArea, action: Action, state: str) -> Write:
+    def _undoing(self, area: StagingArea, action: Action, state: str) -> PreparedWrite:
         with self.ledger.read() as tx:
             done = tx.actions.get(id=action.details["of"])
         if not (done and self.is_untouched_since(done)):

@@ -26,7 +26,7 @@ from sentinel_dagster.engines.iceberg.config import IcebergConnection
 from sentinel_dagster.engines.iceberg.manifests import Manifests
 from sentinel_dagster.engines.iceberg.schema import sql_type
 from sentinel_dagster.engines.iceberg.table import IcebergTable
-from sentinel_dagster.engines.staging import NotWrittenError, Write
+from sentinel_dagster.engines.staging import NotWrittenError, PreparedWrite
 from sentinel_dagster.engines.states import Run, state_of, state_of_rows
 from sentinel_dagster.engines.table import Table
 
@@ -90,7 +90,7 @@ class IcebergStagingArea(DuckDBStagingArea):
             if _tag(label) in table.properties:
                 change.remove_properties(_tag(label))
 
-    def prepare(self, image: str, before: str | None, label: str, scope: str | None = None) -> Write:
+    def prepare(self, image: str, before: str | None, label: str, scope: str | None = None) -> PreparedWrite:
         """It writes the files and reads them back. The commit fails if the table has had another since."""
         self.require_safe()
         with self._writing():
@@ -108,9 +108,9 @@ class IcebergStagingArea(DuckDBStagingArea):
         with self._read(result) as opened:
             if image not in self._shared and _state_of_rows(opened) != self.state(image):
                 raise NotWrittenError(f"{self.table} would not read back as it was staged, so it was left alone.")
-            return Write(self, image, opened.fields, before, state_of(opened), label, scope)
+            return PreparedWrite(self, image, opened.fields, before, state_of(opened), label, scope)
 
-    def commit(self, writes: Sequence[Write]) -> None:
+    def commit(self, writes: Sequence[PreparedWrite]) -> None:
         """One table after another, as pyiceberg has no commit of several."""
         for write in writes:
             assert isinstance(write.area, IcebergStagingArea) and write.area._committing

@@ -19,7 +19,7 @@ from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
 from sentinel_dagster.engines.snowflake.dialect import literal
 from sentinel_dagster.engines.snowflake.protection import EXEMPTING, Protected
 from sentinel_dagster.engines.snowflake.session import SnowflakeSession, translated
-from sentinel_dagster.engines.staging import NotWrittenError, StagingArea, StatementRefusedError, Write
+from sentinel_dagster.engines.staging import NotWrittenError, PreparedWrite, StagingArea, StatementRefusedError
 from sentinel_dagster.engines.states import Run
 from sentinel_dagster.engines.table import Table, rows_of
 
@@ -132,7 +132,7 @@ class SnowflakeStagingArea(StagingArea):
             self.build(name, f"SELECT * FROM {table.relation()}")
         return table.pinned
 
-    def commit(self, writes: Sequence[Write]) -> None:
+    def commit(self, writes: Sequence[PreparedWrite]) -> None:
         """Columns are added before the transaction and dropped after it, so that a failure loses nothing."""
         with self.transaction() as outside, ExitStack() as on_failure:
             dropping, guards = [], []
@@ -162,7 +162,7 @@ class SnowflakeStagingArea(StagingArea):
             for sql in dropping:
                 outside(sql)
 
-    def swap(self, writes: Sequence[Write]) -> None:
+    def swap(self, writes: Sequence[PreparedWrite]) -> None:
         """One table is replaced by a clone. No statement replaces several, so a group's rows are written."""
         if len(writes) > 1:
             return self.commit(writes)
@@ -216,7 +216,7 @@ class SnowflakeStagingArea(StagingArea):
         return SnowflakeSession(self.writer, self.connection, self.settings.root)
 
 
-def _write_rows(write: Write, run: Run, may_delete: str) -> None:
+def _write_rows(write: PreparedWrite, run: Run, may_delete: str) -> None:
     area = write.area
     if write.before is not None:
         area._require_state(write, run)
