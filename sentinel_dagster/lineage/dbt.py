@@ -1,8 +1,7 @@
 """The nodes of a dbt manifest."""
 
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
@@ -10,19 +9,17 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-import yaml
 from pydantic import ValidationError
 
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import cache
-from sentinel_dagster.lineage.nodes import Node, unique
+from sentinel_dagster.lineage.dbt_files import Entry, ProjectFiles, section
+from sentinel_dagster.lineage.nodes import Node, quoted, unique
 from sentinel_dagster.masking import is_protecting
 
 # Jinja is loaded only for a model that has changed.
 if TYPE_CHECKING:
     from sentinel_dagster.lineage.templates import JinjaProject
-
-Entry = Mapping[str, Any]
 
 # A dynamic table refreshes itself, so like a view it can't be held.
 _KINDS = {kind: kind for kind in ("view", "ephemeral", "incremental", "snapshot")} | {"dynamic_table": "view"}
@@ -34,32 +31,37 @@ _ALIASES = re.compile(r"\b(\w++)\"?\s*(?:\([\w\s,]*\)\s*)?as\s*(?:(?:not\s+)?mat
 
 
 def dbt_nodes(
-    manifest: Entry, names: Mapping[str, str] = MappingProxyType({}), target: Path | None = None
+    manifest: Entry,
+    names: Mapping[str, str] = MappingProxyType({}),
+    target: Path | None = None,
+    overridden: Collection[str] = (),
 ) -> list[Node]:
     """Models, seeds, snapshots, sources and exposures.
 
     `names` gives assets' names by unique id. `target` is the manifest's folder, above which dbt_project.yml has the
-    project's variables.
+    project's variables. `overridden` names those that a command sets with `--vars`.
     """
     if not isinstance(manifest, Mapping) or not isinstance(manifest.get("nodes"), Mapping):
         raise SentinelError("The dbt manifest has no nodes. Run `dbt parse` to write it afresh.")
     try:
-        return _Manifest(manifest, names, target).nodes()
+        return _Manifest(manifest, names, target, ProjectFiles(target, overridden)).nodes()
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise SentinelError("The dbt manifest is not as dbt writes it. Run `dbt parse` to write it afresh.") from error
 
 
 class _Manifest:
-    def __init__(self, manifest: Entry, names: Mapping[str, str], target: Path | None) -> None:
+    def __init__(self, manifest: Entry, names: Mapping[str, str], target: Path | None, files: ProjectFiles) -> None:
         self.entries: dict[str, Entry] = {
             unique_id: entry
-            for section in ("nodes", "sources", "exposures")
-            for unique_id, entry in (manifest.get(section) or {}).items()
+            for part in ("nodes", "sources", "exposures")
+            for unique_id, entry in (manifest.get(part) or {}).items()
             if entry["resource_type"] in ("model", "seed", "snapshot", "source", "exposure")
         }
         self.names = _names(self.entries, names)
         self.groups = {group["name"]: group.get("owner") for group in (manifest.get("groups") or {}).values()}
-        self.manifest, self.variables = manifest, _variables(target)
+        self.manifest, self.files = manifest, files
+        sources = (entry for entry in self.entries.values() if entry["resource_type"] == "source")
+        self.sources = {(entry["source_name"], entry["name"]): _relation(entry) for entry in sources}
         self.folder = target / "sentinel" if target and target.is_dir() else None
         self.earlier: dict[str, Any] = {}
         self.rendered: dict[str, Any] = {}
@@ -68,24 +70,24 @@ class _Manifest:
     def project(self) -> "JinjaProject":
         from sentinel_dagster.lineage.templates import JinjaProject
 
-        return JinjaProject(self.manifest, self.variables)
+        return JinjaProject(self.manifest, self.files)
 
     def nodes(self) -> list[Node]:
         # Jinja takes milliseconds a model, and every Dagster process loads the definitions.
         about = [(self.manifest.get("metadata") or {}).get(name) for name in ("project_name", "adapter_type")]
         macros = [(name, macro["macro_sql"]) for name, macro in (self.manifest.get("macros") or {}).items()]
-        inputs = (about, macros, self.variables)
+        inputs = (about, macros, self.sources, self.files.state())
         self.earlier = (self.folder and cache.load(self.folder, "models", inputs)) or {}
         nodes = [self._node(unique_id, entry) for unique_id, entry in self.entries.items()]
-        if self.folder and self.rendered.keys() != self.earlier.keys():
+        if self.folder and self.rendered.keys() - self.earlier.keys():
             cache.store(self.folder, "models", inputs, self.rendered)
         return nodes
 
     def _node(self, unique_id: str, entry: Entry) -> Node:
         config, meta, resource = entry.get("config") or {}, _meta(entry), entry["resource_type"]
-        options = _section(meta, "sentinel")
+        options = section(meta, "sentinel")
         parents = {p: self.entries[p] for p in (entry.get("depends_on") or {}).get("nodes") or () if p in self.entries}
-        owners = [_section(meta, "dagster").get("owners"), meta.get("owners"), meta.get("owner"), entry.get("owner")]
+        owners = [section(meta, "dagster").get("owners"), meta.get("owners"), meta.get("owner"), entry.get("owner")]
         owners.append(self.groups.get(entry.get("group") or config.get("group")))
         criticality = options.get("criticality") or meta.get("criticality") or entry.get("maturity")
         node = Node(
@@ -100,17 +102,35 @@ class _Manifest:
             criticality=str(criticality) if criticality else None,
             rebuild=str(options.get("rebuild", meta.get("sentinel.rebuild"))).lower() != "false",
         )
-        if resource == "exposure":
-            return self._dashboard(node, options.get("columns", meta.get("columns")), parents)
-        if resource in ("model", "snapshot") and entry.get("language", "sql") == "sql":
-            inputs = [entry.get(name) for name in ("raw_code", "config", "unrendered_config")], node
+        is_python = entry.get("language", "sql") != "sql"
+        if resource == "exposure" or is_python:
+            node = self._declared(node, options.get("columns", meta.get("columns")), parents)
+        elif resource in ("model", "snapshot"):
+            inputs = [entry.get(name) for name in ("raw_code", "config", "unrendered_config", "columns")], node
             others = [(p, _relation(it), it.get("latest_version"), _event_time(it)) for p, it in parents.items()]
             key = sha256(ascii((inputs, others)).encode()).hexdigest()
-            self.rendered[key] = self.earlier.get(key) or self._model(node, entry, parents).to_dict()
-            return Node.from_dict(self.rendered[key])
-        return node
+            self.rendered[key] = self.earlier.get(key) or self._model(node, entry, parents)
+            node = self._as_compiled(key, entry.get("compiled_code"), parents)
+        return replace(node, labels=_labels(entry))
 
-    def _dashboard(self, node: Node, shown: Any, parents: Mapping[str, Entry]) -> Node:
+    def _as_compiled(self, key: str, compiled: str | None, parents: Mapping[str, Entry]) -> Node:
+        """A model as rendered here, and also as dbt last compiled it where that is something else."""
+        node, replaced = Node.from_dict(self.rendered[key]), self.rendered[key].get("replaced", ())
+        if not compiled:
+            return node
+        key = sha256(ascii((key, compiled)).encode()).hexdigest()
+        if key not in self.earlier:
+            from sentinel_dagster.lineage.templates import unforeseen
+
+            own = _without_inlined(compiled, parents.values())
+            self.rendered[key] = unforeseen(own, node.sql, replaced)
+        sql = self.rendered.setdefault(key, self.earlier.get(key))
+        if not sql:
+            return node
+        mentions = unique([*node.mentions, *_mentions([sql], [node.relation, *map(_relation, parents.values())])])
+        return replace(node, sql=node.sql and (*node.sql, sql), mentions=mentions)
+
+    def _declared(self, node: Node, shown: Any, parents: Mapping[str, Entry]) -> Node:
         spellings = {
             spelling.lower(): self.names[unique_id]
             for unique_id, entry in parents.items()
@@ -123,20 +143,14 @@ class _Manifest:
                     parent, _, column = (table, "", text) if table else text.rpartition(".")
                     if parent and str(parent).lower() not in spellings:
                         unknown = f'it lists columns of "{parent}", which is not in its depends_on'
-                        return replace(node, unreadable=f"{unknown}\nCorrect the exposure's meta.columns.")
+                        return replace(node, unreadable=f"{unknown}\nCorrect its meta.columns.")
                     uses.append((spellings.get(str(parent).lower(), ""), column))
         return replace(node, uses=tuple(uses))
 
-    def _model(self, node: Node, entry: Entry, parents: Mapping[str, Entry]) -> Node:
-        from sentinel_dagster.lineage.templates import DbtRelation, UnrenderableError
+    def _model(self, node: Node, entry: Entry, parents: Mapping[str, Entry]) -> dict[str, Any]:
+        from sentinel_dagster.lineage.dbt_context import CompilerError, DbtRelation, UnrenderableError
 
         config = entry["config"]
-
-        def only(found: list[Entry], function: str, words: tuple[str, ...]) -> DbtRelation:
-            if len(found) != 1:
-                call = f"{function}({', '.join(map(repr, words))})"
-                raise UnrenderableError(f"calls {call}, which the manifest doesn't list for it")
-            return DbtRelation(_relation(found[0]))
 
         def ref(*words: str, v: object = None, version: object = None) -> DbtRelation:
             wanted = v or version
@@ -144,19 +158,29 @@ class _Manifest:
             if len(found) > 1:
                 found = [p for p in found if words[:-1] in ((), (p["package_name"],))]
                 found = [p for p in found if str(p.get("version")) == str(wanted or p.get("latest_version"))]
-            return only(found, "ref", words)
+            if not found and "{%" in self.project.with_macros(code):
+                raise CompilerError  # dbt refuses a `ref` that it did not meet while parsing.
+            if len(found) != 1:
+                raise UnrenderableError(
+                    f"calls ref({', '.join(map(repr, words))}), which the manifest doesn't list for it"
+                )
+            return DbtRelation(_relation(found[0]), is_cte=_is_ephemeral(found[0]))
 
-        def source(*words: str) -> DbtRelation:
-            return only([p for p in parents.values() if (p.get("source_name"), p["name"]) == words], "source", words)
+        def source(name: str, table: str) -> DbtRelation:
+            """Unlike a `ref`, it may be one that dbt did not meet while parsing."""
+            if (name, table) not in self.sources:
+                raise CompilerError
+            own = [_relation(p) for p in parents.values() if (p.get("source_name"), p["name"]) == (name, table)]
+            return DbtRelation(own[0] if own else self.sources[name, table])
 
         tables = {"ref": ref, "source": source, "this": DbtRelation(node.relation)}
         code = re.sub(r"\{%-?\s*(end)?snapshot\b.*?%\}", "", entry.get("raw_code") or "")
         try:
-            sql = self.project.render(code, entry, tables)
+            sql, lists, replaced, queries = self.project.render(code, entry, tables)
             keys = [word for hook in self.project.hooks_that_write(config, node.relation[-1]) for word in _words(hook)]
         except UnrenderableError as error:
-            unreadable = f"its Jinja {error}\nWrite that part out in the model's SQL."
-            return replace(node, mentions=_mentions([code], ()), unreadable=unreadable)
+            unreadable, stray = f"its Jinja {error}\n{error.fix}", self.project.may_read_any_table(code)
+            return replace(node, mentions=_mentions([code], ()), unreadable=unreadable, stray=stray).to_dict()
 
         uses: tuple[tuple[str, str], ...] = ()
         merges = node.kind in ("incremental", "snapshot")
@@ -172,15 +196,54 @@ class _Manifest:
                 keys += ["*"] if checked in (None, "all") else []
                 expressions += _texts(checked)
             keys += [word for text in expressions for word in _words(text)]
-        return replace(
+        node = replace(
             node,
+            listed=tuple(lists.items()),
             sql=sql,
+            queries=tuple(sorted(queries)),
             dialect=self.project.adapter,
             keys=unique(keys),
             fixed=merges or bool((config.get("contract") or {}).get("enforced")),
             uses=uses,
-            mentions=_mentions(sql, [node.relation, *map(_relation, parents.values())]),
+            mentions=_mentions([*sql, *queries], [node.relation, *map(_relation, parents.values())]),
         )
+        return node.to_dict() | {"replaced": sorted(replaced)}
+
+
+def _is_ephemeral(entry: Entry) -> bool:
+    return section(entry, "config").get("materialized") == "ephemeral"
+
+
+def _without_inlined(compiled: str, parents: Iterable[Entry]) -> str:
+    """Compiled SQL with each ephemeral parent's name, in place of the CTEs that dbt puts in front for them."""
+    while start := re.search(r"__dbt__cte__\w+ as \(", compiled):
+        depth, tokens = 1, re.finditer(r"--[^\n]*|/\*.*?\*/|'[^']*'|[()]", compiled[start.end() :], re.S)
+        for token in tokens:
+            if not (depth := depth + {"(": 1, ")": -1}.get(token[0], 0)):
+                break
+        before, after = compiled[: start.start()], compiled[start.end() + token.end() :].lstrip()
+        compiled = before + after[1:] if after.startswith(",") else re.sub(r"with\s*$", "", before) + after
+    for parent in filter(_is_ephemeral, parents):
+        name = re.escape(_relation(parent)[-1])
+        compiled = re.sub(rf"__dbt__cte__{name}\b", quoted(_relation(parent)).replace("\\", r"\\"), compiled)
+    return compiled
+
+
+def _labels(entry: Entry) -> tuple[str, ...]:
+    """As dbt's selector methods would name it."""
+    config = section(entry, "config")
+    values = {
+        "tag": entry.get("tags"),
+        "path": (entry.get("original_file_path") or "").replace("\\", "/"),
+        "package": entry.get("package_name"),
+        "fqn": ".".join(entry.get("fqn") or [entry["name"]]),
+        "group": entry.get("group"),
+        "access": entry.get("access"),
+        "resource_type": entry["resource_type"],
+        "config.materialized": config.get("materialized"),
+        "config.schema": config.get("schema"),
+    } | {f"config.meta.{name}": value for name, value in section(config, "meta").items()}
+    return tuple(f"{method}:{text}" for method, value in values.items() if value for text in _texts(value))
 
 
 def _mentions(texts: Iterable[str], declared: Iterable[tuple[str, ...]]) -> tuple[tuple[str, ...], ...]:
@@ -197,7 +260,7 @@ def _names(entries: Mapping[str, Entry], given: Mapping[str, str]) -> dict[str, 
     """Each entry's asset. Different things may share a default key, and nodes of one name would be merged."""
     names = {}
     for unique_id, entry in entries.items():
-        if name := given.get(unique_id) or "/".join(_texts(_section(_meta(entry), "dagster").get("asset_key"))):
+        if name := given.get(unique_id) or "/".join(_texts(section(_meta(entry), "dagster").get("asset_key"))):
             names[unique_id] = name
     taken = {name: _relation(entries[unique_id]) for unique_id, name in names.items()}
     for unique_id, entry in entries.items():
@@ -208,7 +271,7 @@ def _names(entries: Mapping[str, Entry], given: Mapping[str, str]) -> dict[str, 
 
 
 def _event_time(entry: Entry) -> Any:
-    return _section(entry, "config").get("event_time")
+    return section(entry, "config").get("event_time")
 
 
 def _key(entry: Entry) -> str:
@@ -227,21 +290,8 @@ def _relation(entry: Entry) -> tuple[str, ...]:
     return tuple(part for part in (entry.get("database"), entry.get("schema"), name) if part)
 
 
-def _variables(target: Path | None) -> Mapping[str, Any] | None:
-    """The project's `vars`, which the manifest leaves out. None where they can't be read."""
-    for folder in (target, *target.absolute().parents)[:4] if target else ():
-        with suppress(OSError, yaml.YAMLError, AttributeError):
-            return _section(yaml.safe_load((folder / "dbt_project.yml").read_bytes()), "vars")
-    return None
-
-
 def _meta(entry: Entry) -> Entry:
-    return {**_section(entry, "source_meta"), **_section(entry, "meta"), **_section(_section(entry, "config"), "meta")}
-
-
-def _section(entry: Entry, name: str) -> Entry:
-    section = entry.get(name)
-    return section if isinstance(section, Mapping) else {}
+    return {**section(entry, "source_meta"), **section(entry, "meta"), **section(section(entry, "config"), "meta")}
 
 
 def _texts(value: Any) -> list[str]:
@@ -269,5 +319,5 @@ def _is_protected(column: Entry) -> bool:
             return [mark for key, item in on.items() for mark in (str(key), *marks(item))]
         return _texts(value)
 
-    found = marks(_meta(column)) + marks([column.get("tags"), _section(column, "config").get("tags")])
+    found = marks(_meta(column)) + marks([column.get("tags"), section(column, "config").get("tags")])
     return any(map(is_protecting, found))

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from sentinel_dagster.errors import suggest
 from sentinel_dagster.lineage import cache, relation
-from sentinel_dagster.lineage.nodes import Node, unique
+from sentinel_dagster.lineage.nodes import Node, best_matches, unique
 from sentinel_dagster.lineage.relation import NOTHING, REST, Parent, Projection, Read, Reads, Relation, all_reads
 
 UNDECLARED_FILTERS = "its declared lineage doesn't say which columns it filters or groups by"
+OLD_CATALOG = "its Jinja asks for a table's columns, and catalog.json's list of them is out of date"
 
 
 class Gap(NamedTuple):
@@ -43,6 +44,7 @@ class Flow:
         self.output, self.gap, self.needs, self.tables = output, gap, needs, tables
         self.columns = tuple(column.name for column in output.columns)
         self.named = unique(filter(relation.is_column, self.columns))
+        self.unique = tuple(sorted(tuple(sorted(key)) for key in output.unique))
         # Each part of the asset other than its rows.
         parts: list[tuple[str, Reads]] = []
         for name, reads, passes in output.columns:
@@ -63,6 +65,8 @@ def flow_of(node: Node, parents: Mapping[str, Parent], folder: Path | None) -> F
         return _from_sql(node, parents, folder)
     if node.column_lineage is not None or node.uses:
         return _declared(node, parents)
+    if node.unique_id and node.kind not in ("dashboard", "external"):
+        return _unknown(node, "it doesn't declare the columns it reads", "List them in its meta.columns.")
     if node.kind == "dashboard":
         return _unknown(node, "it doesn't list the columns it shows", "List them in the exposure's meta.columns.")
     return _unknown(node, "it doesn't declare the columns it reads", "Declare them as dagster/column_lineage metadata.")
@@ -78,7 +82,7 @@ def _unknown(node: Node, unknown: str, fix: str) -> Flow:
 
 def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
     lineage = node.column_lineage or {}
-    where = "the exposure's meta.columns" if node.uses else "its dagster/column_lineage metadata"
+    where = "its meta.columns" if node.uses else "its dagster/column_lineage metadata"
     tables = {name: relation.table_relation(name, each.columns) for name, each in parents.items() if name != node.name}
     reads: dict[tuple[str, str], Reads] = {}
     known: set[str] = set()
@@ -106,9 +110,9 @@ def _declared(node: Node, parents: Mapping[str, Parent]) -> Flow:
 
 
 def _from_sql(node: Node, parents: Mapping[str, Parent], folder: Path | None) -> Flow:
-    inputs = (node.sql, node.dialect, sorted(parents.items()))
+    inputs = (node.sql, node.queries, node.dialect, sorted(parents.items()))
     if folder and (document := cache.load(folder, node.name, inputs)):
-        return _materialized(node, *_decode(document))
+        return _materialized(node, parents, *_decode(document))
     # Imported late, so that a gate with a warm cache doesn't wait for sqlglot.
     from sentinel_dagster.lineage.sql import parsing, queries
 
@@ -123,12 +127,17 @@ def _from_sql(node: Node, parents: Mapping[str, Parent], folder: Path | None) ->
         return _unknown(node, f"its SQL has a form that Sentinel doesn't follow ({type(error).__name__})", fix)
     if folder:
         cache.store(folder, node.name, inputs, _encode(*traced))
-    return _materialized(node, *traced)
+    return _materialized(node, parents, *traced)
 
 
-def _materialized(node: Node, output: Relation, needs: Reads, tables: frozenset[str]) -> Flow:
+def _materialized(
+    node: Node, parents: Mapping[str, Parent], output: Relation, needs: Reads, tables: frozenset[str]
+) -> Flow:
     """Adds what dbt does around the query: merges, snapshots, batches and contracts."""
-    columns, rows, order = output
+    columns, rows, order, keys = output
+    for table, listed in node.listed:
+        for name in best_matches(table, ((name, each) for name, p in parents.items() for each in p.relations)):
+            rows |= _unlisted(name, [column.lower() for column in listed], parents)
     for key in node.keys:
         in_key = columns if key == "*" else relation.find(columns, key)[0]
         rows |= relation.in_clause("its merge key", all_reads(in_key))
@@ -138,7 +147,17 @@ def _materialized(node: Node, output: Relation, needs: Reads, tables: frozenset[
         columns += (Projection(REST),)  # dbt_valid_from and the like, which a project may rename
     fix = "Read it in the SQL, or drop the dependency."
     gap = Gap(node.name, "it depends on {parent}, which its SQL doesn't name", fix)
-    return Flow(Relation(columns, rows | uses, order), gap, needs, tables)
+    # Rows that it keeps from earlier builds, or that a hook adds, may repeat a key.
+    keeps_rows = node.kind in ("incremental", "snapshot") or node.keys or node.name in tables
+    return Flow(Relation(columns, rows | uses, order, relation.NO_KEYS if keeps_rows else keys), gap, needs, tables)
+
+
+def _unlisted(parent: str, listed: list[str], parents: Mapping[str, Parent]) -> Reads:
+    """What SQL that was written out from a list of a parent's columns may read, if that list is out of date."""
+    known = parents[parent].columns
+    if list(known) == listed or any(name.startswith((REST, relation.UNNAMED)) for name in known):
+        return frozenset([Read(parent, REST, frozenset(listed), doubt=OLD_CATALOG)])
+    return frozenset(Read(name, REST, doubt=OLD_CATALOG) for name in parents)
 
 
 def _encode(output: Relation, needs: Reads, tables: frozenset[str]) -> Any:
@@ -149,11 +168,17 @@ def _encode(output: Relation, needs: Reads, tables: frozenset[str]) -> Any:
 
     columns = [(column.name, listed(column.reads), listed(column.passes)) for column in output.columns]
     sets = [listed(reads) for reads in (output.rows, output.order, needs)]
-    return [[read._replace(but=list(read.but)) for read in numbers], columns, sets, list(tables)]  # type: ignore[arg-type]
+    return [
+        [read._replace(but=list(read.but)) for read in numbers],
+        columns,
+        sets,
+        list(tables),
+        list(map(list, output.unique)),
+    ]  # type: ignore[arg-type]
 
 
 def _decode(document: Any) -> tuple[Relation, Reads, frozenset[str]]:
-    known, columns, sets, tables = document
+    known, columns, sets, tables, keys = document
     none: frozenset[str] = frozenset()
     reads = [Read(table, column, frozenset(but) or none, *notes) for table, column, but, *notes in known]
 
@@ -162,4 +187,4 @@ def _decode(document: Any) -> tuple[Relation, Reads, frozenset[str]]:
 
     rows, order, needs = map(picked, sets)
     made = tuple(Projection(name, picked(read), picked(passes)) for name, read, passes in columns)
-    return Relation(made, rows, order), needs, frozenset(tables)
+    return Relation(made, rows, order, frozenset(map(frozenset, keys))), needs, frozenset(tables)

@@ -69,7 +69,10 @@ class Graph:
     def digest(self, asset: str) -> str:
         """Of all that decides what a fault in the asset reaches."""
         nodes = (self.nodes[name] for name in sorted({asset, *self.downstream(asset)} & self.nodes.keys()))
-        parts = ((n.name, {*n.parents, *n.sql}, {*n.uses, *chain(*(n.column_lineage or {}).values())}) for n in nodes)
+        parts = (
+            (n.name, {*n.parents, *n.sql, *n.queries}, {*n.uses, *chain(*(n.column_lineage or {}).values())})
+            for n in nodes
+        )
         return sha256(ascii([(name, sorted(made), sorted(uses)) for name, made, uses in parts]).encode()).hexdigest()
 
     def impact(self, asset: str, faults: Sequence[Fault], *, withheld: bool = False) -> Impact:
@@ -145,9 +148,9 @@ class Graph:
                 parents = {}
                 for parent in (*node.parents, each):
                     # The columns of a parent that comes later, in a cycle, aren't known yet.
-                    known = parent in self._flows and position[parent] < position[each]
+                    flow = self._flows.get(parent) if position[parent] < position[each] else None
                     names = table_names(self.nodes[parent]) or ((parent.rpartition("/")[2],),)
-                    parents[parent] = Parent(names, self._flows[parent].columns if known else (REST,))
+                    parents[parent] = Parent(names, flow.columns, flow.unique) if flow else Parent(names, (REST,))
                 self._flows[each] = flow_of(node, parents, self._cache)
         return self._flows[name]
 

@@ -3,13 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+_LITERAL = "'{}'"
+
+
+STAR = "dbt_star"
+"""A function that stands for the columns of a table, which are known only once the SQL above is traced."""
+
 
 def _star(*args: Any, **kwargs: Any) -> str:
     options = dict(zip(("from", "relation_alias", "except", "prefix", "suffix"), args, strict=False)) | kwargs
-    if options.get("prefix") or options.get("suffix"):
-        raise NotImplementedError
-    alias = options.get("relation_alias")
-    return f"{alias}.*{_excluding(options.get('except'))}" if alias else f"*{_excluding(options.get('except'))}"
+    names = [options.get(name) or "" for name in ("relation_alias", "prefix", "suffix")]
+    left_out = [name.lower() for name in options.get("except") or ()]
+    texts = (str(text).replace("'", "''") for text in (*("", "", *options["from"].parts)[-3:], *names, *left_out))
+    return f"{STAR}({', '.join(map(_LITERAL.format, texts))})"
 
 
 def _union_relations(

@@ -34,6 +34,8 @@ class Node:
 
     sql: tuple[str, ...] = ()
     """Each query that it may run: an incremental model has two."""
+    queries: tuple[str, ...] = ()
+    """Those that its Jinja runs first. Their results go into its SQL, so all of it depends on them."""
     dialect: str | None = None
     unreadable: str | None = None
     """Why its SQL isn't known, and what to do about that."""
@@ -51,6 +53,12 @@ class Node:
     """Only a catalog describes it, so it may read more of its parents than it is said to."""
     stray: bool = False
     """Its parents aren't all known, so any fault may reach it."""
+    listed: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = ()
+    """The tables whose columns its SQL was written out from, and the lists that were used."""
+    intermediate: bool = False
+    """Only other assets read it, so it may carry a fault in place of being held."""
+    labels: tuple[str, ...] = ()
+    """What selectors match, such as `tag:internal`. They are not stored."""
     published_from: str | None = None
     """The copy of which it gets only the states that passed their check."""
 
@@ -61,7 +69,7 @@ class Node:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, without the fields that have their default."""
-        document: dict[str, Any] = _JSON.dump_python(self, mode="json", exclude_defaults=True)
+        document: dict[str, Any] = _JSON.dump_python(self, mode="json", exclude_defaults=True, exclude={"labels"})
         return document
 
     @staticmethod

@@ -29,6 +29,9 @@ class Read(NamedTuple):
 
 Reads = frozenset[Read]
 NOTHING: Reads = frozenset()
+Keys = frozenset[frozenset[str]]
+"""Sets of columns in which no two rows agree. The empty set says that there is one row at most."""
+NO_KEYS: Keys = frozenset()
 
 
 class Projection(NamedTuple):
@@ -47,11 +50,14 @@ class Relation(NamedTuple):
     columns: tuple[Projection, ...]
     rows: Reads = NOTHING
     order: Reads = NOTHING
+    unique: Keys = NO_KEYS
 
 
 class Parent(NamedTuple):
     relations: tuple[tuple[str, ...], ...]
     columns: tuple[str, ...]
+    unique: tuple[tuple[str, ...], ...] = ()
+    """Sorted, as it is part of a key of the cache."""
 
 
 def is_column(part: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple, Protocol
 
-from sentinel_dagster.lineage.flow import UNDECLARED_FILTERS, Flow, Gap, Readers
+from sentinel_dagster.lineage.flow import OLD_CATALOG, UNDECLARED_FILTERS, Flow, Gap, Readers
 from sentinel_dagster.lineage.nodes import Node
 from sentinel_dagster.lineage.relation import ORDER, REST, ROWS, Read, Reads, Relation, is_column
 from sentinel_dagster.model import Change, Decision, Fault
@@ -15,7 +15,10 @@ FAILS = "\0fails"
 EVERYTHING = "\0everything"
 """Rows are missing or extra at the root, which holds all that is downstream."""
 WHOLE = (EVERYTHING, FAILS, ROWS)
-_FIXES = {UNDECLARED_FILTERS: "Only SQL can show that; release what is below it once you have looked."}
+_FIXES = {
+    UNDECLARED_FILTERS: "Only SQL can show that; release what is below it once you have looked.",
+    OLD_CATALOG: "Run `dbt docs generate`.",
+}
 _USUAL_FIX = "Name the columns in its SQL, each with its table."
 
 

@@ -4,26 +4,34 @@
 and has secrets filled in.
 """
 
-import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from itertools import chain, combinations, product
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError
 from jinja2.sandbox import SandboxedEnvironment
 
+from sentinel_dagster.lineage import dbt_context
+from sentinel_dagster.lineage.dbt_context import (
+    SANDBOX_FLAGS,
+    ColumnList,
+    CompilerError,
+    DbtRelation,
+    Return,
+    RuntimeValue,
+    UnrenderableError,
+)
+from sentinel_dagster.lineage.dbt_files import Entry, ProjectFiles, section
 from sentinel_dagster.lineage.macros import REPLACEMENTS
-from sentinel_dagster.lineage.nodes import quoted, reachable
-
-Entry = Mapping[str, Any]
+from sentinel_dagster.lineage.nodes import reachable
 
 MAX_BRANCHES = 32
 _WORD = re.compile(r"(?<![.\w])[a-zA-Z_]\w*")
 _MARK = re.compile(r"sentinel_unknown_(\d+)_", re.IGNORECASE)
+_UNKNOWN_DATABASE = re.compile(r""""?\w*sentinel_unknown_\d+_\w*"?\.(?="?[\w$]+"?\.["\w])""", re.IGNORECASE)
 _TEXT = re.compile(
     r"""--[^\n]*|/\*.*?\*/|"[^"]*"|(?P<named>(?:identifier|columns|table|query)\s*\(\s*)?'[^']*'""", re.S | re.I
 )
@@ -34,22 +42,18 @@ _PLAIN = re.compile(
     re.DOTALL,
 )
 _WRITES = r"\b(update|delete\s+from|(merge|insert)\s+into)\s+(\{{\{{[^}}]*\}}\}}|\S*\b{table}\b\"?)(?![.\w])"
+_FINDS_TABLES = re.compile(r"get_relations_by_|list_relations|get_relation\b|Relation\.create|graph\.(nodes|sources)")
 _PARENT_ADAPTERS = {"redshift": ["postgres"], "databricks": ["spark"]}
-_WAREHOUSE_CALLS = ("run_query", "statement", "load_result", "load_relation")
-_SANDBOX_FLAGS = ("unsafe_callable", "alters_data")
 _ABSENT = object()
 
 
-class UnrenderableError(Exception):
-    """The message ends the sentence "Its Jinja ..."."""
-
-
-class _Return(Exception):
-    """How dbt's `return()` leaves a macro."""
-
-
-class _CompilerError(Exception):
-    """dbt's `exceptions.raise_compiler_error`."""
+class Rendered(NamedTuple):
+    texts: tuple[str, ...]
+    listed: dict[tuple[str, ...], tuple[str, ...]]
+    """The tables whose columns it asked for, with the answers that catalog.json gave."""
+    replaced: set[str]
+    """What stands in the texts for a macro's own output."""
+    queries: set[str]
 
 
 class _Sandbox(SandboxedEnvironment):
@@ -70,80 +74,29 @@ class _Undefined(Undefined):
         return (Undefined if lenient else StrictUndefined)(hint, **details)
 
 
-class DbtRelation:
-    """What `ref`, `source` and `this` give."""
-
-    def __init__(self, parts: tuple[str, ...]) -> None:
-        self._parts = parts
-        self.database, self.schema, self.identifier = (None, None, *parts)[-3:]
-        self.name = self.table = self.identifier
-
-    def render(self) -> str:
-        return quoted(self._parts)
-
-    def include(self, **_parts: bool) -> "DbtRelation":
-        return self
-
-    __str__ = render
-
-
-class _RuntimeValue:
-    """A value that only the run will have. A test of it goes both ways."""
-
-    def __init__(self, run: "_Rendering", name: str) -> None:
-        self._run, self._name = run, name
-
-    def __str__(self) -> str:
-        self._run.printed.append(self._name)
-        return f"sentinel_unknown_{len(self._run.printed) - 1}_"
-
-    def __bool__(self) -> bool:
-        return self._run.choose(self._name)
-
-    def __eq__(self, other: object) -> bool:
-        return self._run.choose(f"{self._name} == {other!r}")
-
-    def __contains__(self, other: object) -> bool:
-        return self._run.choose(f"{other!r} in {self._name}")
-
-    def __getattr__(self, name: str) -> "_RuntimeValue":
-        if name.startswith(("_", "jinja_")) or name in _SANDBOX_FLAGS:
-            raise AttributeError(name)
-        return _RuntimeValue(self._run, f"{self._name}.{name}")
-
-    def __call__(self, *args: object, **_kwargs: object) -> "_RuntimeValue":
-        return _RuntimeValue(self._run, f"{self._name}({', '.join(map(repr, args))})")
-
-    def _refuse(self, *_args: object) -> NoReturn:
-        raise UnrenderableError(f"builds SQL from {self._name}, which only the run knows")
-
-    __repr__ = __str__
-    __iter__ = __len__ = __int__ = __float__ = __hash__ = __getitem__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
-
-
 class _Namespace:
     """An object whose attributes a function finds."""
 
-    def __init__(self, find: Callable[[str], Any], call: Callable[..., str] | None = None) -> None:
+    def __init__(self, find: Callable[[str], Any], call: Callable[..., Any] | None = None) -> None:
         self._find, self._call = find, call
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(("__", "jinja_")) or name in _SANDBOX_FLAGS or (found := self._find(name)) is _ABSENT:
+        if name.startswith(("__", "jinja_")) or name in SANDBOX_FLAGS or (found := self._find(name)) is _ABSENT:
             raise AttributeError(name)
         return found
 
-    def __call__(self, *args: Any, **kwargs: Any) -> str:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs) if self._call else ""
 
 
 class JinjaProject:
     """The macros and variables that a project's models share."""
 
-    def __init__(self, manifest: Entry, variables: Entry | None) -> None:
+    def __init__(self, manifest: Entry, files: ProjectFiles) -> None:
         metadata = manifest.get("metadata") or {}
         self.name: str = metadata.get("project_name") or ""
         self.adapter: str = metadata.get("adapter_type") or ""
-        self.variables = variables
+        self.files = files
         self.macros: dict[str, dict[str, str]] = {}
         for macro in (manifest.get("macros") or {}).values():
             self.macros.setdefault(macro["package_name"], {})[macro["name"]] = macro["macro_sql"]
@@ -160,38 +113,38 @@ class JinjaProject:
         # A template, and the words in it, among which are the names it asks for.
         self.compile = cache(lambda source: (self.jinja.from_string(source), set(_WORD.findall(source))))
 
-    def hooks_that_write(self, config: Entry, table: str) -> list[str]:
-        """The hooks that change a model's rows, each with the text of the user's macros that it may call."""
+    def with_macros(self, source: str) -> str:
+        """Jinja, and the text of the user's macros that it may call."""
 
         def called(text: str) -> list[str]:
             return [macro for word in set(re.findall(r"\w+", text)) for macro in self._by_name.get(word, ())]
 
+        return "\n".join(reachable([source], called))
+
+    def may_read_any_table(self, source: str) -> bool:
+        """Whether Jinja that can't be rendered may find its tables as it runs, so that dbt does not list them."""
+        return bool(_FINDS_TABLES.search(self.with_macros(source)))
+
+    def hooks_that_write(self, config: Entry, table: str) -> list[str]:
+        """The hooks that change a model's rows."""
         hooks = (*(config.get("pre-hook") or ()), *(config.get("post-hook") or ()))
-        texts = ["\n".join(reachable([hook["sql"]], called)) for hook in hooks]
+        texts = [self.with_macros(hook["sql"]) for hook in hooks]
         writing = [text for text in texts if re.search(_WRITES.format(table=re.escape(table)), text, re.IGNORECASE)]
         if any(re.search(r"\{[{%](?!\s*this\s*\}\})|\*", text) for text in writing):
             raise UnrenderableError("has a hook that changes the model's rows")
         return writing
 
-    def render(self, source: str, model: Entry, tables: Entry) -> tuple[str, ...]:
+    def render(self, source: str, model: Entry, tables: Entry) -> Rendered:
         """Each text that the source can come out as. `tables` holds the model's `ref`, `source` and `this`."""
         try:
             if self.plain and "{%" not in source:
                 # Most models need no more than this, which is many times faster than Jinja.
                 text = _PLAIN.sub(lambda m: str(tables[m[1]](*filter(None, m.groups()[1:]))) if m[1] else "", source)
                 if "{{" not in text and "{#" not in text:
-                    return (text.strip(),)
-            texts: list[str] = []
-            branches: list[dict[str, bool]] = [{}]
-            for _ in range(MAX_BRANCHES):
-                # A branch that dbt refuses to compile builds nothing.
-                with suppress(_CompilerError):
-                    texts.append(_Rendering(self, model, tables, branches).text(source))
-                if not branches and not texts:
-                    raise UnrenderableError("raises a compiler error")
-                if not branches:
-                    return tuple(dict.fromkeys(texts))
-            raise UnrenderableError(f"can come out in more than {MAX_BRANCHES} ways")
+                    return Rendered((text.strip(),), {}, set(), set())
+            with suppress(UnrenderableError):
+                return self._each_way(source, model, tables, tries_switches=True)
+            return self._each_way(source, model, tables, tries_switches=False)
         except UnrenderableError:
             raise
         except TemplateSyntaxError as error:
@@ -202,55 +155,87 @@ class JinjaProject:
         except Exception as error:  # A macro can raise anything.
             raise UnrenderableError(f"can't be rendered outside dbt ({type(error).__name__})") from error
 
+    def _each_way(self, source: str, model: Entry, tables: Entry, *, tries_switches: bool) -> Rendered:
+        texts: list[str] = []
+        branches: list[dict[str, bool]] = [{}]
+        found = Rendered((), {}, set(), set())
+        for _ in range(MAX_BRANCHES):
+            # A branch that dbt refuses to compile builds nothing.
+            with suppress(CompilerError):
+                texts.append(_Rendering(self, model, tables, branches, found, tries_switches).text(source))
+            if not branches and not texts:
+                raise UnrenderableError("raises a compiler error")
+            if not branches:
+                return found._replace(texts=tuple(dict.fromkeys(texts)))
+        raise UnrenderableError(f"can come out in more than {MAX_BRANCHES} ways")
+
 
 class _Rendering:
     """One rendering. It takes the last of `branches`, and adds those that it doesn't take."""
 
-    def __init__(self, project: JinjaProject, model: Entry, tables: Entry, branches: list[dict[str, bool]]) -> None:
-        self.project, self.model, self.branches = project, model, branches
-        self.choices = branches.pop()
+    def __init__(
+        self,
+        project: JinjaProject,
+        model: Entry,
+        tables: Entry,
+        branches: list[dict[str, bool]],
+        found: Rendered,
+        tries_switches: bool,
+    ) -> None:
+        self.project, self.model, self.branches, self.found = project, model, branches, found
+        self.tries_switches, self.choices = tries_switches, branches.pop()
         self.printed: list[str] = []
         self.configured: list[str] = []
-        adapter = {"dispatch": self.dispatch, "type": lambda: project.adapter, "quote": '"{}"'.format}
-        target = _RuntimeValue(self, "target")
-        self.names: dict[str, Any] = {
-            **tables,
-            "builtins": SimpleNamespace(**tables),
-            "var": self.var,
-            "env_var": lambda name, default=None: _RuntimeValue(self, f"env_var('{name}')"),
-            "is_incremental": self.is_incremental,
-            "config": _Namespace(lambda name: self.setting if name in ("get", "require") else _ABSENT, self.config),
-            "adapter": _Namespace(lambda name: adapter.get(name) or partial(_needs_warehouse, f"adapter.{name}")),
-            "target": _Namespace(lambda name: project.adapter if name == "type" else getattr(target, name)),
-            "model": SimpleNamespace(**{key: model.get(key) for key in ("name", "alias", "unique_id", "schema")}),
-            "modules": SimpleNamespace(
-                re=SimpleNamespace(sub=re.sub, match=re.match, search=re.search, findall=re.findall, split=re.split),
-                itertools=SimpleNamespace(product=product, chain=chain, combinations=combinations),
-                datetime=_RuntimeValue(self, "modules.datetime"),
-            ),
-            "exceptions": SimpleNamespace(warn=self.config, raise_compiler_error=_raise_compiler_error),
-            "api": SimpleNamespace(Column=SimpleNamespace(translate_type=str, numeric_type="{}({}, {})".format)),
-            "execute": True,
-            "project_name": project.name,
-            "return": _return,
-            "zip": zip,
-            "set": set,
-            "tojson": json.dumps,
-            "fromjson": json.loads,
-            **dict.fromkeys(["log", "print"], self.config),
-            **{name: partial(_needs_warehouse, name) for name in _WAREHOUSE_CALLS},
-            **{name: _RuntimeValue(self, name) for name in ("run_started_at", "invocation_id", "flags", "dbt_version")},
+        self.queries: list[str] = []
+        adapter = {
+            "dispatch": self.dispatch,
+            "type": lambda: project.adapter,
+            "quote": '"{}"'.format,
+            "behavior": RuntimeValue(self, "adapter.behavior"),
+            "get_relation": lambda *args, **kwargs: self.if_it_exists(DbtRelation.create(*args, **kwargs)),
+            "get_columns_in_relation": lambda relation: ColumnList(partial(self.columns_of, relation)),
         }
+        settings = {"get": self.setting, "require": self.setting, "meta_get": self.meta, "meta_require": self.meta}
+        target, modules = RuntimeValue(self, "target"), RuntimeValue(self, "modules")
+        self.names: dict[str, Any] = {
+            **dbt_context.FUNCTIONS,
+            **tables,
+            "var": _Namespace(lambda name: self.has_var if name == "has_var" else _ABSENT, self.var),
+            "env_var": lambda name, default=None: RuntimeValue(self, f"env_var('{name}')"),
+            "is_incremental": self.is_incremental,
+            "config": _Namespace(lambda name: settings.get(name, _ABSENT), self.config),
+            "adapter": _Namespace(lambda name: adapter.get(name, partial(_needs_warehouse, f"adapter.{name}"))),
+            "target": _Namespace(lambda name: project.adapter if name == "type" else getattr(target, name)),
+            "model": _Namespace(self.property),
+            "modules": _Namespace(lambda name: dbt_context.MODULES.get(name) or getattr(modules, name)),
+            "exceptions": _Namespace(lambda name: self.config if name == "warn" else dbt_context.refuse_to_compile),
+            "context": SimpleNamespace(
+                get=lambda name, default=None: self.context({name}, project.name).get(name, default)
+            ),
+            "render": self.render,
+            "project_name": project.name,
+            **{name: model.get(name) for name in ("database", "schema")},
+            **dict.fromkeys(["log", "print"], self.config),
+            **dict.fromkeys(["load_relation", "load_cached_relation"], self.if_it_exists),
+            "run_query": self.run_query,
+            "statement": self.statement,
+            "load_result": lambda name: RuntimeValue(self, f"load_result('{name}')"),
+            **{name: RuntimeValue(self, name) for name in dbt_context.KNOWN_TO_THE_RUN},
+        }
+        self.names["builtins"] = SimpleNamespace(**self.names)
 
     def text(self, source: str) -> str:
-        text = self.render(source).strip()
+        texts = [self.render(source).strip(), *self.queries]
+        shown = set(_MARK.findall("".join([*texts, *self.configured])))
+        texts = [_UNKNOWN_DATABASE.sub("", text) for text in texts]
         # In a string or a comment, an unknown value can't change which columns are read. Anywhere else it can.
-        code = _TEXT.sub(lambda match: match[0] if match["named"] or match[0][0] == '"' else "", text)
-        shown = set(_MARK.findall(text + "".join(self.configured)))
+        in_code = _MARK.findall("".join(map(_without_values, texts)))
         lost = [number for number in range(len(self.printed)) if str(number) not in shown]
-        for number in (*_MARK.findall(code), *lost):
+        for number in (*in_code, *lost):
             raise UnrenderableError(f"builds SQL from {self.printed[int(number)]}, which only the run knows")
-        return _MARK.sub("?", text)
+        text, *queries = (_MARK.sub("?", text) for text in texts)
+        self.found.queries.update(queries)
+        return text
 
     def render(self, source: str) -> str:
         template, words = self.project.compile(source)
@@ -273,8 +258,12 @@ class _Rendering:
     def macro(self, name: str, packages: list[str]) -> Any:
         for package in packages:
             if name in self.project.macros.get(package, ()):
-                return _Macro(REPLACEMENTS.get((package, name)) or partial(self.call, package, name))
+                return _Macro(self.replace if (package, name) in REPLACEMENTS else self.call, package, name)
         return _ABSENT
+
+    def replace(self, package: str, name: str, /, *args: Any, **kwargs: Any) -> str:
+        self.found.replaced.add(text := REPLACEMENTS[package, name](*args, **kwargs))
+        return text
 
     def call(self, package: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
         template, words = self.project.compile(self.project.macros[package][name])
@@ -283,13 +272,14 @@ class _Rendering:
         list(template.root_render_func(context))
         try:
             return context.vars[name](*args, **kwargs)
-        except _Return as result:
+        except Return as result:
             return result.args[0]
 
     def dispatch(self, macro_name: str, macro_namespace: str | None = None) -> Any:
         project = self.project
         home = [macro_namespace] if macro_namespace and macro_namespace != "dbt" else project.builtin
-        for package in (project.name, *home, self.model["package_name"]):
+        order = project.files.dispatch.get(macro_namespace or "") or (project.name, *home, self.model["package_name"])
+        for package in (each for name in order for each in (project.builtin if name == "dbt" else [name])):
             for prefix in (*project.adapters, "default"):
                 if (macro := self.macro(f"{prefix}__{macro_name}", [package])) is not _ABSENT:
                     return macro
@@ -305,18 +295,54 @@ class _Rendering:
         whole = self.model["config"].get("materialized") in ("table", "view", "ephemeral")
         return not whole and self.choose("is_incremental")
 
+    def run_query(self, sql: str) -> RuntimeValue:
+        self.queries.append(str(sql).strip())
+        return RuntimeValue(self, f"the result of its query {len(self.queries)}")
+
+    def statement(self, *_args: Any, caller: Callable[[], str], **_options: Any) -> str:
+        self.run_query(caller())
+        return ""
+
+    def if_it_exists(self, relation: DbtRelation) -> DbtRelation | None:
+        return relation if self.choose(f"{relation} exists") else None
+
+    def columns_of(self, relation: DbtRelation) -> Mapping[str, str]:
+        name = str(relation.schema).lower(), str(relation.identifier).lower()
+        if not (columns := self.project.files.columns.get(name)):
+            message = f"asks for the columns of {relation.identifier}, which catalog.json doesn't list"
+            raise UnrenderableError(message, "Run `dbt docs generate`.")
+        self.found.listed[relation.parts] = tuple(columns)
+        return columns
+
+    def scopes(self) -> list[Entry | None]:
+        """Where dbt looks for a variable, in its order. None stands for a file that can't be read."""
+        files, package = self.project.files, self.model["package_name"]
+        projects = [files.variables, *([] if package == self.project.name else [files.package_variables.get(package)])]
+        return [scope for each in projects for scope in ([None] if each is None else [section(each, package), each])]
+
+    def has_var(self, name: str) -> bool:
+        scope = next((scope for scope in self.scopes() if scope is None or name in scope), {})
+        return bool(scope) or self.choose(f"var {name} is set")
+
     def var(self, name: str, default: Any = _ABSENT) -> Any:
-        variables, unknown = self.project.variables, _RuntimeValue(self, f"var('{name}')")
-        if variables is None:
+        unknown = RuntimeValue(self, f"var('{name}')")
+        scope = next((scope for scope in self.scopes() if scope is None or name in scope), {})
+        if scope is None or name in self.project.files.overridden or (not scope and default is _ABSENT):
             return unknown
-        scopes = [variables.get(self.model["package_name"]), variables.get(self.project.name), variables]
-        value = next((scope[name] for scope in scopes if isinstance(scope, Mapping) and name in scope), _ABSENT)
-        if value is _ABSENT:
-            # Switches and blanks that the project leaves unset are what a run sets with --vars.
-            if isinstance(default, bool):
-                return self.choose(f"var {name}")
-            return unknown if default is _ABSENT or (default is None and self.choose(f"var {name}")) else default
-        return self.render(value) if isinstance(value, str) and "{{" in value else value
+        if scope:
+            value = scope[name]
+            return self.render(value) if isinstance(value, str) and re.search(r"\{[{%]", value) else value
+        # Switches and blanks that the project leaves unset are what a run sets with --vars.
+        if self.tries_switches and isinstance(default, bool):
+            return self.choose(f"var {name}")
+        return unknown if self.tries_switches and default is None and self.choose(f"var {name}") else default
+
+    def property(self, name: str) -> Any:
+        return (
+            RuntimeValue(self, "model.config")
+            if name == "config" and self.is_configured_by_run()
+            else self.model.get(name, _ABSENT)
+        )
 
     def config(self, *args: Any, **kwargs: Any) -> str:
         """Prints nothing, so an unknown value that ends here does no harm."""
@@ -324,18 +350,41 @@ class _Rendering:
         return ""
 
     def setting(self, name: str, default: Any = None) -> Any:
-        # The manifest has settings with their environment variables filled in.
-        if "env_var" in f"{self.model.get('raw_code')}{self.model.get('unrendered_config')}":
-            return _RuntimeValue(self, f"config.get('{name}')")
+        if self.is_configured_by_run():
+            return RuntimeValue(self, f"config.get('{name}')")
         return self.model["config"].get(name, default)
 
+    def meta(self, name: str, default: Any = None) -> Any:
+        return self.setting("meta", {}).get(name, default)
 
-def _return(value: Any) -> NoReturn:
-    raise _Return(value)
+    def is_configured_by_run(self) -> bool:
+        """The manifest has settings with their environment variables filled in."""
+        return "env_var" in f"{self.model.get('raw_code')}{self.model.get('unrendered_config')}"
 
 
-def _raise_compiler_error(*_args: Any) -> NoReturn:
-    raise _CompilerError
+def unforeseen(compiled: str, texts: tuple[str, ...], replaced: Iterable[str]) -> str | None:
+    """SQL that dbt compiled, if it is none of the renderings. Its strings are emptied, as they may hold secrets."""
+
+    def words(sql: str) -> str:
+        return "".join(_without_values(sql).lower().replace('"', "").split())
+
+    actual, gaps = words(compiled), "|".join(re.escape(gap) for gap in map(words, replaced) if gap)
+    for text in map(words, texts):
+        first, *pieces = re.split(gaps, text) if gaps else [text]
+        position = len(first) if actual.startswith(first) else -1
+        for piece in pieces[:-1]:
+            start = actual.find(piece, position) if position >= 0 else -1
+            position = start + len(piece) if start >= 0 else -1
+        if position >= 0 and (actual[position:].endswith(pieces[-1]) if pieces else position == len(actual)):
+            return None
+    return _without_values(compiled).strip()
+
+
+def _without_values(sql: str) -> str:
+    """Without comments, and with each string emptied that does not name a table or column."""
+    return _TEXT.sub(
+        lambda match: match[0] if match["named"] else {'"': match[0], "'": "''"}.get(match[0][0], " "), sql
+    )
 
 
 def _needs_warehouse(name: str, *_args: Any, **_kwargs: Any) -> NoReturn:

@@ -123,7 +123,7 @@ snowflake:
   - {sql: "select top 3 id from sales order by price", out: {id: id}, rows: price}
   - {sql: "select id from sales minus select size from shops", out: {id: id}, rows: id size}
   - {sql: "select listagg(id) within group (order by tax) as l from sales group by all", out: {l: id tax}}
-  - {sql: "select id from sales asof join shops match_condition (price >= size)", out: {id: id}, rows: price size}
+  - {sql: "select id, city from sales asof join shops match_condition (price >= size)", out: {id: id, city: city price size}}
   - {sql: "select id from sales start with qty = 1 connect by tax = prior id", out: {id: id}, rows: qty tax id}
   - {sql: "select * from shops pivot (sum(size) for city in (1, 2)) p (s, a, b)", out: {a: size city}, rows: shops.shop}
   - {sql: "select * from shops pivot (sum(size) for city in (any order by city))", out: {"'x'": size city}, rows: shops.shop}

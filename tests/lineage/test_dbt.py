@@ -113,7 +113,7 @@ def test_an_edited_model_or_macro_is_rendered_again(manifest, target):
     assert dbt_nodes(manifest, target=target) == dbt_nodes(manifest, target=target)
     edited = deepcopy(manifest)
     model, macro = edited["nodes"]["model.shop.plain"], edited["macros"]["macro.shop.duckdb__cents"]
-    model["compiled_code"], model["raw_code"] = "select price from sales", model["raw_code"].replace("price", "qty")
+    model["raw_code"] = model["raw_code"].replace("price", "qty")
     assert holding(Graph(dbt_nodes(edited, target=target)), "plain") == {"qty"}
     macro["macro_sql"] = macro["macro_sql"].replace("100", "tax")
     assert holding(Graph(dbt_nodes(edited, target=target)), "macro") == {"price", "tax"}

@@ -11,6 +11,7 @@ from sentinel_dagster.lineage.relation import NOTHING, REST, UNNAMED, Projection
 from sentinel_dagster.lineage.sql.parsing import UnreadableError, parse, returns_rows
 from sentinel_dagster.lineage.sql.scope import POSITION, TOTALS, Prefer, Scope
 from sentinel_dagster.lineage.sql.sources import pivot, read_from, renamed
+from sentinel_dagster.lineage.sql.uniqueness import keys_of
 
 _FILTERS: dict[str, tuple[str, Prefer]] = {
     "where": ("WHERE", "column"),
@@ -31,6 +32,9 @@ def trace(model: Node, parents: Mapping[str, relation.Parent]) -> tuple[Relation
     """What a model's SQL makes, the columns without which it would not run, and the parents that it names."""
     tracer = QueryTracer(model, parents)
     result = reduce(_either, map(tracer.read, model.sql))
+    for asked in map(tracer.read, model.queries):
+        reads = in_clause("a query that its Jinja runs", all_reads(asked.columns) | asked.rows | asked.order)
+        result = result._replace(rows=result.rows | reads)
     columns = tuple(column._replace(name=column.name.lower()) for column in relation.merge_rest(result.columns))
     return result._replace(columns=columns), frozenset(tracer.needs), frozenset(tracer.seen)
 
@@ -55,10 +59,11 @@ class QueryTracer:
         if not names and len(parts) == 1 and parts[0].lower() in self.cte_names:
             raise UnreadableError(f'reads the CTE "{parts[0]}" where Sentinel finds no such name')
         self.seen.update(names)
-        return (
-            relation.table_relation(names[0], self.parents[names[0]].columns)
-            if names
-            else Relation((Projection(REST),))
+        if not names:
+            return Relation((Projection(REST),))
+        parent = self.parents[names[0]]
+        return relation.table_relation(names[0], parent.columns)._replace(
+            unique=frozenset(map(frozenset, parent.unique))
         )
 
     def query(self, node: exp.Expr, outer: Scope) -> Relation:
@@ -125,6 +130,8 @@ class QueryTracer:
     def _select(self, node: exp.Select, scope: Scope) -> Relation:
         if unknown := [key for key, value in node.args.items() if value and key not in _FOLLOWED]:
             raise UnreadableError(f"uses {unknown[0].strip('_').upper()}, which Sentinel doesn't follow")
+        aliases = [item for item in node.expressions if isinstance(item, exp.Alias) and self.dialect != "postgres"]
+        scope.select_list = {scope.spell(item.args["alias"]): item.this for item in aliases}
         if source := node.args.get("from_"):
             joins = [*(node.args.get("joins") or ()), *(node.args.get("laterals") or ())]
             read_from(source.this, joins, scope)
@@ -148,16 +155,20 @@ class QueryTracer:
             if condition := node.args.get(key):
                 parts = condition.iter_expressions()
                 rows |= in_clause(clause, NOTHING.union(*(scope.reads(part, prefer) for part in parts)))
+        groups = None
         if group := node.args.get("group"):
+            groups = _grouping_items(node) if group.args.get("all") else list(group.iter_expressions())
             rows |= in_clause("GROUP BY", self._group(group, node, columns, scope))
         elif not node.args.get("having") and not node.args.get("qualify") and _is_total(node):
             # Always one row, so a filter changes its values and nothing else.
-            return Relation(tuple(column._replace(reads=column.reads | rows) for column in columns))
+            totals = tuple(column._replace(reads=column.reads | rows) for column in columns)
+            return Relation(totals, unique=frozenset([frozenset()]))
         if distinct := node.args.get("distinct"):
             on = distinct.args.get("on")
             keys = self._keys(on.expressions or [on], columns, scope) if on else all_reads(columns)
             rows |= NOTHING if _only_exists(node) else in_clause("DISTINCT", keys)
-        return Relation(self._numbered(relation.merge_rest(columns)), rows, scope.order)
+        unique = keys_of(node, columns, scope, groups)
+        return Relation(self._numbered(relation.merge_rest(columns)), rows, scope.order, unique)
 
     def _project(self, item: exp.Expr, position: int, scope: Scope) -> list[Projection]:
         """The columns that one item of a select list makes."""
@@ -204,7 +215,16 @@ class QueryTracer:
     def _group(self, group: exp.Expr, node: exp.Select, columns: Sequence[Projection], scope: Scope) -> relation.Reads:
         reads = NOTHING
         if group.args.get("all"):
-            return reads.union(*(scope.reads(item, skip=_is_aggregate) for item in node.expressions))
+            totals = _aliases_of_totals(node, scope)
+
+            def is_no_key(part: exp.Expr) -> bool:
+                return _is_aggregate(part) or (
+                    isinstance(part, exp.Column) and not part.table and part.name.lower() in totals
+                )
+
+            # A table whose columns aren't known may have one of that name, which would then be meant.
+            reads = all_reads(column for name in totals for column in relation.find(scope.columns, name)[0])
+            return reads.union(*(scope.reads(item, skip=is_no_key) for item in node.expressions))
         keys = list(group.iter_expressions())
         while keys:
             key = keys.pop()
@@ -242,7 +262,7 @@ class QueryTracer:
         cuts = [cut for key in ("limit", "offset", "sample") if (cut := node.args.get(key))]
         if cuts or (isinstance(distinct, exp.Distinct) and distinct.args.get("on")):
             rows |= in_clause("LIMIT", (NOTHING if _only_exists(node) else order).union(*map(scope.reads, cuts)))
-        return Relation(result.columns, rows, order)
+        return result._replace(rows=rows, order=order)
 
     def _set_operations(self, node: exp.SetOperation, scope: Scope) -> Relation:
         # A loop, since generated SQL chains more unions than Python's stack is deep.
@@ -292,7 +312,7 @@ def _either(one: Relation, other: Relation) -> Relation:
             Projection(REST),
             *(c._replace(passes=c.passes | relation.star_reads(b for b in both if b.name == c.name)) for c in merged),
         )
-    return Relation(columns, one.rows | other.rows, one.order | other.order)
+    return Relation(columns, one.rows | other.rows, one.order | other.order, one.unique & other.unique)
 
 
 def _named(node: exp.Expr) -> set[str]:
@@ -314,6 +334,32 @@ def _is_aggregate(node: exp.Expr) -> bool:
     while isinstance(node.parent, exp.Filter | exp.WithinGroup | exp.IgnoreNulls | exp.RespectNulls):
         node = node.parent
     return not (isinstance(node.parent, exp.Window) and node.arg_key == "this")
+
+
+def _aliases_of_totals(node: exp.Select, scope: Scope) -> set[str]:
+    """The names that a later item of the select list uses to mean an aggregate."""
+    totals: set[str] = set()
+    used: set[str] = set()
+    for item in node.expressions:
+        parts = list(item.walk(prune=lambda part: isinstance(part, exp.Query) or _is_aggregate(part)))
+        names = {part.name.lower() for part in parts if isinstance(part, exp.Column) and not part.table} & totals
+        used |= names
+        if (names or any(map(_is_aggregate, parts))) and not relation.find(scope.columns, item.alias.lower())[1]:
+            totals.add(item.alias.lower())
+    return used
+
+
+def _grouping_items(node: exp.Select) -> list[exp.Expr]:
+    """What GROUP BY ALL may group by. Too many do no harm, as more columns are unique if fewer are."""
+    return [item.unalias() for item in node.expressions if not _is_only_totals(item)]
+
+
+def _is_only_totals(item: exp.Expr) -> bool:
+    parts = item.walk(prune=_is_aggregate)
+    return not any(
+        isinstance(part, exp.Column | exp.Star | exp.Columns | exp.Rand | exp.Anonymous) and not _is_aggregate(part)
+        for part in parts
+    )
 
 
 def _is_total(node: exp.Select) -> bool:

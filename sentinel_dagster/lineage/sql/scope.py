@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 from sqlglot import exp
 
 from sentinel_dagster.lineage import relation
+from sentinel_dagster.lineage.macros import STAR
 from sentinel_dagster.lineage.relation import NOTHING, REST, Projection, Reads, all_reads, find, star_reads, uncertain
 from sentinel_dagster.lineage.sql.parsing import MAYBE, UnreadableError, spell
 
@@ -48,6 +49,10 @@ class Scope:
     windows: dict[str, exp.Expr] = field(default_factory=dict)
     rows: Reads = NOTHING
     order: Reads = NOTHING
+    unique: relation.Keys = relation.NO_KEYS
+    """Of its first source, for as long as no join can repeat a row of that."""
+    select_list: dict[str, exp.Expr] | None = None
+    """The aliases of its SELECT, which Snowflake and DuckDB let FROM use."""
 
     def inner(self) -> "Scope":
         return Scope(self.tracer, self, self.ctes)
@@ -113,6 +118,26 @@ class Scope:
             found.append(Projection(parts[0], all_reads(row)))
         return found, sure
 
+    def reads_in_from(self, root: exp.Expr) -> Reads:
+        """What a join's condition or a table function's argument reads."""
+        listed = next((scope.select_list for scope in self._outwards() if scope.select_list is not None), {})
+        reads, pending, followed = NOTHING, [root], set()
+
+        def alias_of(node: exp.Expr) -> str:
+            is_name = isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier)
+            name = self.spell(node.parts[0]) if isinstance(node, exp.Column) and is_name else ""
+            is_taken = name not in listed or self._source(name) or find(self.columns, name)[1]
+            return "" if is_taken else name
+
+        while pending:
+            expression = pending.pop()
+            reads |= self.reads(expression, skip=lambda node: bool(alias_of(node)))
+            for name in set(map(alias_of, expression.walk())) - {"", *followed}:
+                followed.add(name)
+                pending.append(listed[name])
+                reads |= self.named([name], optional=True)
+        return reads
+
     def _source(self, name: str) -> list[Projection]:
         return [column for alias, columns in self.sources if alias.lower() == name.lower() for column in columns]
 
@@ -130,6 +155,8 @@ class Scope:
         if isinstance(node, exp.Like | exp.ILike) and node.this.is_star and node.expression.is_string:
             like, negate = _like(node.expression.name), bool(node.args.get("negate"))
             return self._matching(self.expand(node.this) or [], lambda name: like(name) != negate)
+        if isinstance(node, exp.Anonymous) and node.name == STAR:
+            return self._columns_of(*(argument.name for argument in node.expressions))
         if not isinstance(node, exp.Columns):
             return None
         if (columns := self.expand(node.this)) is not None:
@@ -141,6 +168,31 @@ class Scope:
             self.need([column for name in names for column in find(self.columns, name)[0]])
             return self._matching(self.columns, names.__contains__)
         return [Projection(REST, uncertain("it chooses columns with a function", all_reads(self.columns)))]
+
+    def _columns_of(
+        self, database: str, schema: str, table: str, alias: str, prefix: str, suffix: str, *left_out: str
+    ) -> list[Projection]:
+        """`dbt_utils.star` lists the columns of one table, and they are then looked up in whatever FROM has."""
+        listed = relation.without(self.tracer.table(tuple(filter(None, (database, schema, table)))).columns, left_out)
+        source = relation.without((self._source(alias) if alias else None) or self.columns, left_out)
+        if listed == source and not (prefix or suffix):
+            return listed
+        if any(column.name.startswith((REST, relation.UNNAMED)) for column in listed):
+            doubt = f"it lists the columns of {table}, which aren't all known"
+            self.tracer.needs |= uncertain(doubt, star_reads(listed) - star_reads(source))
+            # Each is among those of FROM, and the leading REST says that its position is not known.
+            return (
+                [Projection(REST, uncertain(doubt, all_reads(source)))]
+                if prefix or suffix
+                else [Projection(REST), *source]
+            )
+        columns = []
+        for name, _, passes in listed:
+            found = find(source, name)[0]
+            self.tracer.needs |= star_reads(found) - passes
+            reads = all_reads(found) if found else self.named([name])
+            columns.append(Projection(f"{prefix}{name}{suffix}".lower(), reads, passes))
+        return columns
 
     def _matching(self, columns: Sequence[Projection], matches: Callable[[str], object]) -> list[Projection]:
         unknown = [column for column in columns if column.name.startswith((REST, relation.UNNAMED))]
@@ -229,7 +281,9 @@ class Scope:
         if (columns := self.expand(node)) is not None:
             # Only Snowflake's count(t.*) looks at values.
             counts = isinstance(node, exp.Column) and isinstance(node.parent, exp.Count)
-            return NOTHING if counts and self.tracer.dialect in ("duckdb", "postgres") else all_reads(columns)
+            if counts and self.tracer.dialect in ("duckdb", "postgres"):
+                return frozenset(read for read in all_reads(columns) if read.clause or read.column == relation.ROWS)
+            return all_reads(columns)
         if isinstance(node, exp.Column) and isinstance(node.this, exp.Parameter) and node.this.name.isdigit():
             return self.at(self._source(node.table) or self.columns, int(node.this.name))
         if isinstance(node, exp.PositionalColumn | exp.Parameter) and node.name.isdigit():

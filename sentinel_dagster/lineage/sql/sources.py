@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from sqlglot import exp
 
 from sentinel_dagster.lineage.relation import (
+    NO_KEYS,
     NOTHING,
     REST,
     UNNAMED,
@@ -20,6 +21,7 @@ from sentinel_dagster.lineage.relation import (
 )
 from sentinel_dagster.lineage.sql.parsing import table_parts
 from sentinel_dagster.lineage.sql.scope import Scope
+from sentinel_dagster.lineage.sql.uniqueness import matches_once
 
 
 def read_from(node: exp.Expr, joins: Sequence[exp.Expr], scope: Scope) -> None:
@@ -39,7 +41,8 @@ def renamed(relation: Relation, alias: exp.Expr | None, scope: Scope) -> Relatio
     names = [scope.spell(name.this if isinstance(name, exp.ColumnDef) else name) for name in given]
     first = [Projection(name, scope.at(columns, position)) for position, name in enumerate(names, 1)]
     known = next((index for index, column in enumerate(columns) if column.name == REST), len(columns))
-    return relation._replace(columns=(*first, *columns[min(len(names), known) :]))
+    unique = NO_KEYS if names else relation.unique
+    return relation._replace(columns=(*first, *columns[min(len(names), known) :]), unique=unique)
 
 
 def _item(node: exp.Expr, left: Scope) -> Scope:
@@ -62,7 +65,7 @@ def _item(node: exp.Expr, left: Scope) -> Scope:
             relation = left.tracer.table(parts)
     else:
         calls = [call for call in node.iter_expressions() if call.arg_key not in ("alias", "joins", "pivots")]
-        reads = NOTHING.union(*(left.reads(c.this if isinstance(c, exp.Table) else c) for c in calls))
+        reads = NOTHING.union(*(left.reads_in_from(c.this if isinstance(c, exp.Table) else c) for c in calls))
         relation = Relation((Projection(REST, reads),), in_clause("a table function", reads))
 
     alias = node.args.get("alias")
@@ -88,7 +91,7 @@ def _is_join(node: exp.Expr) -> bool:
 
 def _replace_sources(scope: Scope, name: str, relation: Relation) -> None:
     scope.sources, scope.columns = [(name, relation.columns)], list(relation.columns)
-    scope.rows, scope.order = relation.rows, relation.order
+    scope.rows, scope.order, scope.unique = relation.rows, relation.order, relation.unique
 
 
 def _pivots(node: exp.Expr, scope: Scope) -> None:
@@ -98,13 +101,16 @@ def _pivots(node: exp.Expr, scope: Scope) -> None:
 
 
 def _join(scope: Scope, right: Scope, join: exp.Join | None) -> None:
-    left, sources = scope.columns, scope.sources
+    left, sources, rows, unique = scope.columns, scope.sources, scope.rows, scope.unique
+    is_single = join is not None and (join.method == "ASOF" or matches_once(join, scope, right))
     scope.sources, scope.columns = sources + right.sources, left + right.columns
     scope.rows |= right.rows
     scope.order |= right.order
+    scope.unique = NO_KEYS if sources else right.unique
     if not join:
         return
-    reads = NOTHING.union(*(scope.reads(on) for key in ("on", "match_condition") if (on := join.args.get(key))))
+    conditions = [on for key in ("on", "match_condition") if (on := join.args.get(key))]
+    reads = NOTHING.union(*map(scope.reads_in_from, conditions))
     shared = [scope.spell(n.this if isinstance(n, exp.Column) else n) for n in join.args.get("using") or ()]
     for name in shared:
         scope.need(find(scope.columns, name)[0])
@@ -112,16 +118,28 @@ def _join(scope: Scope, right: Scope, join: exp.Join | None) -> None:
         shared, reads = _natural(left, right.columns)
     elif join.method == "POSITIONAL":
         reads = scope.order
-    if shared:
-        keys = [Projection(name, all_reads(find(left, name)[0] + find(right.columns, name)[0])) for name in shared]
-        reads |= all_reads(keys)
-        if scope.tracer.dialect == "duckdb":
-            scope.columns = left + without(right.columns, shared)
-        else:
-            scope.columns = [*dict.fromkeys(keys), *without(left, shared), *without(right.columns, shared)]
-    scope.rows |= in_clause("JOIN", reads)
+    keys = [Projection(name, all_reads(find(left, name)[0] + find(right.columns, name)[0])) for name in shared]
+    reads, added = in_clause("JOIN", reads | all_reads(keys)), right.columns
+    is_outer = join.side == "LEFT" or (join.method == "ASOF" and scope.tracer.dialect == "snowflake")
+    if is_single and is_outer and join.kind not in ("SEMI", "ANTI"):
+        # Each left row comes out once, so the match decides only the right side's columns, and the order.
+        def matched(columns: Sequence[Projection]) -> list[Projection]:
+            return [column._replace(reads=column.reads | reads | right.rows) for column in columns]
+
+        added, scope.rows = matched(added), rows
+        scope.sources = [*sources, *((name, matched(columns)) for name, columns in right.sources)]
+        scope.order |= reads | right.rows
+        keys = [Projection(name, all_reads(find(left, name)[0])) for name in shared]
+    else:
+        scope.rows |= reads
+    if scope.tracer.dialect == "duckdb" or not shared:
+        scope.columns = left + without(added, shared)
+    else:
+        scope.columns = [*dict.fromkeys(keys), *without(left, shared), *without(added, shared)]
     if join.kind in ("SEMI", "ANTI"):
         scope.sources, scope.columns = sources, left
+    if is_single and join.side in ("", "LEFT"):
+        scope.unique = unique
 
 
 def _natural(left: Sequence[Projection], right: Sequence[Projection]) -> tuple[list[str], Reads]:
