@@ -71,12 +71,26 @@ class Warehouse:
             for key, entry in entries.items()
             if entry["resource_type"] in ("source", "seed") and self.readers(entry["relation_name"])
         }
+        self.keys = {t: [c for c in self.columns(t) if re.search("(^|_)id$", c)] for t in self.tables.values()}
 
     def readers(self, table):
         return {key for key, (_, sql) in self.models.items() if table in sql}
 
     def columns(self, table):
         return {name: kind for name, kind, *_ in self.db.sql(f"DESCRIBE {table}").fetchall()}
+
+    def corruptions(self, table, name, kind):
+        """Also the values of each column that it may be joined to, since sample data often has no matching keys."""
+        values = [value.format(table=table, column=f'"{name}"', type=kind) for value in CORRUPTIONS]
+        for other, columns in self.keys.items():
+            for key in columns if other != table and name in self.keys[table] else ():
+                refers = (key == "id" and name[:-3] in other) or (name == "id" and key[:-3] in table)
+                if key != name if refers else key == name != "id":
+                    listed = f'SELECT list(DISTINCT "{key}"::varchar ORDER BY "{key}"::varchar) FROM {other}'
+                    values.append(
+                        f'try_cast(({listed})[rowid % (SELECT count(DISTINCT "{key}") FROM {other}) + 1] AS {kind})'
+                    )
+        return values
 
     def _build(self, key):
         table, sql = self.models[key]
@@ -88,7 +102,8 @@ class Warehouse:
         changed, pending = set(), self.readers(table)
         self.db.begin()
         try:
-            self.db.execute(f"UPDATE {table} SET {column} = {value}")
+            update = f"UPDATE {table} SET {column} = {value} WHERE {column} IS DISTINCT FROM {value}"
+            pending = pending if self.db.execute(update).fetchall()[0][0] else set()
             for key in self.models:
                 if key in pending:
                     changed.add(key)
@@ -97,7 +112,7 @@ class Warehouse:
                     else:
                         pending |= self.readers(self.models[key][0])
         except duckdb.Error:
-            pass
+            assert changed, f"{column} of {table} can't be set to {value}"
         self.db.rollback()
         return changed
 
@@ -112,7 +127,7 @@ def corrupting(nodes, warehouse, is_verbose):
         below = graph.downstream(root) & models
         for name, kind in warehouse.columns(table).items():
             column = f'"{name}"'
-            values = (value.format(table=table, column=column, type=kind) for value in CORRUPTIONS)
+            values = warehouse.corruptions(table, name, kind)
             changed = {names[key] for value in values for key in warehouse.changed_by(table, column, value)}
             impact = graph.impact(root, [Fault(Change.VALUES, (name,))])
             stopped = {reach.name for reach in impact.assets if reach.decision is not Decision.CONTINUE} & models

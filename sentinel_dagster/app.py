@@ -52,7 +52,7 @@ class App:
         kept = settings.model_copy(update={"state": state}) if state else settings
         self._ledger = WritableLedger(kept, clock)
         self.ledger: Ledger = self._ledger
-        self.graphs = ProjectGraph(settings.folder / "cache" / "lineage", settings.copies)
+        self.graphs = ProjectGraph(settings.folder / "cache" / "lineage", settings.copies, settings.intermediate)
         self.project = Project(settings, self.ledger, self.graphs)
         self.recorder = Recorder(settings, self._ledger, self.graphs, self._find_cause)
         self.copies = Copies(self.project, self._ledger, VersionReader(settings), lambda: self.protection)

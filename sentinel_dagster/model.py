@@ -275,6 +275,26 @@ class Hold:
     dashboard: bool = False
     """It has no run to stop, so it is only flagged."""
 
+    @property
+    def label(self) -> str:
+        if self.exposed or self.dashboard:
+            return "exposed" if self.exposed else "flagged"
+        return "waits" if self.decision is Decision.CONTINUE else self.decision.value
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """An intermediate asset that is built in spite of an incident."""
+
+    asset: str
+    incident: str
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.asset} carries the fault of {self.incident} in {', '.join(self.columns)}. Don't read it directly."
+        )
+
 
 @dataclass(frozen=True)
 class Override:
@@ -303,6 +323,10 @@ class Build:
     """When a hold on its asset last ended. A build that started before that ran while the hold's fault was there."""
 
 
+RebuildReason = Literal["skipped", "carried", "tainted"]
+"""From the least wrong to the most. What carried a fault is wrong only in columns that are known."""
+
+
 @dataclass(frozen=True)
 class PendingRebuild:
     """An asset, or one partition of it, that a hold skipped or that may have been built from bad data."""
@@ -310,18 +334,21 @@ class PendingRebuild:
     asset: str
     partition: str
     """Empty for the whole asset."""
-    why: Literal["skipped", "tainted"]
+    why: RebuildReason
     since: datetime
     sequence: int = 0
     """Only a build that starts after this can clear it."""
+    incident: str = ""
+    """The one whose fault it carries."""
 
 
 @dataclass(frozen=True)
 class StoredGraph:
-    """The assets of one code location, of a dbt project read from a terminal, or below one asset in the catalog."""
+    """The assets of one code location, of a dbt project read from a terminal, or below one asset in the catalog.
+    Or else the column lineage that one asset emitted in its last run."""
 
     digest: str
-    origin: Literal["dagster", "dbt", "catalog"]
+    origin: Literal["dagster", "dbt", "catalog", "run"]
     stored_at: datetime
     defines: tuple[str, ...]
     nodes: tuple[dict[str, Any], ...]

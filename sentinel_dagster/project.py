@@ -48,13 +48,20 @@ class Project:
             try:
                 asset_of(graph, name, copy)
             except SentinelError as error:
-                _warn_once(f"Warning: {error} Until then, whatever may depend on it can't be checked.")
+                warn_once(f"Warning: {error} Until then, whatever may depend on it can't be checked.")
+        self._warn_of_idle_selectors()
+
+    def _warn_of_idle_selectors(self) -> None:
+        for selector in self.graphs.idle_selectors:
+            warn_once(f'Warning: "{selector}" under `intermediate` matches no asset, so it has no effect.')
 
     def read_dbt_project(self) -> None:
         """For a process that has no Dagster definitions. Models keep the names that Dagster stored for them."""
         if self.settings.dbt:
             names = {node.unique_id: node.name for node in self.graph().nodes.values() if node.unique_id}
             self.graphs.describe("dbt", dbt_nodes(self.dbt_manifest(), names, self.settings.dbt.manifest_path.parent))
+            if not self.settings.dagster:
+                self._warn_of_idle_selectors()
 
     def knows_dagster(self) -> bool:
         with self.ledger.read() as tx:
@@ -71,7 +78,7 @@ class Project:
 
 
 @cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     logging.getLogger("sentinel").warning(message)
 
 

@@ -11,6 +11,8 @@ from sentinel_dagster.cli.actions import show_action
 from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, say, warn
 from sentinel_dagster.config.values import duration_argument
+from sentinel_dagster.containment import rules
+from sentinel_dagster.containment.waiting import waits
 from sentinel_dagster.model import Hold
 from sentinel_dagster.repair.approvals import whoami
 
@@ -21,24 +23,30 @@ _incident_option = click.option("--incident", help="Which incident's hold, where
 
 @command(json=True)
 def holds(config: Path, as_json: bool) -> None:
-    """List what is held, which dashboards are flagged, and what waits for a rebuild."""
+    """List what is held, waits or carries a fault, which dashboards are flagged, and what needs a rebuild."""
     app = load_app(config)
     with app.ledger.read() as tx:
         active, reached = tx.active_holds(), {hold.asset for hold in tx.holds.all()}
         lifted = tx.active_overrides()
-        pending = [each for each in tx.rebuilds.all() if each.asset not in reached]
+        graph, carriers = app.graphs.union(tx), rules.carriers(tx.incidents.all(state="open"))
+        waiting = waits(tx, graph, graph.ordered(graph.nodes.keys() - {hold.asset for hold in active}))
+        pending = [each for each in tx.rebuilds.all() if each.asset not in reached and each.asset not in carriers]
     if as_json:
         print_json(
             {
                 "holds": [asdict(hold) for hold in active if not hold.dashboard],
                 "dashboards": [asdict(hold) for hold in active if hold.dashboard],
+                "waiting": [asdict(wait) for wait in waiting],
+                "carriers": [asdict(carrier) for carrier in carriers.values()],
                 "overrides": [asdict(o) | {"until": o.until and o.until.isoformat()} for o in lifted],
                 "rebuild": [{"asset": p.asset, "partition": p.partition or None, "why": p.why} for p in pending],
                 "mode": app.settings.mode,
             }
         )
         return
-    show_holds(active, app.settings.mode)
+    show_holds([*active, *waiting], app.settings.mode)
+    for carrier in carriers.values():
+        say(" ", badge("carries"), str(carrier))
     for override in lifted:
         how = f"snoozed until {override.until:%Y-%m-%d %H:%M} UTC" if override.until else "released"
         say(f"  {override.asset} was {how} by {override.by}: {override.reason}")
@@ -48,10 +56,7 @@ def holds(config: Path, as_json: bool) -> None:
 
 
 def show_holds(held: Sequence[Hold], mode: str) -> None:
-    rows = (
-        [badge("exposed" if h.exposed else "flagged" if h.dashboard else h.decision), h.asset, h.incident, h.reason]
-        for h in sorted(held, key=lambda hold: hold.dashboard)
-    )
+    rows = ([badge(h.label), h.asset, h.incident, h.reason] for h in sorted(held, key=lambda hold: hold.dashboard))
     print_table(["", "asset", "incident", "why"], rows, if_empty="  Nothing is held.")
     if held and mode == "observe":
         say("  Under `mode: observe`, these are reported and not stopped.")

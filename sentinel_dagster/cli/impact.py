@@ -14,6 +14,7 @@ from sentinel_dagster.cli.terminal import badge, console, print_json, print_tabl
 from sentinel_dagster.discovery import proposals, search
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Impact, Reach
+from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.model import Change, Decision
 from sentinel_dagster.project import Project
 
@@ -100,7 +101,9 @@ def _heading(reach: Reach) -> Text:
     if reach.exposed:
         parts.append(badge("exposed"))
     if reach.waits:
-        parts.append(text("below a held table", "yellow"))
+        parts.append(text("waits below a held table", "yellow"))
+    if reach.carries:
+        parts.append(text(f"carries the fault in {listing(reach.carries)}", "yellow"))
     if reach.owners and reach.decision != Decision.CONTINUE:
         parts.append(text(", ".join(reach.owners), "dim"))
     return text(" ").join(parts)
@@ -114,7 +117,7 @@ def _notes(impact: Impact) -> None:
 @command(json=True)
 @click.option("--all", "everything", is_flag=True, help=f"List every gap, not only the worst {_MOST_GAPS}.")
 def gaps(everything: bool, as_json: bool, config: Path) -> None:
-    """Rank missing lineage, keys and owners by the decisions that they spoil."""
+    """Rank missing lineage, keys, intermediate assets and owners by the decisions that they spoil."""
     app = open_project(config)
     with progress() as report:
         copies = {app.project.asset_of(name): bool(copy.key) for name, copy in app.settings.copies.items()}

@@ -16,6 +16,7 @@ from sentinel_dagster.cli.holds import show_holds
 from sentinel_dagster.cli.incidents import narrating, show_diagnosis
 from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, progress, say, text, warn
+from sentinel_dagster.containment.rules import not_held
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports.views import incident_json
 
@@ -120,8 +121,8 @@ def _show(app: App, scanned: Scanned[CopyResult]) -> None:
         show_diagnosis(incident)
         say()
         show_holds(scanned.holds, app.settings.mode)
-        if continuing := [reach["name"] for reach in incident.reach if reach["decision"] == "continue"]:
-            say(" ", badge("continue"), ", ".join(continuing))
+        for label, names in not_held(incident).items():
+            say(" ", badge(label), ", ".join(names))
         for note in incident.notes:
             say(" ", badge("warn"), note)
         say()

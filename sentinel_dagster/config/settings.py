@@ -15,6 +15,7 @@ from sentinel_dagster.config.connections import Connection
 from sentinel_dagster.config.datahub import DataHubSettings
 from sentinel_dagster.config.document import Document
 from sentinel_dagster.config.sections import CopySettings
+from sentinel_dagster.config.selectors import problem_with
 from sentinel_dagster.config.values import AnyCase, BadOptionError, Duration, Names, Section
 from sentinel_dagster.errors import SentinelError, suggest
 
@@ -49,6 +50,9 @@ class Settings(Section):
     mode: Annotated[Literal["enforce", "observe"], AnyCase] = "enforce"
     on_unknown: Annotated[Literal["block", "allow"], AnyCase] = "block"
     rebuild: Annotated[Literal["manual", "auto"], AnyCase] = "manual"
+    intermediate: Names = ()
+    """Names, globs and dbt selectors of the assets that only other assets read."""
+    failed_checks_hold: Annotated[Literal["all", "blocking", "none"], AnyCase] = "all"
 
     _root: Path = PrivateAttr()
 
@@ -65,6 +69,8 @@ class Settings(Section):
             own = {option: getattr(copy, option) or getattr(self, option) for option in ("schedule", "overdue_after")}
             self.copies[name] = copy.model_copy(update=own)
         self._check_publishing()
+        for problem in filter(None, map(problem_with, self.intermediate)):
+            raise BadOptionError(f"intermediate: {problem}", "intermediate")
         for reader, writer in self.repair.write_with.items():
             one, other = self.connections.get(reader), self.connections.get(writer)
             if not (one and other and one.type == other.type):

@@ -11,9 +11,11 @@ from sentinel_dagster.config import Settings
 from sentinel_dagster.containment import rules
 from sentinel_dagster.containment.graphs import ProjectGraph
 from sentinel_dagster.containment.recorder import Recorder
+from sentinel_dagster.containment.waiting import waits
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Ledger, LedgerError, Transaction
-from sentinel_dagster.model import Decision, Hold, Progress, quietly
+from sentinel_dagster.lineage import Graph
+from sentinel_dagster.model import Carrier, Decision, Hold, Progress, quietly
 
 WrittenAt = Callable[[str], datetime | None]
 """When the scheduler last saw an asset written."""
@@ -36,12 +38,14 @@ class GateDecision:
 
     asset: str
     holds: tuple[Hold, ...] = ()
+    """One whose decision is `continue` says that it waits for a table above it."""
     unknown: tuple[str, ...] = ()
     """Why the gate can't tell."""
     is_outage: bool = False
     """It is Sentinel itself that isn't working, so no check shows red."""
     waived: str | None = None
     """The setting under which it runs all the same."""
+    carrier: Carrier | None = None
 
     @property
     def may_run(self) -> bool:
@@ -88,15 +92,22 @@ class Gate:
         """A ledger that can't be written may still be read, and what it holds binds even under `on_unknown: allow`."""
         holds = rules.by_asset(())
         with suppress(SentinelError), self._ledger.read() as tx:
-            holds = _holds_of(tx, assets)
+            holds = _holds_of(tx, Graph(()), assets)
+            holds = _holds_of(tx, self._graphs.union(tx), assets, assets)
         return {a: self._waived(GateDecision(a, holds[a], (str(error),), is_outage=True)) for a in assets}
 
     def on_record(self, tx: Transaction, assets: Collection[str]) -> list[GateDecision]:
         """What the ledger says of each asset as it stands, for showing. It scans nothing, so it is no permission."""
-        graph, holds, watched = self._graphs.union(tx), _holds_of(tx, assets), self._graphs.watched(tx)
+        graph, watched = self._graphs.union(tx), self._graphs.watched(tx)
+        holds, carriers = _holds_of(tx, graph, assets), rules.carriers(tx.incidents.all(state="open"))
         failed = [(s, graph.downstream(s.asset)) for s in tx.scans.all() if s.error and s.check in watched]
         return [
-            GateDecision(a, holds[a], tuple(_unchecked(s.check, s.error) for s, below in failed if a in below))
+            GateDecision(
+                a,
+                holds[a],
+                tuple(_unchecked(s.check, s.error) for s, below in failed if a in below),
+                carrier=carriers.get(a),
+            )
             for a in assets
         ]
 
@@ -117,9 +128,13 @@ class Gate:
             unknown += [f"A warning on {f.asset}: {f.summary}" for f in findings if f.faults and not f.incident]
             for hold in tx.holds.all(asset=asset):
                 (wrong if hold.decision is Decision.HOLD else unknown).append(f"{hold.incident}: {hold.reason}")
+            carriers = rules.carriers(tx.incidents.all(state="open"))
+            wrong += [str(carriers[asset])] if asset in carriers else []
             for each in (each for name in sorted(above) for each in tx.rebuilds.all(asset=name)):
+                if each.why == "carried" and each.asset in carriers:
+                    continue
                 was = (
-                    "may have been built from bad data" if each.why == "tainted" else "missed a build while it was held"
+                    "missed a build while it was held" if each.why == "skipped" else "may have been built from bad data"
                 )
                 (wrong if each.asset == asset else unknown).append(f"{each.asset} {was}, and has not been rebuilt.")
             if bypass_reason():
@@ -134,6 +149,7 @@ class Gate:
             return {}
         with self._ledger.read() as tx:
             found = {scan.asset: _unchecked(scan.asset, scan.error) for scan in tx.scans.all() if scan.error}
+            found |= {asset: str(each) for asset, each in rules.carriers(tx.incidents.all(state="open")).items()}
             found |= {h.asset: f"{h.asset} is held by {h.incident}: {h.reason}" for h in tx.active_holds()}
             errors = [finding for finding in tx.findings.all() if finding.incident]
         return found | {f.asset: f"{f.asset} has the open incident {f.incident}: {f.summary}" for f in errors}
@@ -166,7 +182,7 @@ class Gate:
                     is_written = any(max(build.finished, build.running or 0) > scan.sequence for build in builds)
                     is_written = is_written or (at is not None and at > scan.started_at)
                     reasons[check] = rules.foreign_reason(scan, is_written, tx.now)
-            holds = _holds_of(tx, assets)
+            holds = _holds_of(tx, graph, assets, assets)
         return [
             GateDecision(a, holds[a], tuple(_unchecked(check, reasons[check]) for check in needed[a] if reasons[check]))
             for a in assets
@@ -190,8 +206,12 @@ class Gate:
         return decision
 
 
-def _holds_of(tx: Transaction, assets: Collection[str]) -> Mapping[str, tuple[Hold, ...]]:
-    return rules.by_asset(tx.active_holds(asset=next(iter(assets))) if len(assets) == 1 else tx.active_holds())
+def _holds_of(
+    tx: Transaction, graph: Graph, assets: Collection[str], built_too: Collection[str] = ()
+) -> Mapping[str, tuple[Hold, ...]]:
+    own = tx.active_holds(asset=next(iter(assets))) if len(assets) == 1 else tx.active_holds()
+    held = {hold.asset for hold in own}
+    return rules.by_asset([*own, *waits(tx, graph, [asset for asset in assets if asset not in held], built_too)])
 
 
 def _unchecked(check: str, why: str | None) -> str:

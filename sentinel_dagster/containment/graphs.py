@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.lineage.nodes import quoted
+from sentinel_dagster.lineage.selectors import select
 from sentinel_dagster.model import StoredGraph, now
 from sentinel_dagster.signing import digest
 
@@ -19,8 +21,10 @@ _MOST_CACHED = 3
 class ProjectGraph:
     """Safe to share between threads: what it keeps is replaced whole, and checked against the ledger at each use."""
 
-    def __init__(self, cache: Path, copies: Mapping[str, CopySettings]) -> None:
-        self._cache, self._copies = cache, copies
+    def __init__(self, cache: Path, copies: Mapping[str, CopySettings], intermediate: Sequence[str] = ()) -> None:
+        self._cache, self._copies, self._intermediate = cache, copies, intermediate
+        self.idle_selectors: list[str] = []
+        """Those under `intermediate` that match no asset of this project."""
         self.own: StoredGraph | None = None
         self.is_fresh = False
         """A person's command has just read the project, and it has not been deployed yet."""
@@ -31,6 +35,11 @@ class ProjectGraph:
         """Say what this process's own project holds. A Dagster process may be running code that is out of date."""
         nodes, copies = list(nodes), tuple(sorted(self._copies))
         nodes += self._published(nodes)
+        graph = Graph(nodes if self._intermediate else ())
+        selected = {selector: select(graph, selector) for selector in self._intermediate}
+        self.idle_selectors = [selector for selector, names in selected.items() if not names]
+        listed = set[str]().union(*selected.values())
+        nodes = [replace(node, intermediate=True) if node.name in listed else node for node in nodes]
         stored = tuple(node.to_dict() for node in nodes)
         built_here = {node.name for node in nodes if node.kind not in ("external", "dashboard")}
         defines = tuple(sorted(built_here or {node.name for node in nodes}))
@@ -99,13 +108,24 @@ class ProjectGraph:
         cached = self._unions.get(key)
         if cached and (cached[0] <= shapes if roughly else cached[0] == shapes):
             return cached[1]
-        nodes = [Node.from_dict(node) for graph in sorted(graphs, key=lambda g: g.digest) for node in graph.nodes]
+        graphs = sorted(graphs, key=lambda graph: graph.digest)
+        nodes = [Node.from_dict(node) for graph in graphs if graph.origin != "run" for node in graph.nodes]
+        nodes += _still_needed(
+            [Node.from_dict(n) for graph in graphs if graph.origin == "run" for n in graph.nodes], nodes
+        )
         for scan in tx.scans.all() if tx else ():
             if scan.table.columns:
                 nodes.append(Node(scan.asset, "external", relation=scan.table.relation, columns=scan.table.columns))
         graph = Graph(nodes, self._cache)
         self._unions = dict(list(self._unions.items())[1 - _MOST_CACHED :]) | {key: (shapes, graph)}
         return graph
+
+
+def _still_needed(emitted: Sequence[Node], defined: Sequence[Node]) -> list[Node]:
+    """Lineage from a run counts while the asset has the parents that it had then, and declares none of its own."""
+    parents = {(node.name, node.parents) for node in defined}
+    declaring = {node.name for node in defined if node.column_lineage is not None and not node.partial}
+    return [node for node in emitted if (node.name, node.parents) in parents and node.name not in declaring]
 
 
 def replaced_by(own: StoredGraph, active: Iterable[StoredGraph]) -> list[StoredGraph]:

@@ -35,7 +35,7 @@ def inherited(
 ) -> Literal["skipped", "tainted"] | None:
     """Why a build will have to be done again: its input is bad, or itself waits for a rebuild."""
     above = [each.why for each in of_parents if not target.partition or each.partition in ("", target.partition)]
-    if (is_held and not target.is_spared) or "tainted" in above:
+    if (is_held and not target.is_spared) or "tainted" in above or "carried" in above:
         return "tainted"
     return "skipped" if above else None
 
@@ -50,6 +50,12 @@ def clears(graph: Graph, target: BuildTarget, started: int, pending: PendingRebu
 class RebuildPlan(NamedTuple):
     rebuilds: tuple[PendingRebuild, ...]
     notes: tuple[str, ...]
+
+
+def carried(graph: Graph, pending: Sequence[PendingRebuild]) -> list[PendingRebuild]:
+    """What is rebuilt on release whatever `rebuild` says: the intermediate assets that hold wrong values."""
+    listed = (each for each in pending if each.asset in graph.nodes and graph.nodes[each.asset].intermediate)
+    return [each for each in listed if each.why != "skipped"]
 
 
 def plan_rebuild(

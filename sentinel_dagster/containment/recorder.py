@@ -12,8 +12,9 @@ from sentinel_dagster.containment.rebuilds import BuildTarget
 from sentinel_dagster.containment.recording import Recording, carry_out, unrecorded
 from sentinel_dagster.ledger import Action, Ledger, Transaction
 from sentinel_dagster.ledger.writer import WritableLedger
-from sentinel_dagster.lineage import Graph
+from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.model import Build, CheckResult, CheckRun, Finding, Scan, StoredGraph, Verdict, blob_prefix
+from sentinel_dagster.signing import digest
 
 FindCause = Callable[[Transaction, Graph, Sequence[Finding], Sequence[Finding], dict[str, Scan]], str | None]
 """Given an asset's findings and all others, the open incident that accounts for all of its errors."""
@@ -210,6 +211,16 @@ class Recorder:
             if reports:
                 tx.next_sequence("reports")
                 recording.report_all(reports)
+
+    def record_lineage(self, node: Node) -> None:
+        """What an asset's latest run said of the columns that it read, which may be nothing."""
+        stored = (node.to_dict(),)
+        with self.recording() as recording:
+            tx, name = recording.tx, digest("run", stored)
+            earlier = [g for g in self._graphs.active(tx) if g.origin == "run" and g.nodes[0]["name"] == node.name]
+            new = None if node.column_lineage is None else StoredGraph(name, "run", tx.now, (), stored)
+            if [graph.digest for graph in earlier] != ([name] if new else []):
+                recording.replace_graphs(earlier, new)
 
     def record_missed_build(self, asset: str, partition: str, at: datetime) -> None:
         """A held asset's build that only Dagster knows of, as its step could not reach the ledger."""

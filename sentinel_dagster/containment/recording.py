@@ -4,14 +4,26 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Literal
+from functools import cached_property
+from typing import get_args
 
 from sentinel_dagster.containment import failures, rebuilds, rules
 from sentinel_dagster.containment.graphs import ProjectGraph
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Action, Transaction
 from sentinel_dagster.lineage import Graph, risk
-from sentinel_dagster.model import Finding, Hold, Incident, Override, PendingRebuild, Severity, StoredGraph
+from sentinel_dagster.lineage.carrying import LIVE
+from sentinel_dagster.model import (
+    Carrier,
+    Finding,
+    Hold,
+    Incident,
+    Override,
+    PendingRebuild,
+    RebuildReason,
+    Severity,
+    StoredGraph,
+)
 
 
 class Recording:
@@ -107,17 +119,29 @@ class Recording:
             self.tx.graphs.put(replace(new, generation=self.tx.next_sequence(), stored_at=self.tx.now))
         self.is_graph_changed = True
 
-    def mark_for_rebuild(self, asset: str, partition: str, why: Literal["skipped", "tainted"], sequence: int) -> None:
-        earlier = self.tx.rebuilds.get(asset=asset, partition=partition)
-        if earlier and earlier.why == "tainted":
-            why = "tainted"
-        self.tx.rebuilds.put(PendingRebuild(asset, partition, why, self.tx.now, sequence))
+    def mark_for_rebuild(
+        self, asset: str, partition: str, why: RebuildReason, sequence: int, incident: str = ""
+    ) -> None:
+        if earlier := self.tx.rebuilds.get(asset=asset, partition=partition):
+            why, incident = max(why, earlier.why, key=get_args(RebuildReason).index), incident or earlier.incident
+        self.tx.rebuilds.put(PendingRebuild(asset, partition, why, self.tx.now, sequence, incident))
 
     def inherit(self, target: rebuilds.BuildTarget, parents: set[str], sequence: int, *, was_held: bool) -> None:
         """Mark a build whose input is bad, or waits for a rebuild."""
         above = [pending for parent in parents for pending in self.tx.rebuilds.all(asset=parent)]
+        # While a parent is known to carry a fault, it is also known which of its children that reaches.
+        above = [pending for pending in above if pending.why != "carried" or pending.asset not in self._carriers]
         if why := rebuilds.inherited(target, was_held or bool(self.tx.holds.count(asset=target.asset)), above):
             self.mark_for_rebuild(target.asset, target.partition, why, sequence)
+        if (carrier := self._carriers.get(target.asset)) and self._stores_rows(target.asset):
+            self.mark_for_rebuild(target.asset, target.partition, "carried", sequence, carrier.incident)
+
+    @cached_property
+    def _carriers(self) -> dict[str, Carrier]:
+        return rules.carriers(self.tx.incidents.all(state="open"))
+
+    def _stores_rows(self, asset: str) -> bool:
+        return asset in self.graph.nodes and self.graph.nodes[asset].kind not in LIVE
 
     def reconcile(self) -> None:
         """Bring each incident whose findings or graph have changed up to date. Running it again changes nothing."""
@@ -153,6 +177,7 @@ class Recording:
                 tx.enqueue("diagnosis", incident.id)
         has_spread = rules.reaches_more_partitions(stored.findings, findings)
         self._write_holds(incident, rules.holds_for(incident.id, impact), has_spread=has_spread)
+        self._write_carriers(stored, incident, has_spread=has_spread)
         if incident != stored:
             tx.incidents.put(incident)
         if _headline(incident) != _headline(stored):
@@ -176,6 +201,20 @@ class Recording:
                 self.tx.log("lapsed", stored.id, asset=override.asset, reason="The fault is worse than when released.")
             elif override.seen is None:
                 self.tx.overrides.put(replace(override, seen=seen))
+
+    def _write_carriers(self, stored: Incident, incident: Incident, *, has_spread: bool) -> None:
+        tx, before = self.tx, rules.carriers([stored])
+        now = rules.carriers([incident] if incident.state == "open" else [])
+        for asset in sorted(before.keys() | now.keys()):
+            if before.get(asset) == now.get(asset) and not has_spread:
+                continue
+            tx.enqueue("catalog", asset, "asset")
+            if asset in now and asset not in before:
+                tx.log("carrying", incident.id, asset=asset, columns=list(now[asset].columns))
+            for build in tx.builds.all(asset=asset) if self._stores_rows(asset) else ():
+                # One that is being built as the incident ends may have read the bad rows too.
+                if rebuilds.may_have_read(build, incident) if asset in now else build.running is not None:
+                    self.mark_for_rebuild(asset, build.partition, "carried", tx.next_sequence(), incident.id)
 
     def _write_holds(self, incident: Incident, holds: Sequence[Hold], *, has_spread: bool) -> None:
         tx = self.tx
@@ -206,7 +245,7 @@ def unrecorded(tx: Transaction, reports: failures.Reports) -> failures.Reports:
 
 def _headline(incident: Incident) -> object:
     """What the catalog shows of an incident."""
-    decisions = [(reach["name"], reach["decision"]) for reach in incident.reach]
+    decisions = [(reach["name"], reach["decision"], reach.get("carries") or []) for reach in incident.reach]
     return incident.state, [finding.summary for finding in incident.findings], decisions, incident.notes
 
 

@@ -6,7 +6,20 @@ from dataclasses import replace
 from datetime import datetime
 
 from sentinel_dagster.lineage import Graph, Impact, Reach
-from sentinel_dagster.model import Change, CheckResult, Decision, Extent, Fault, Finding, Hold, Incident, Scan, Severity
+from sentinel_dagster.lineage.nodes import unique
+from sentinel_dagster.model import (
+    Carrier,
+    Change,
+    CheckResult,
+    Decision,
+    Extent,
+    Fault,
+    Finding,
+    Hold,
+    Incident,
+    Scan,
+    Severity,
+)
 from sentinel_dagster.signing import digest
 
 _STRICTNESS = [Decision.CONTINUE, Decision.REVIEW, Decision.HOLD]
@@ -76,9 +89,13 @@ def impact_of(graph: Graph, findings: Sequence[Finding], root: str) -> Impact:
     notes += [note for impact in impacts for note in impact.notes]
     for reach in (reach for impact in impacts for reach in impact.assets):
         rivals = [reached.get(reach.name, reach), reach]
-        reached[reach.name] = max(rivals, key=lambda rival: _STRICTNESS.index(rival.decision))
+        strictest = max(rivals, key=lambda rival: (_STRICTNESS.index(rival.decision), bool(rival.carries)))
+        if strictest.decision is Decision.CONTINUE and rivals[0] is not reach:
+            carries = unique(column for rival in rivals for column in rival.carries)
+            strictest = replace(strictest, waits=any(rival.waits for rival in rivals), carries=carries)
+        reached[reach.name] = strictest
     for asset in faults.keys() & reached.keys():
-        if faults[asset] and reached[asset].decision is Decision.CONTINUE:
+        if faults[asset] and reached[asset].decision is Decision.CONTINUE and not reached[asset].carries:
             del reached[asset]  # It is at fault itself.
     if findings and not reached:
         notes.append(f"No asset is known to read {root}, so its readers are unknown and nothing is held.")
@@ -94,6 +111,26 @@ def holds_for(incident: str, impact: Impact) -> list[Hold]:
     ]
 
 
+def carriers(incidents: Iterable[Incident]) -> dict[str, Carrier]:
+    """The assets that these incidents let be built with wrong columns."""
+    return {
+        reach["name"]: Carrier(reach["name"], incident.id, tuple(reach["carries"]))
+        for incident in incidents
+        for reach in incident.reach
+        if reach.get("carries")
+    }
+
+
+def not_held(incident: Incident) -> dict[str, list[str]]:
+    """The assets below it whose decision is `continue`, by what becomes of them."""
+    found: dict[str, list[str]] = {"carries": [], "waits": [], "continue": []}
+    for reach in (reach for reach in incident.reach if reach["decision"] == "continue"):
+        found["waits" if reach.get("waits") else "carries" if reach.get("carries") else "continue"].append(
+            reach["name"]
+        )
+    return {label: names for label, names in found.items() if names}
+
+
 def is_needed(graph: Graph, asset: str, column: str) -> bool:
     """Whether some asset would be hurt by the loss of this column."""
     impact = graph.impact(asset, [Fault(Change.DROPPED, (column,))])
@@ -102,7 +139,7 @@ def is_needed(graph: Graph, asset: str, column: str) -> bool:
     return is_unsure or any(
         not graph.nodes[each.name].partial if each.decision is Decision.REVIEW else not each.only_loses
         for each in impact.assets
-        if each.decision is not Decision.CONTINUE
+        if each.decision is not Decision.CONTINUE or each.carries
     )
 
 

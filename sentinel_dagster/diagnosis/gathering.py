@@ -94,7 +94,11 @@ def _graph(case: Case, asset: str, evidence: EvidenceSet) -> list[str]:
     lineage = [{"asset": a, "parents": resolver.parents(a)[:10], "owners": resolver.node(a).owners} for a in near]
     evidence.add("lineage", f"What {asset} is made from", first(lineage, len(near), len(ranked) + 1), "graph")
     shown = ("name", "decision", "path", "reason")
-    below = [{name: r[name] for name in shown} for r in case.incident.reach if r["decision"] != "continue"]
+    below = [
+        {name: r[name] for name in shown}
+        for r in case.incident.reach
+        if r["decision"] != "continue" or r.get("carries")
+    ]
     evidence.add("reach", f"What the fault in {case.incident.asset} reaches", first(below, _MOST_REACHED), "graph")
     checks = []
     for name in likeliest:

@@ -50,7 +50,7 @@ def _reaches(resolver: TableResolver, cause: Finding, entry: str, finding: Findi
     columns = {column.lower() for fault in cause.faults for column in fault.columns}
     if cause.asset != entry:
         reach = next((r for r in resolver.graph.impact(cause.asset, cause.faults).assets if r.name == entry), None)
-        if reach is None or reach.decision is Decision.CONTINUE:
+        if reach is None or (reach.decision is Decision.CONTINUE and not reach.carries):
             return False
         columns = {column.lower() for column in reach.columns}
         whole = whole or not columns or columns >= set(resolver.graph.flow(entry).columns)

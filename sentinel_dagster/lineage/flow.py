@@ -168,13 +168,8 @@ def _encode(output: Relation, needs: Reads, tables: frozenset[str]) -> Any:
 
     columns = [(column.name, listed(column.reads), listed(column.passes)) for column in output.columns]
     sets = [listed(reads) for reads in (output.rows, output.order, needs)]
-    return [
-        [read._replace(but=list(read.but)) for read in numbers],
-        columns,
-        sets,
-        list(tables),
-        list(map(list, output.unique)),
-    ]  # type: ignore[arg-type]
+    known = [(*read[:2], list(read.but), *read[3:]) for read in numbers]
+    return [known, columns, sets, list(tables), list(map(list, output.unique))]
 
 
 def _decode(document: Any) -> tuple[Relation, Reads, frozenset[str]]:

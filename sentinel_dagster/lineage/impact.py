@@ -1,16 +1,14 @@
 """The decision for each asset downstream of a fault, with its proof in words."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from sentinel_dagster.lineage.carrying import contain
 from sentinel_dagster.lineage.flow import Flow
 from sentinel_dagster.lineage.relation import ORDER, OTHER, REST, ROWS, is_column
 from sentinel_dagster.lineage.spread import EVERYTHING, FAILS, WHOLE, Assets, Cause, Damage, spread
 from sentinel_dagster.model import Decision, Fault
-
-_LIVE = ("view", "ephemeral", "dashboard")
-"""Kinds that store nothing: they show whatever their parents hold."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Reach:
     exposed: bool = False
     """It shows the bad data whatever is held."""
     waits: bool = False
-    """It may continue, but a table above it is held."""
+    """The fault does not reach it, and it is not built all the same, as a table above it is held."""
     owners: tuple[str, ...] = ()
     parent: str = ""
     """The parent through which the fault comes, or comes nearest."""
@@ -35,6 +33,8 @@ class Reach:
     """The proof of `continue`: the columns that it reads of the parents that the fault reaches."""
     only_loses: bool = False
     """All that happens to it is that a `select *` passes on one column less."""
+    carries: tuple[str, ...] = ()
+    """The wrong columns with which an intermediate asset is built. `*` stands for any whose names aren't known."""
 
     def to_dict(self) -> dict[str, Any]:
         document = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
@@ -59,18 +59,14 @@ class Impact:
 
 def assess(graph: Assets, root: str, faults: Sequence[Fault], downstream: Sequence[str], notes: list[str]) -> Impact:
     damage = spread(graph, root, faults, downstream)
-    # With every table held, this is what the fault still gets to.
-    live = spread(graph, root, faults, [name for name in downstream if graph.nodes[name].kind in _LIVE])
+    intermediate = {name for name in downstream if graph.nodes[name].intermediate}
+    carriers, waiting, showing = contain(graph, root, faults, downstream, damage, intermediate)
     causes = {name: cause for name, each in damage.items() if (cause := each.cause)}
     inside = {root, *downstream}
-    blocked: set[str] = set()
     paths: dict[int, tuple[str, ...]] = {}
     assets = []
     for name in downstream:
         node = graph.nodes[name]
-        below_held = not blocked.isdisjoint(node.parents)
-        if below_held or (name in causes and node.kind not in _LIVE):
-            blocked.add(name)
         if cause := causes.get(name):
             steps, own = cause.steps(), damage[name]
             reach = Reach(
@@ -80,18 +76,21 @@ def assess(graph: Assets, root: str, faults: Sequence[Fault], downstream: Sequen
                 columns=_columns(graph.flow(name), own),
                 path=_path(own, cause, paths),
                 reason=_reason(steps, node.kind, damage),
-                exposed=node.kind != "ephemeral" and name in live and live[name].cause is not None,
+                exposed=node.kind != "ephemeral" and name in showing and name not in carriers,
                 owners=node.owners,
                 parent=next(step.asset for step in reversed(steps) if step.asset != name),
                 only_loses=node.kind != "dashboard" and own.wrong.keys() - {ORDER} <= own.gone.keys(),
             )
+            if name in carriers:
+                reason = f"{reach.reason} It is intermediate, so it is built, and what reads that is held."
+                reach = replace(reach, decision=Decision.CONTINUE, reason=reason, carries=reach.columns or ("*",))
         else:
             reached = [parent for parent in node.parents if parent in causes]
             reads = columns_read(graph.flow(name), reached) if reached else ()
             parent = (reached or [parent for parent in node.parents if parent in inside] or [root])[0]
             reason = why_not(reached, reads)
             reach = Reach(
-                name, node.kind, Decision.CONTINUE, (), (), reason, False, below_held, node.owners, parent, reads
+                name, node.kind, Decision.CONTINUE, (), (), reason, False, name in waiting, node.owners, parent, reads
             )
         assets.append(reach)
     cut = [node for name in (root, *downstream) if (node := graph.nodes[name]).incomplete]

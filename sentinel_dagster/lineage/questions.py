@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.lineage.carrying import LIVE, contain
 from sentinel_dagster.lineage.flow import Gap
 from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import Impact, Reach, columns_read, label, listing, phrase
@@ -180,11 +182,11 @@ def _link(before: Cause, step: Cause) -> str:
 class ProjectGap:
     asset: str
     kind: str
-    """lineage, key or owner."""
+    """lineage, key, intermediate or owner."""
     reviews: int
     """The `review` decisions that it causes, over one fault in each column of each copy."""
     holds: int
-    """Over the same faults: for a key, the holds that one would spare; for an owner, the times nobody is told."""
+    """Over the same faults: the holds that a key or a listing would spare; for an owner, the times nobody is told."""
     problem: str
     fix: str
 
@@ -193,8 +195,11 @@ def gaps(graph: Graph, copies: Mapping[str, bool], progress: Progress = quietly)
     """What is missing, ranked by the decisions that it spoils. `copies` says whether each copy's asset has a key."""
     reviews: Counter[Gap] = Counter()
     stopped: Counter[str] = Counter()
+    freed: Counter[str] = Counter()
+    below = cache(graph.downstream)
     found = []
     watched: set[str] = set()
+    listed = {name for name, node in graph.nodes.items() if node.intermediate}
     for root, has_key in copies.items():
         progress(f"Trying a fault in each column of {root}")
         downstream = graph.ordered(graph.downstream(root))
@@ -206,7 +211,14 @@ def gaps(graph: Graph, copies: Mapping[str, bool], progress: Progress = quietly)
         spared = 0
         for column in known_columns(graph, root) or ["(any column)"]:
             faults = [Fault(Change.VALUES, (column,))]
-            damage = spread(graph.tracing(root, faults), root, faults, downstream)
+            damage = spread(traced := graph.tracing(root, faults), root, faults, downstream)
+            now = contain(traced, root, faults, downstream, damage, listed)
+            if now.waiting:
+                best = contain(traced, root, faults, downstream, damage, graph.nodes)
+                healthy = {name for name in now.waiting - best.waiting if name not in damage or not damage[name].cause}
+                healthy -= {name for name in healthy if graph.nodes[name].kind == "dashboard"}
+                tables = (name for name in best.carriers - listed if graph.nodes[name].kind not in LIVE)
+                freed.update({name: len(healthy & below(name)) for name in tables} if healthy else {})
             causes = {name: cause for name, each in damage.items() if (cause := each.cause)}
             stopped.update(causes.keys())
             spared += len(downstream) + 1 - len(causes)
@@ -216,6 +228,10 @@ def gaps(graph: Graph, copies: Mapping[str, bool], progress: Progress = quietly)
             problem = "It has no key, so a changed value counts as wrong rows, which hold everything downstream."
             found.append(ProjectGap(root, "key", 0, spared, problem, "Set the copy's `key` in sentinel.yaml."))
 
+    for name, count in (+freed).items():
+        problem = "While it is held, assets below it wait that the fault can't reach."
+        fix = "If only other assets read it, list it under `intermediate` in sentinel.yaml."
+        found.append(ProjectGap(name, "intermediate", 0, count, problem, fix))
     for gap, count in reviews.items():
         found.append(ProjectGap(gap.asset, "lineage", count, 0, f"{gap.unknown[0].upper()}{gap.unknown[1:]}.", gap.fix))
     for node in (graph.nodes[name] for name in watched):

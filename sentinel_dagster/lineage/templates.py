@@ -318,7 +318,7 @@ class _Rendering:
         """Where dbt looks for a variable, in its order. None stands for a file that can't be read."""
         files, package = self.project.files, self.model["package_name"]
         projects = [files.variables, *([] if package == self.project.name else [files.package_variables.get(package)])]
-        return [scope for each in projects for scope in ([None] if each is None else [section(each, package), each])]
+        return [scope for each in projects for scope in (each and section(each, package), each)]
 
     def has_var(self, name: str) -> bool:
         scope = next((scope for scope in self.scopes() if scope is None or name in scope), {})

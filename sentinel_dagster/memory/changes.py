@@ -84,7 +84,11 @@ def _reopens(lesson: Lesson, base: Graph, head: Graph, changes: Mapping[str, lis
 
 
 def _reach(graph: Graph, asset: str, fault: Fault) -> list[Reach]:
-    return [reach for reach in graph.impact(asset, [fault]).assets if reach.decision is not Decision.CONTINUE]
+    return [
+        reach
+        for reach in graph.impact(asset, [fault]).assets
+        if reach.decision is not Decision.CONTINUE or reach.carries
+    ]
 
 
 def _changes(base: Graph, head: Graph, manifests: tuple[Manifest, Manifest]) -> Iterator[tuple[str, list[Fault]]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from sentinel_dagster.checks.copy import Copies
 from sentinel_dagster.checks.runner import CheckRunner
 from sentinel_dagster.config import Settings
+from sentinel_dagster.containment.rules import carriers
 from sentinel_dagster.diagnosis import propose
 from sentinel_dagster.diagnosis.budget import Accounts
 from sentinel_dagster.engines.abilities import WriteHistory
@@ -164,9 +165,9 @@ class _Rehearsal:
             yield Invariant("every edited model was tried", False, f"{unproven[0]} was not")
 
     def _affected(self, columns: Mapping[str, str | None]) -> list[str]:
-        affected = set(reached(self.incident))
+        affected = {*reached(self.incident), *carriers([self.incident])}
         more = self.graph.impact(self.asset, [Fault(Change.DROPPED, tuple(columns))]).assets if columns else ()
-        affected |= {reach.name for reach in more if reach.decision is not Decision.CONTINUE}
+        affected |= {reach.name for reach in more if reach.decision is not Decision.CONTINUE or reach.carries}
         return self.graph.ordered(affected & self.graph.downstream(self.asset))
 
     def _compile(self, affected: Sequence[str], files: Mapping[str, str]) -> dbt.Manifest:

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.containment.rules import extent_of
+from sentinel_dagster.containment.waiting import waits
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.ledger import Action, Transaction
 from sentinel_dagster.lineage import Graph
@@ -84,7 +85,7 @@ def _holds_named(tx: Transaction, graph: Graph, target: str, incident: str | Non
     if target.startswith("inc-"):
         raise SentinelError(f"{target} holds nothing. `sentinel holds` lists what is held.")
     asset = graph.resolve(target)
-    if not (holds := tx.holds.all(asset=asset)):
+    if not (holds := tx.holds.all(asset=asset) or _waits_below_holds(tx, graph, asset)):
         raise SentinelError(f"{asset} is not held. `sentinel holds` lists what is.")
     holding = [hold.incident for hold in holds]
     if incident and incident not in holding:
@@ -98,4 +99,9 @@ def _holds_named(tx: Transaction, graph: Graph, target: str, incident: str | Non
 def _only_pending(tx: Transaction, graph: Graph, target: str) -> str | None:
     """The asset, if it is no longer held and still waits for a rebuild."""
     asset = None if target.startswith("inc-") else graph.resolve(target)
-    return asset if asset and tx.rebuilds.all(asset=asset) and not tx.holds.all(asset=asset) else None
+    is_held = asset and (tx.holds.all(asset=asset) or _waits_below_holds(tx, graph, asset))
+    return asset if asset and tx.rebuilds.all(asset=asset) and not is_held else None
+
+
+def _waits_below_holds(tx: Transaction, graph: Graph, asset: str) -> list[Hold]:
+    return [wait for wait in waits(tx, graph, [asset]) if tx.holds.count(incident=wait.incident)]

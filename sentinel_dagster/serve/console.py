@@ -12,6 +12,7 @@ from sentinel_dagster import lineage
 from sentinel_dagster.app import App
 from sentinel_dagster.config import Settings
 from sentinel_dagster.containment.graphs import asset_of
+from sentinel_dagster.containment.rules import carriers
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports import views as reporting
 from sentinel_dagster.serve import views
@@ -85,7 +86,10 @@ def incident(page: _Context, incident_id: str) -> Response:
 def holds(page: _Context) -> Response:
     with page.app.ledger.read() as tx:
         found, rebuilds = [hold for hold in tx.active_holds() if page.search in hold.asset.lower()], tx.rebuilds.all()
-    return page.render("holds.html", holds=Page.of(found, page.number), pending_rebuilds=rebuilds)
+        carrying = [
+            each for each in carriers(tx.incidents.all(state="open")).values() if page.search in each.asset.lower()
+        ]
+    return page.render("holds.html", holds=Page.of(found, page.number), pending_rebuilds=rebuilds, carriers=carrying)
 
 
 @router.get("/actions")

@@ -59,7 +59,7 @@ def server(deployment: Deployment, agent: str) -> MCPServer:
         """An incident's findings, diagnosis, reach and actions."""
         with current() as app, app.ledger.read() as tx:
             found, asked = tx.incident(incident), tx.actions.all(incident=incident)
-        reach = [each for each in found.reach if each["decision"] != "continue"]
+        reach = [each for each in found.reach if each["decision"] != "continue" or each.get("carries")]
         actions = [reporting.action_json(action) for action in asked]
         return reporting.incident_json(found) | _first("reach", reach) | {"actions": actions}
 

@@ -23,7 +23,7 @@ from sentinel_dagster.serve.drawing import draw
 
 PER_PAGE = 50
 _WORST_FIRST = ("error", "drifted", "overdue", "never scanned", "lagging", "in_sync")
-_HOLD_EVENTS = ("held", "released", "overridden", "snoozed")
+_HOLD_EVENTS = ("held", "carrying", "released", "overridden", "snoozed")
 
 
 def span(seconds: float) -> str:

@@ -1,5 +1,7 @@
 """One story of publishing, on every engine that can hold a published table."""
 
+from threading import Thread
+
 import psycopg
 import yaml
 
@@ -168,3 +170,21 @@ def test_on_snowflake_no_row_is_copied_and_a_tag_of_the_published_table_is_not_d
     load(site, copy, 7)
     assert any("would lose the tag PII" in finding.summary for finding in scan(app).findings)
     assert served(app) == (6, 30)
+
+
+def test_a_loader_that_asks_for_the_copy_while_it_is_staged_is_not_kept_waiting(site):
+    app = declare(site, {"orders": (copy := entry(site, "postgres"))})
+    url, table = site.connections["postgres"]["url"], copy["copy"].partition(".")[2]
+    with psycopg.connect(url, autocommit=True) as loader, psycopg.connect(url, autocommit=True) as watcher:
+        emptying = Thread(target=loader.execute, args=[f"set lock_timeout = '20s'; truncate {table}"])
+
+        def start_loading(said):
+            if "staging" in said:
+                emptying.start()
+                while not watcher.execute("select from pg_locks where not granted").fetchall():
+                    pass
+
+        app.checks.run(app.copies.check("orders"), start_loading)
+        emptying.join()
+        assert watcher.execute(f"select count(*) from {table}").fetchall() == [(0,)]
+    assert served(app) == (5, 20)

@@ -107,11 +107,15 @@ class PostgresStagingArea(StagingArea):
             super().fill(name, columns, table, select)
 
     def _run_in_snapshot(self, table: Table, sql: str) -> bool:
-        """False if the table is in another database, is read on a standby, or can't be read by this role."""
+        """False if the table is in another database, is read on a standby, or can't be read by this role.
+
+        Also if a loader has asked for the table. It waits for the session that has the table open, and this second
+        session would wait behind it, in a deadlock that the server can't see.
+        """
         if table.name.connection == self.table.connection:
             [(snapshot,)] = table.fetch("SELECT pg_export_snapshot()")
             with suppress(StatementRefusedError):
-                self.run(f"SET TRANSACTION SNAPSHOT {quote(snapshot)}", sql)
+                self.run(f"SET TRANSACTION SNAPSHOT {quote(snapshot)}", "SET LOCAL lock_timeout = '100ms'", sql)
                 return True
         return False
 

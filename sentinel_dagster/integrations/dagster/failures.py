@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from sentinel_dagster.containment.failures import RUN, Reports, failed_check, failed_run
-from sentinel_dagster.integrations.dagster.internals import AssetGraph, latest_evaluations
+from sentinel_dagster.integrations.dagster.internals import AssetGraph, blocks, latest_evaluations
 from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
 from sentinel_dagster.model import Finding, Severity
 
@@ -22,12 +22,15 @@ _MISSING_COLUMN = re.compile(
 _JUDGE_ONE_VALUE = ("not_null", "accepted_values", "relationships", "accepted_range", "not_empty_string")
 
 
-def check_results(instance: dg.DagsterInstance, assets: AssetGraph, specs: Iterable[dg.AssetCheckSpec]) -> Reports:
-    """Each check's latest result: a finding, or None where it passed."""
+def check_results(
+    instance: dg.DagsterInstance, assets: AssetGraph, specs: Iterable[dg.AssetCheckSpec], holding: str
+) -> Reports:
+    """Each check's latest result: a finding, or None where it passed. `holding` is `failed_checks_hold`."""
     by_key = {spec.key: spec for spec in specs}
     results: dict[tuple[str, str], Finding | None] = {}
     for key, evaluation in latest_evaluations(instance, by_key).items():
-        severity = Severity.ERROR if evaluation.severity == dg.AssetCheckSeverity.ERROR else Severity.WARN
+        holds = holding == "all" or (holding == "blocking" and blocks(by_key[key]))
+        severity = Severity.ERROR if holds and evaluation.severity == dg.AssetCheckSeverity.ERROR else Severity.WARN
         columns = () if evaluation.passed else _columns(assets, by_key[key], evaluation)
         finding = failed_check(name_of(key.asset_key), key.name, severity, columns)
         results[finding.asset, finding.origin] = None if evaluation.passed else finding

@@ -10,6 +10,7 @@ from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.catalog_sensor import catalog_definitions
+from sentinel_dagster.integrations.dagster.check_order import order_checks
 from sentinel_dagster.integrations.dagster.checks import copy_checks, hold_checks, name_checks
 from sentinel_dagster.integrations.dagster.holding import GuardedStep
 from sentinel_dagster.integrations.dagster.holds_sensor import holds_definitions
@@ -39,6 +40,7 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     tables = defaultdict(list)
     for name, asset in matched.items():
         tables[asset].append(app.settings.copies[name].target)
+    order_checks(app.settings, assets)
     for each in assets.assets_defs:
         if each.is_executable:
             internals.intercept(each, lambda step: GuardedStep(app, assets, graph, tables, step).run())

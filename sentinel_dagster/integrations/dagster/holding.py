@@ -17,8 +17,9 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import failures, partitions
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, Key, Step, require_shared_ledger
 from sentinel_dagster.integrations.dagster.presentation import held_observation
-from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
-from sentinel_dagster.lineage import Graph
+from sentinel_dagster.integrations.dagster.project import DBT_ID, column_lineage_in, name_of
+from sentinel_dagster.lineage import Graph, Node
+from sentinel_dagster.lineage.carrying import LIVE
 
 _LEAVE_OUT = "SENTINEL_LEAVE_OUT"
 
@@ -85,7 +86,9 @@ class GuardedStep:
                 self._left_out.add(self._pending.pop(name))
         checks = [spec for spec in self._step.assets_def.check_specs if spec.key in keys]
         if targets or built or held or checks or error:
-            reports = failures.check_results(self._context.instance, self._assets, checks)
+            reports = failures.check_results(
+                self._context.instance, self._assets, checks, self._app.settings.failed_checks_hold
+            )
             self._record(started, targets, built, held, {**reports, **failures.failed_models(self._dbt_ids, error)})
 
     @contextmanager
@@ -136,17 +139,21 @@ class GuardedStep:
         if blocked and not self._step.assets_def.can_subset:
             why = f"may not run: it is built in one step with {', '.join(blocked)}. {next(iter(blocked.values()))}"
             return {name: blocked.get(name, f"{name} {why}") for name in wave}
-        # Below a table that was left out and has never been built, there is no old input to go on with.
+        # A step that can't be subset leaves out assets that the ledger does not hold.
         for name in self._graph.ordered(wave.keys() - blocked.keys()):
             for parent in self._assets.get(wave[name]).parent_keys if self._assets.has(wave[name]) else ():
-                if parent in self._selected and self._is_absent(parent, blocked):
-                    blocked[name] = f"{name} waits for {name_of(parent)}, which is held and has never been built."
+                if parent in self._selected and self._lacks(parent, blocked):
+                    blocked[name] = f"{name} waits for {name_of(parent)}, which this run leaves out."
         return blocked
 
     def _is_spared(self, key: dg.AssetKey, decision: GateDecision) -> bool:
         if decision.unknown or self._partitions(key) == [""]:
             return False
-        bad = partitions.held(self._app.ledger, self._assets, self._context.instance, key, decision.holds)
+        try:
+            bad = partitions.held(self._app.ledger, self._assets, self._context.instance, key, decision.holds)
+        except partitions.UnmatchedError as error:
+            self._context.log.warning(f"Every partition of {name_of(key)} is held. {error}")
+            return False
         return bad is not None and not bad.intersection(self._partitions(key))
 
     def _take_checks(self) -> set[Key]:
@@ -188,8 +195,21 @@ class GuardedStep:
                 reports=reports,
                 bypass=bypass_reason(),
             )
+            for key in built:
+                self._record_lineage(key)
         except SentinelError as problem:
             self._context.log.warning(f"Sentinel could not record this step. {problem}")
+
+    def _record_lineage(self, key: dg.AssetKey) -> None:
+        node = self._graph.nodes.get(name_of(key))
+        if node and node.parents and not (node.sql or node.uses or node.unreadable) and node.column_lineage is None:
+            event = self._context.instance.get_latest_materialization_event(key)
+            emitted = event.asset_materialization.metadata if event and event.asset_materialization else {}
+            lineage, parents = (
+                column_lineage_in(emitted),
+                tuple(sorted(map(name_of, self._assets.get(key).parent_keys))),
+            )
+            self._app.recorder.record_lineage(Node(node.name, "external", parents, column_lineage=lineage))
 
     def _targets(self, key: dg.AssetKey) -> list[BuildTarget]:
         name = name_of(key)
@@ -212,12 +232,22 @@ class GuardedStep:
             return set(wanted) <= self._context.instance.get_materialized_partitions(key)
         return self._materialized_at(name_of(key)) is not None
 
-    def _is_absent(self, parent: dg.AssetKey, blocked: Container[str]) -> bool:
-        """Whether it has never been built, and this run leaves it out."""
-        if parent in self._step.assets_def.keys:
-            return (name_of(parent) in blocked or parent in self._left_out) and not self._was_built(parent)
-        if self._was_built(parent):
+    def _lacks(self, parent: dg.AssetKey, blocked: Container[str]) -> bool:
+        """Whether this run leaves it out, and it is old for that or has never been built. A view is never old."""
+        if not self._is_left_out(parent, blocked):
             return False
+        node = self._graph.nodes.get(name_of(parent))
+        return not (self._was_built(parent) and (self._is_held(parent) or (node and node.kind in LIVE)))
+
+    def _is_held(self, key: dg.AssetKey) -> bool:
+        """Then the gate has judged what is below it, and a person may have released that."""
+        with suppress(SentinelError), self._app.ledger.read() as tx:
+            return not self._app.gate.on_record(tx, [name_of(key)])[0].may_run
+        return False
+
+    def _is_left_out(self, parent: dg.AssetKey, blocked: Container[str]) -> bool:
+        if parent in self._step.assets_def.keys:
+            return name_of(parent) in blocked or parent in self._left_out
         # An earlier step may have left it out, and let this step start for the sake of its other assets.
         latest = self._context.instance.fetch_observations(parent, limit=1).records
         seen = [record.asset_observation for record in latest if record.run_id == self._context.run_id]

@@ -11,12 +11,14 @@ import dagster as dg
 from sentinel_dagster.app import App
 from sentinel_dagster.config import Settings
 from sentinel_dagster.containment import GateDecision, Recorder, rules
-from sentinel_dagster.containment.rebuilds import plan_rebuild
+from sentinel_dagster.containment.rebuilds import RebuildPlan, carried, plan_rebuild
+from sentinel_dagster.containment.waiting import waits
 from sentinel_dagster.integrations.dagster import failures
 from sentinel_dagster.integrations.dagster.checks import HOLD_CHECK
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, latest_evaluations, location_of
 from sentinel_dagster.integrations.dagster.presentation import held_observation, hold_status, released_observation
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
+from sentinel_dagster.ledger import Transaction
 
 _A_TURN = 200
 _AUTOMATIC_TAG = "sentinel/automatic"
@@ -31,12 +33,20 @@ def holds_definitions(
 ) -> dg.Definitions:
     check_specs = [spec for each in assets.assets_defs for spec in each.check_specs]
 
+    def plan_for(tx: Transaction, *, automatic: bool) -> RebuildPlan:
+        graph, pending = app.graphs.union(tx), tx.rebuilds.all()
+        if automatic and app.settings.rebuild != "auto":
+            pending = carried(graph, pending)
+        reached = {*tx.holds.keys(), *rules.carriers(tx.incidents.all(state="open") if pending else ())}
+        names = {each.asset for each in pending}
+        reached |= {wait.asset for wait in waits(tx, graph, names, names)}
+        return plan_rebuild(graph, pending, reached, own, automatic=automatic)
+
     # One run can't hold assets with different partitions, so the op launches a run for each batch, in order.
     @dg.op(name="sentinel_rebuild_in_order")
     def rebuild(context: dg.OpExecutionContext) -> None:
         with app.ledger.read() as tx:
-            graph, pending, held = app.graphs.union(tx), tx.rebuilds.all(), set(tx.holds.keys())
-        plan = plan_rebuild(graph, pending, held, own, automatic=_AUTOMATIC_TAG in context.run.tags)
+            graph, plan = app.graphs.union(tx), plan_for(tx, automatic=_AUTOMATIC_TAG in context.run.tags)
         for note in plan.notes:
             context.log.warning(note)
         repository = context.repository_def if context.run.job_code_origin else guarded().get_repository_def()
@@ -67,11 +77,13 @@ def holds_definitions(
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Keeps holds in line with the deployed assets and their checks, and shows each hold on its asset."""
         app.recorder.deploy_graph(location_of(context))
-        app.recorder.record_reports(lambda: failures.check_results(context.instance, assets, check_specs))
+        app.recorder.record_reports(
+            lambda: failures.check_results(context.instance, assets, check_specs, app.settings.failed_checks_hold)
+        )
         with app.ledger.read() as tx:
             holds = rules.by_asset(tx.active_holds())
             decisions = app.gate.on_record(tx, flagged if tx.scans.count() else ())
-            plan = plan_rebuild(app.graphs.union(tx), tx.rebuilds.all(), set(tx.holds.keys()), own, automatic=True)
+            plan = plan_for(tx, automatic=True)
         cursor = json.loads(context.cursor or "{}")
         shown: dict[str, str] = cursor.get("held", {})
         current: dict[str, str] = {}
@@ -86,13 +98,13 @@ def holds_definitions(
             elif name in shown:
                 events.append(released_observation(key))
         # Dagster takes milliseconds to say what one check shows. Those that were and are clear take turns.
-        unclear, turn = {each.asset for each in decisions if not each.may_run}, cursor.get("turn", 0)
+        unclear, turn = {each.asset for each in decisions if not each.may_run or each.carrier}, cursor.get("turn", 0)
         turn = turn if turn < len(decisions) else 0
         asked = unclear.union(cursor.get("unclear", ()), (each.asset for each in decisions[turn : turn + _A_TURN]))
         events += _status_changes(context.instance, app.settings, [c for c in decisions if c.asset in asked], flagged)
         cursor = {"held": current, "unclear": sorted(unclear), "turn": turn + _A_TURN}
         requests = []
-        if app.settings.rebuild == "auto" and plan.rebuilds and not unfinished(context.instance, job.name):
+        if plan.rebuilds and not unfinished(context.instance, job.name):
             run_key = f"{max(each.since for each in plan.rebuilds).isoformat()}/{len(plan.rebuilds)}"
             requests.append(dg.RunRequest(run_key, tags={_AUTOMATIC_TAG: "true"}))
         app.heartbeats.beat("sentinel_holds", location_of(context))

@@ -35,6 +35,7 @@ except ImportError:
 __all__ = ["AssetGraph"]
 
 Key = dg.AssetKey | dg.AssetCheckKey
+_ORDERED = "sentinel/runs_before_children"
 
 
 def definitions_among(names: Mapping[str, Any]) -> dg.Definitions | None:
@@ -94,12 +95,26 @@ def latest_evaluations(
     return {key: record.evaluation for key, record in records.items() if record and record.evaluation}
 
 
-def evaluate(context: dg.AssetCheckExecutionContext, result: dg.AssetCheckResult) -> Iterator[Any]:
+def evaluate(
+    context: dg.AssetCheckExecutionContext | dg.OpExecutionContext, result: dg.AssetCheckResult
+) -> Iterator[Any]:
     """Record a check whose spec is blocking, so that it runs before dependants, without stopping them if it fails."""
     op_context = context.op_execution_context
     evaluation = result.to_asset_check_evaluation(op_context.get_step_execution_context())
     yield replace(evaluation, blocking=False)
     yield dg.Output(None, op_context.assets_def.get_output_name_for_asset_check_key(evaluation.asset_check_key))
+
+
+def run_before_children(definition: dg.AssetsDefinition, spec: dg.AssetCheckSpec) -> None:
+    """Marks the check as blocking, in place. `Step.call` keeps its results from stopping anything."""
+    specs: Any = definition.check_specs_by_output_name
+    output = definition.get_output_name_for_asset_check_key(spec.key)
+    specs[output] = spec._replace(blocking=True, metadata={**spec.metadata, _ORDERED: True})
+
+
+def blocks(spec: dg.AssetCheckSpec) -> bool:
+    """Whether its author made it blocking."""
+    return spec.blocking and _ORDERED not in spec.metadata
 
 
 def latest_materialization(instance: dg.DagsterInstance, key: dg.AssetKey) -> Any:
@@ -196,6 +211,15 @@ class Step:
 
     def call(self, keys: Set[Key]) -> Iterator[Any]:
         """Run the user's function, as Dagster would, for these of its assets and checks."""
+        ordered = {spec.key for spec in self.assets_def.check_specs if _ORDERED in spec.metadata}
+        for event in self._events(keys):
+            is_result = ordered and isinstance(event, dg.AssetCheckResult)
+            if is_result and event.to_asset_check_evaluation(self._step).asset_check_key in ordered:
+                yield from evaluate(self.context, event)
+            else:
+                yield event
+
+    def _events(self, keys: Set[Key]) -> Iterator[Any]:
         op = self.context.op_def
         with self._narrowed(keys):
             result = self._call()

@@ -10,6 +10,10 @@ from sentinel_dagster.ledger import Ledger
 from sentinel_dagster.model import Hold
 
 
+class UnmatchedError(Exception):
+    """The values of a copy's `partition_by` column name none of its asset's partitions."""
+
+
 def held(
     ledger: Ledger, assets: AssetGraph, instance: dg.DagsterInstance, key: dg.AssetKey, holds: Iterable[Hold]
 ) -> set[str] | None:
@@ -23,6 +27,11 @@ def held(
         if finding.partitions is None or not assets.has(root):
             return None
         at_root = _partitions_of(assets.get(root).partitions_def, finding.partitions, instance)
+        if at_root is None:
+            raise UnmatchedError(
+                f"The partition_by column of {finding.origin} can't be matched to the partitions of {finding.asset}. "
+                "It must hold dates, times or the partitions' keys, and that asset must have a partitions_def."
+            )
         if (reached := _follow(assets, instance, root, at_root, key)) is None:
             return None
         bad |= reached
@@ -40,7 +49,7 @@ def _partitions_of(
     try:
         hours = [datetime.fromisoformat(value) for value in values]
     except ValueError:
-        return None
+        return _keyed(definition, values)
     found: set[str] = set()
     for hour in hours:
         # The value is an hour in UTC. In a column with no zone, it may be meant as the partitions' local time.
@@ -48,6 +57,12 @@ def _partitions_of(
             moments = (start + timedelta(minutes=minute) for minute in range(60))
             found |= {definition.get_partition_key_for_timestamp(moment.timestamp()) for moment in moments}
     return found
+
+
+def _keyed(definition: dg.TimeWindowPartitionsDefinition, values: Iterable[str]) -> set[str] | None:
+    """Text such as `2024-03` is matched only where the partitions' own keys are written so."""
+    keys = set(values)
+    return keys if all(map(definition.has_partition_key, keys)) else None
 
 
 def _follow(

@@ -12,6 +12,7 @@ from sentinel_dagster.checks.runner import Scanned
 from sentinel_dagster.compare import Comparison, Sample
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.containment import GateDecision
+from sentinel_dagster.containment.rules import not_held
 from sentinel_dagster.masking import cell
 from sentinel_dagster.model import Finding, Hold, Severity, Verdict
 
@@ -20,6 +21,7 @@ CHECKS = {
     "rows": "The copy has its source's rows, with the same values.",
     "freshness": "The copy trails its source by no more than `max_lag`.",
 }
+_NOT_HELD = {"carries": "Built with the fault", "waits": "Waiting for a held table", "continue": "Not affected"}
 _MOST_LINES = 10
 _TIME = "%Y-%m-%d %H:%M:%S UTC"
 _WARN = dg.AssetCheckSeverity.WARN
@@ -88,10 +90,9 @@ def _description(finding: Finding, scanned: Scanned[CopyResult], settings: Setti
         ]
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = [f"- And {len(lines) - _MOST_LINES} more, listed below."]
-        continuing = [reach["name"] for reach in incident.reach if reach["decision"] == "continue"]
-        if continuing:
-            shown = ", ".join(continuing[:_MOST_LINES]) + (" and more" if continuing[_MOST_LINES:] else "")
-            lines.append(f"- **Not affected:** {markdown.escape(shown)}.")
+        for label, names in not_held(incident).items():
+            shown = ", ".join(names[:_MOST_LINES]) + (" and more" if names[_MOST_LINES:] else "")
+            lines.append(f"- **{_NOT_HELD[label]}:** {markdown.escape(shown)}.")
         parts += ["\n".join(lines), *map(markdown.escape, incident.notes)]
         if diagnosis := incident.diagnosis:
             parts.append(f"**Diagnosis by {diagnosis.by}:** {markdown.escape(diagnosis.summary)}")
@@ -166,10 +167,11 @@ def hold_status(decision: GateDecision, settings: Settings) -> dict[str, Any]:
         reasons.append(f"{_label(hold, settings)} by {hold.incident}: {hold.reason}")
         if hold.exposed:
             reasons.append("It shows the bad data now, whatever is held.")
+    reasons += [str(decision.carrier)] if decision.carrier else []
     status = " ".join([*reasons, *decision.unknown]) or "No open incident reaches it."
     link = next((settings.serve.link(hold.incident) for hold in decision.holds), None)
     return {
-        "passed": decision.may_run,
+        "passed": decision.may_run and not decision.carrier,
         "severity": _WARN,
         "description": markdown.escape(status),
         "metadata": {"status": status} | ({"console": dg.MetadataValue.url(link)} if link else {}),

@@ -44,23 +44,27 @@ def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple
 
 def _node(spec: dg.AssetSpec, *, is_executable: bool) -> Node:
     metadata = {name: getattr(value, "value", value) for name, value in spec.metadata.items()}
-    lineage, table = metadata.get("dagster/column_lineage"), metadata.get("dagster/table_name")
-    declared = None
-    if isinstance(lineage, dg.TableColumnLineage):
-        declared = {
-            column: tuple((name_of(dep.asset_key), dep.column_name) for dep in deps)
-            for column, deps in lineage.deps_by_column.items()
-        }
+    table = metadata.get("dagster/table_name")
     return Node(
         name_of(spec.key),
         "table" if is_executable else "external",
         parents=tuple(sorted(name_of(dep.asset_key) for dep in spec.deps)),
         relation=tuple(part.strip('"') for part in table.split(".")) if isinstance(table, str) else (),
-        column_lineage=declared,
+        column_lineage=column_lineage_in(spec.metadata),
         owners=tuple(spec.owners),
         criticality=spec.tags.get("sentinel/criticality"),
         rebuild=spec.tags.get("sentinel/rebuild") != "false",
+        labels=(f"group:{spec.group_name}", *(f"tag:{t}" for k, v in spec.tags.items() for t in (k, f"{k}={v}"))),
     )
+
+
+def column_lineage_in(metadata: Mapping[str, Any]) -> dict[str, tuple[tuple[str, str], ...]] | None:
+    """Of a definition, or of a materialization."""
+    given = metadata.get("dagster/column_lineage")
+    if not isinstance(lineage := getattr(given, "value", given), dg.TableColumnLineage):
+        return None
+    made = lineage.deps_by_column.items()
+    return {column: tuple((name_of(dep.asset_key), dep.column_name) for dep in deps) for column, deps in made}
 
 
 def _dbt_nodes(own: Project, specs: list[dg.AssetSpec]) -> Iterator[Node]:

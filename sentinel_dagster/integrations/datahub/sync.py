@@ -8,6 +8,7 @@ from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.writing import Flag, Outcome, Status, lessons_urn
+from sentinel_dagster.containment.rules import carriers
 from sentinel_dagster.integrations.datahub.lineage import CatalogLineage, names_of
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.ledger.records import FlaggedEntities
@@ -120,9 +121,11 @@ class CatalogSync:
 
 def _flag(tx: Transaction, asset: str) -> Flag | None:
     findings, holds = tx.findings.all(asset=asset), tx.holds.all(asset=asset)
-    if not findings and not holds:
+    carried = [each for name, each in carriers(tx.incidents.all(state="open")).items() if name == asset]
+    if not (findings or holds or carried):
         return None
     columns = [column for finding in findings for fault in finding.faults for column in fault.columns]
+    columns += [column for carrier in carried for column in carrier.columns if column != "*"]
     sure = [hold for hold in holds if hold.decision is Decision.HOLD]
     for hold in sure:
         if incident := tx.incidents.get(id=hold.incident):
@@ -130,21 +133,35 @@ def _flag(tx: Transaction, asset: str) -> Flag | None:
     statuses: dict[Status, object] = {
         "failing": any(finding.incident for finding in findings),
         "exposed": any(hold.exposed for hold in sure),
-        "affected": sure,
+        "affected": sure or carried,
         "review": holds,
         "warning": True,
     }
     return Flag(
         next(status for status, applies in statuses.items() if applies),
-        " ".join([*(finding.summary for finding in findings), *(f"{h.incident}: {h.reason}" for h in holds)]),
+        " ".join(
+            [
+                *(finding.summary for finding in findings),
+                *(f"{h.incident}: {h.reason}" for h in holds),
+                *map(str, carried),
+            ]
+        ),
         tuple(dict.fromkeys(columns)),
-        tuple(sorted({hold.incident for hold in holds} | {f.incident for f in findings if f.incident})),
+        tuple(
+            sorted(
+                {hold.incident for hold in holds}
+                | {each.incident for each in carried}
+                | {f.incident for f in findings if f.incident}
+            )
+        ),
     )
 
 
 def queue_all(tx: Transaction) -> None:
     """Queue all that stands, which puts back what an ingestion has wiped. Where nothing was, nothing is written."""
-    wanted = {(asset, "asset") for asset in (*tx.findings.keys(), *tx.holds.keys())}
+    wanted = {
+        (asset, "asset") for asset in (*tx.findings.keys(), *tx.holds.keys(), *carriers(tx.incidents.all(state="open")))
+    }
     wanted |= {(incident, "incident") for (incident,) in tx.incidents.rows("id", state="open")}
     for subject, target in wanted - set(tx.jobs.rows("subject", "target", queue="catalog")):
         tx.enqueue("catalog", subject, target)

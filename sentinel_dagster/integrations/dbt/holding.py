@@ -71,7 +71,7 @@ class DbtGuard:
             self._dbt.inform("Reading the Dagster project, as the ledger does not know it yet")
             _store_dagster_project(config)
         names = {node.unique_id: node.name for node in app.project.graph().nodes.values() if node.unique_id}
-        nodes = dbt_nodes(self._dbt.manifest(), names, settings.dbt.manifest_path.parent)
+        nodes = dbt_nodes(self._dbt.manifest(), names, settings.dbt.manifest_path.parent, self._dbt.variables)
         app.graphs.describe("dbt", nodes)
         self._nodes = {node.unique_id: node for node in nodes if node.unique_id and node.unique_id in self._dbt.models}
         with app.ledger.read() as tx:
@@ -133,7 +133,7 @@ class DbtGuard:
             wave = self._next_wave()
 
     def _wait_for_absent_parents(self, wave: Set[str]) -> None:
-        """Below a table that was left out and has never been built, there is no old input to go on with."""
+        """Below a view that was left out and has never been built, there is nothing to read."""
         models = {self._nodes[model].name: model for model in wave & self._dbt.pending & self._nodes.keys()}
         for name in self._app.graphs.union(None).ordered(models):
             for parent in sorted(self._dbt.reads(models[name]) & self._dbt.left_out):

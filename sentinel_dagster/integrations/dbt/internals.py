@@ -80,6 +80,11 @@ class Invocation:
         return bool(getattr(self._task.args, "FULL_REFRESH", False) if asked is None else asked)
 
     @property
+    def variables(self) -> list[str]:
+        """Those that `--vars` sets. A number is left out, as it names no table or column."""
+        return [name for name, value in self._task.config.cli_vars.items() if type(value) not in (int, float)]
+
+    @property
     def is_trial(self) -> bool:
         """Whether it builds from no rows, or from a sample."""
         return any(getattr(self._task.args, flag, None) for flag in ("EMPTY", "SAMPLE"))

@@ -121,7 +121,7 @@ class Scope:
     def reads_in_from(self, root: exp.Expr) -> Reads:
         """What a join's condition or a table function's argument reads."""
         listed = next((scope.select_list for scope in self._outwards() if scope.select_list is not None), {})
-        reads, pending, followed = NOTHING, [root], set()
+        reads, pending, followed = NOTHING, [root], set[str]()
 
         def alias_of(node: exp.Expr) -> str:
             is_name = isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier)
