@@ -15,7 +15,7 @@ def order_checks(settings: Settings, assets: internals.AssetGraph) -> None:
     if settings.failed_checks_hold != "all":
         return
     children: dict[str, set[str]] = defaultdict(set)
-    definitions = {each.node_def.name: each for each in assets.assets_defs if each.is_executable}
+    definitions = {str(id(each)): each for each in assets.assets_defs if each.is_executable}
     for step, definition in definitions.items():
         for parent in set(definition.dependency_keys) - definition.keys:
             children[_step_of(assets, parent)].add(step)
@@ -37,5 +37,6 @@ def order_checks(settings: Settings, assets: internals.AssetGraph) -> None:
 
 
 def _step_of(assets: internals.AssetGraph, key: dg.AssetKey) -> str:
+    """A name for the step that builds it. An op's own name won't do, as several steps may share one op."""
     node = assets.get(key) if assets.has(key) else None
-    return node.assets_def.node_def.name if node and node.is_executable else key.to_string()
+    return str(id(node.assets_def)) if node and node.is_executable else key.to_string()

@@ -107,7 +107,7 @@ def evaluate(
 
 def run_before_children(definition: dg.AssetsDefinition, spec: dg.AssetCheckSpec) -> None:
     """Marks the check as blocking, in place. `Step.call` keeps its results from stopping anything."""
-    specs: Any = definition.check_specs_by_output_name
+    specs: Any = definition.node_check_specs_by_output_name
     output = definition.get_output_name_for_asset_check_key(spec.key)
     specs[output] = spec._replace(blocking=True, metadata={**spec.metadata, _ORDERED: True})
 
