@@ -1,3 +1,3 @@
 select region, count(*) as orders, avg(discount_pct) as avg_discount
-from {{ source('shop', 'revenue_copy') }}
+from {{ ref('stg_orders') }}
 group by region

@@ -1,3 +1,3 @@
 select order_day, count(*) as orders, sum(amount) as revenue
-from {{ source('shop', 'revenue_copy') }}
+from {{ ref('stg_orders') }}
 group by order_day

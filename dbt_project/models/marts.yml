@@ -1,4 +1,6 @@
 models:
+  - name: stg_orders
+    description: The orders, as every mart reads them.
   - name: finance_daily
     description: Orders and revenue for each day.
     columns:

@@ -68,6 +68,8 @@ def test_a_dropped_column_is_found_held_and_released(shop, program):
         assert built == {
             "revenue_copy",
             "customers_copy",
+            "stg_orders",
+            "revenue_total",
             "finance_daily",
             "regional_orders",
             "large_orders",

@@ -15,6 +15,10 @@ files:
   dbt_packages/dbt_utils/macros/introspective.sql: |
     {% macro star(from, relation_alias=false, except=[]) %}{% endmacro %}
     {% macro union_relations(relations, exclude=[]) %}{% endmacro %}
+  dbt_packages/kit/dbt_project.yml: "{name: kit, vars: {kit: {picked: tax}}}"
+  dbt_packages/kit/models/packaged.sql: "select {{ var('picked', 'id') }} from {{ source('raw', 'sales') }}"
+  target/catalog.json: |
+    {"nodes": {"rates": {"metadata": {"schema": "main", "name": "rates"}, "columns": {"rate": {"name": "rate", "index": 1, "type": "INTEGER"}}}}}
   macros/own.sql: |
     {% macro cents(column, scale) %}{{ return(adapter.dispatch('cents')(column, scale)) }}{% endmacro %}
     {% macro default__cents(column, scale) %}tax{% endmacro %}
@@ -28,6 +32,10 @@ files:
     {% endsnapshot %}
   models/learned.py: |
     def model(dbt, session):
+        return dbt.source("raw", "sales")
+  models/declaring.py: |
+    def model(dbt, session):
+        dbt.config(meta={"columns": ["qty"]})
         return dbt.source("raw", "sales")
   models/properties.yml: |
     groups: [{name: finance, owner: {email: finance@example.com}}]
@@ -86,8 +94,23 @@ models:
   hooked: {sql: "{{ config(post_hook='delete from {{ this }} where tax < 0') }} select id, tax, qty from SALES", sales: id tax qty}
   hooked_id: {sql: "select id from {{ ref('hooked') }}", sales: id tax}
   twin: {sql: "{{ config(schema='raw') }} select * from {{ source('raw', 'twin') }}", sales: ""}
+  from_yaml: {sql: "select {{ fromyaml('[qty, tax]') | join(' + ') }} + {{ fromjson(tojson(['id']))[0] }} as n from SALES", sales: id qty tax}
+  zipped: {sql: "select {{ modules.re.sub('x', '', (zip(['qtxy'], [1]) | list)[0][0]) }} from SALES", sales: qty}
+  other_star: {sql: "select {{ dbt_utils.star(ref('plain')) }} from SALES", sales: price}
+  listed_columns:
+    sql: "select {{ adapter.get_columns_in_relation(ref('rates')) | map(attribute='name') | join(', ') }}, qty from SALES, {{ ref('rates') }}"
+    sales: qty
+  if_it_exists:
+    sql: "select id from SALES {% if adapter.get_relation(this.database, 'raw', 'flag') %}where tax > 0{% endif %}"
+    sales: id tax
+  queried:
+    sql: |
+      {% set r = run_query('select max(day) from ' ~ source('raw', 'sales')) %}
+      select id from SALES {% if execute %}where id > '{{ r.columns[0].values()[0] }}'{% endif %}
+    sales: id day
   # These get `review`, for the reason given.
-  asks: {sql: "{% set r = run_query('select 1') %} select id from SALES", review: asks the warehouse}
+  asks: {sql: "{% set r = run_query('select 1') %} select {{ r.rows[0][0] if execute }} from SALES", review: only the run knows}
+  unlisted: {sql: "select {{ adapter.get_columns_in_relation(ref('plain')) | length }} from SALES", review: dbt docs generate}
   from_env: {sql: "select {{ env_var('LINEAGE_TEST_SECRET') }} from SALES", review: "env_var('LINEAGE_TEST_SECRET')"}
   folded: {sql: "select id from SALES {% if target.name | lower == 'prod' %}where qty > 0{% endif %}", review: target.name}
   macro_hook: {sql: "{{ config(post_hook='{{ purge() }}') }} select id from SALES", review: has a hook}

@@ -62,6 +62,15 @@ duckdb:
   - {sql: "select id, unnest(range(price)) as x from sales", out: {id: id}, rows: price}
   - {sql: "select id, x from sales, (values (price), (qty)) v(x)", out: {id: id, x: price qty}}
   - {sql: "select id from query_table('sales') where price > 2", out: {id: id}, rows: price}
+  # A left join to a side that is unique by construction
+  - {sql: "select id, n from sales left join (select city, max(size) as n from shops group by 1) on qty = city", out: {id: id, n: qty city size}}
+  - {sql: "select id, city from sales left join (select distinct city from shops) on qty = city and tax > 1", out: {id: id, city: qty city tax}}
+  - sql: select id, size from sales left join (from shops qualify row_number() over (partition by city order by size) = 1) h on qty = h.city
+    out: {id: id, size: qty city size}
+  - {sql: "select id from sales left join (select city, size from shops group by all) on qty = city", out: {id: id}, rows: qty city size}
+  - {sql: "select id from sales left join (select distinct city from shops) on qty = city or tax = city", out: {id: id}, rows: qty city tax}
+  - {sql: "select id from sales left join (select city from shops group by rollup (city)) on qty = city", out: {id: id}, rows: qty city}
+  - {sql: "select id from sales join (select distinct city from shops) on qty = city", out: {id: id}, rows: qty city}
   # Subqueries and CTEs
   - {sql: "select id, exists (select city from shops where size = price) as f from sales", out: {id: id, f: size price}, needs: city}
   - {sql: "select id from sales where (price, qty) in (select size, city from shops)", out: {id: id}, rows: price qty size city}
@@ -116,6 +125,8 @@ snowflake:
   - {sql: "select {* exclude (shop)} as o from shops", out: {o: city size}, needs: shops.shop}
   - {sql: "select count(h.*) as n, count(*) as m from shops h", out: {n: shops.shop city size, m: ""}}
   - {sql: "select id, f.value::int as v from sales, lateral flatten(input => price) f", out: {id: id}, rows: price}
+  - {sql: "select id, qty + 1 as k from sales join shops on k = size", out: {id: id}, rows: qty size}
+  - {sql: "select id, price as p from sales, lateral flatten(input => p) f", out: {id: id}, rows: price}
   - {sql: "select id, value from sales, table(split_to_table(qty, ','))", out: {id: id}, rows: qty}
   - {sql: "select seq4() as n, id from sales, table(generator(rowcount => 3))", out: {n: "", id: id}}
   - {sql: "select $2 as a, identifier('size') as b from identifier('shops')", out: {a: city, b: size}, needs: shops.shop}

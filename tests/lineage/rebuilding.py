@@ -86,6 +86,7 @@ def _query(rng, known, depth):
     side = rng.choice(["", "left", "right", "full"])
     operator = rng.choice(["union all", "union all", "union", "except", "intersect", "except all"])
     pq = ["p", "q"]
+    once = rng.choice([f"max({y}) as v from {u} group by 1", f"{y} as v from {u} group by all", f"{y} as v from {u}"])
     forms = [
         (f"select * from {t}", columns),
         (f"select {listed} from {t}", some),
@@ -107,6 +108,7 @@ def _query(rng, known, depth):
         (f"select {listed} from {t} qualify rank() over (partition by {a} order by {b}) = 1", some),
         (f"select t.{a} as p, u.{x} as q from {t} {side} join {u} on t.{b} = u.{y}", pq),
         (f"select {listed} from {t} {side} join (select distinct {x} as {a} from {u}) v using ({a})", some),
+        (f"select t.{a} as p, w.v as q from {t} left join (select {x} as k, {once}) w on t.{b} = w.k", pq),
         (f"select {listed} from {t} natural join (select distinct {x} as {a} from {u}) v", some),
         (f"select t.* from {t} {rng.choice(['semi', 'anti'])} join {u} on t.{a} = u.{x}", columns),
         (f"select {listed} from {t} where {a} in (select {x} from {u} where {y} > 1)", some),

@@ -10,6 +10,7 @@ import yaml
 
 from sentinel_dagster import SentinelError
 from sentinel_dagster.lineage import Graph, Node, dbt_nodes
+from sentinel_dagster.lineage.selectors import select
 from sentinel_dagster.model import Change, Fault
 
 PROJECT = yaml.safe_load(Path(__file__).with_name("project.yaml").read_text(encoding="utf-8"))
@@ -75,8 +76,44 @@ def test_dashboards_are_judged_by_the_columns_they_list(graph):
     assert unlisted == ["review", "continue"]
 
 
-def test_a_python_model_is_reviewed(graph):
+def test_a_python_model_is_reviewed_unless_it_lists_its_columns(graph):
     assert reach(graph, "price")["learned"].decision == "review"
+    assert (holding(graph, "declaring"), reach(graph, "price")["declaring"].decision) == ({"qty"}, "continue")
+
+
+def test_a_package_has_its_own_variables(graph):
+    assert holding(graph, "packaged") == {"tax"}
+
+
+def test_a_variable_that_a_command_sets_is_unknown(manifest, target):
+    graph = Graph(dbt_nodes(manifest, target=target, overridden=["measure"]))
+    assert reach(graph, "price")["project_var"].decision == "review"
+
+
+@pytest.mark.parametrize(("selected", "expected"), [("qty", {"qty"}), ("tax + length('hunter2')", {"qty", "tax"})])
+def test_what_dbt_compiled_counts_too_where_it_is_something_else(manifest, target, selected, expected):
+    compiled = deepcopy(manifest)
+    compiled["nodes"]["model.shop.project_var"]["compiled_code"] = f'select {selected} as m from "shop"."raw"."sales"'
+    nodes = dbt_nodes(compiled, target=target)
+    assert holding(Graph(nodes), "project_var") == expected
+    assert SECRET not in repr(nodes)
+
+
+@pytest.mark.parametrize(
+    ("selector", "expected"),
+    [
+        ("MERGED*", "merged merged_price"),
+        ("tag:a)", "plain"),
+        ("package:kit", "packaged"),
+        ("path:snapshots", "history"),
+        ("models/loop.sql group:finance", "loop plain"),
+        ("config.materialized:incremental,*end*", "appended"),
+        ("1+hooked_id", "hooked hooked_id"),
+        ("merged+", "merged merged_price"),
+    ],
+)
+def test_selectors_are_dbts(graph, selector, expected):
+    assert select(graph, selector) == set(expected.split())
 
 
 def test_dagsters_edge_past_an_ephemeral_model_causes_no_review(graph):

@@ -26,7 +26,7 @@ def test_held_model_and_its_tests_are_left_out_until_the_copy_is_repaired(store,
 
     held = dbt("build", "--no-write-json")
     assert held.success
-    assert held.statuses.keys() == {"total_ids", "regions", "calendar", "unique_regions_id"}
+    assert held.statuses.keys() == {"regions", "calendar", "unique_regions_id"}
     assert "totals may not run. Held by inc-" in held.log
     assert store.sql("select min(amount) from totals") == [(0,)]
     assert "added" not in store.tables
@@ -43,8 +43,20 @@ def test_model_below_a_held_table_that_was_never_built_waits(store, dbt):
     done = dbt("run", "--warn-error")
     assert done.success
     assert store.tables == {"regions", "calendar"}
-    assert "total_ids waits for totals" in done.log
+    assert "It waits for totals" in done.log
     assert debts(store) == {"totals": "skipped", "total_ids": "skipped"}
+
+
+def test_an_intermediate_model_carries_the_fault_and_is_built_again_with_its_readers(store, dbt):
+    store.configure("intermediate: [totals]")
+    store.write({"models/revenue.sql": "select min(amount) as least from {{ ref('totals') }}"})
+    store.corrupt()
+    assert dbt("run").statuses.keys() == EVERYTHING
+    store.repair()
+    assert "still carries the fault" in dbt("run", "--select", "revenue").log
+    assert "revenue" not in store.tables
+    assert dbt("run").success
+    assert (store.sql("from revenue"), debts(store)) == ([(0,)], {})
 
 
 def test_snapshots_ephemeral_models_and_unit_tests_obey(store, dbt):
