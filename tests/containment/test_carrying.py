@@ -86,8 +86,8 @@ def test_wrong_rows_and_a_failing_build_are_not_carried(project, fault):
 def test_taking_an_asset_off_the_list_holds_it_at_once(project):
     project.configure(intermediate=["stg_*"])
     project.corrupt()
-    assert "stg_orders" in runnable(app := open_app(project))
-    app.recorder.deploy_graph("here")
+    (app := open_app(project)).recorder.deploy_graph("here")
+    assert "stg_orders" in runnable(app)
     project.configure()
     (app := open_app(project)).recorder.deploy_graph("here")
     assert runnable(app) == set()
