@@ -39,7 +39,7 @@ class CompilerError(Exception):
     """dbt would refuse to build the model."""
 
 
-class Run(Protocol):
+class Rendering(Protocol):
     printed: list[str]
 
     def choose(self, question: str) -> bool: ...
@@ -48,7 +48,7 @@ class Run(Protocol):
 class RuntimeValue:
     """A value that only the run will have. A test of it goes both ways."""
 
-    def __init__(self, run: Run, name: str) -> None:
+    def __init__(self, run: Rendering, name: str) -> None:
         self._run, self._name = run, name
 
     def __str__(self) -> str:

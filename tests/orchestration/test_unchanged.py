@@ -89,6 +89,8 @@ def story(result):
             data = event.event_specific_data
             subject = getattr(data, "materialization", data)
             steps.setdefault(event.step_key, []).append((event.event_type_value, getattr(subject, "metadata", None)))
+    # Under Sentinel a check's result is recorded before its step's output, so that children find it.
+    steps["doubled_is_even"].sort(key=lambda event: event[0])
     return steps
 
 

@@ -49,8 +49,10 @@ def warm_up():
         Path(folder, "models").mkdir()
         for name, text in DBT_PROJECT.items():
             Path(folder, name).write_text(text)
+        # The static parser would start a pool of threads, for which a fork then waits for ever.
+        options = ["--quiet", "--log-level-file", "none", "--no-static-parser"]
         places = ["--project-dir", folder, "--profiles-dir", folder]
-        done = contextvars.Context().run(dbtRunner().invoke, ["parse", "--quiet", "--log-level-file", "none", *places])
+        done = contextvars.Context().run(dbtRunner().invoke, ["parse", *options, *places])
     assert done.success, done.exception
     assert "sentinel_dagster" not in sys.modules
 
