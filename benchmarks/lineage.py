@@ -84,7 +84,9 @@ def speed():
         folder = Path(name)
 
         def build(nodes):
+            """Up to a first answer, with every model's flow at hand."""
             graph = Graph([root, *nodes], folder / "cache")
+            graph.impact(root.name, [Fault(Change.VALUES, ("c0",))])
             for asset in graph.ordered(graph.nodes):
                 graph.flow(asset)
             return graph

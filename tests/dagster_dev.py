@@ -26,10 +26,13 @@ def graphql(url, query, **variables):
 
 @contextmanager
 def serving(command, folder, port, **environment):
-    def is_up():
-        assert process.poll() is None, (folder / "dagster.log").read_text()
+    def answers():
         with suppress(requests.ConnectionError):
             return requests.get(f"{url}/server_info", timeout=60).ok
+
+    def is_up():
+        assert process.poll() is None, (folder / "dagster.log").read_text()
+        return answers()
 
     url = f"http://127.0.0.1:{port}"
     with (folder / "dagster.log").open("a") as log:
@@ -43,3 +46,4 @@ def serving(command, folder, port, **environment):
                 with suppress(psutil.NoSuchProcess):
                     each.send_signal(signal.SIGKILL)
         process.wait()
+        until(lambda: not answers())

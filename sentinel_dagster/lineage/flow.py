@@ -1,5 +1,6 @@
 """How one asset depends on its parents: from its SQL, from what it declares, or not known."""
 
+import gc
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -125,6 +126,8 @@ def _from_sql(node: Node, parents: Mapping[str, Parent], folder: Path | None) ->
         return _unknown(node, "its SQL nests deeper than Sentinel follows", "Split it into several models.")
     except Exception as error:  # One odd model must cost a review, not everybody's answer.
         return _unknown(node, f"its SQL has a form that Sentinel doesn't follow ({type(error).__name__})", fix)
+    finally:
+        gc.collect(0)  # Syntax trees hold cycles, and `Graph.impact` pauses the collector.
     if folder:
         cache.store(folder, node.name, inputs, _encode(*traced))
     return _materialized(node, parents, *traced)

@@ -85,13 +85,11 @@ class Graph:
         downstream = self.downstream(asset)
         cycles = [cycle for cycle in self._sorted[1] if cycle[0] == asset or cycle[0] in downstream]
         notes = [f"These assets form a cycle, which was followed all the way round: {' -> '.join(c)}." for c in cycles]
-        traced = self.tracing(asset, faults)
-        # Proofs hold no cycles, and each collection that making them sets off would walk the whole graph.
-        # Not while SQL is still to be parsed: its trees do hold cycles.
-        if pause := gc.isenabled() and downstream <= traced._flows.keys():
+        # Flows and proofs hold no cycles, and each collection that making them sets off would walk the whole graph.
+        if pause := gc.isenabled():
             gc.disable()
         try:
-            return assess(traced, asset, faults, self.ordered(downstream), notes)
+            return assess(self.tracing(asset, faults), asset, faults, self.ordered(downstream), notes)
         finally:
             if pause:
                 gc.enable()

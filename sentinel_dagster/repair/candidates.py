@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import sqlglot
@@ -21,7 +22,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.memory.lessons import dropped_columns, faults_of
-from sentinel_dagster.model import ActionKind, Asker, Incident
+from sentinel_dagster.model import ActionKind, Asker, Change, Fault, Incident
 from sentinel_dagster.repair import branches
 from sentinel_dagster.repair.dbt import Manifest, entries_of
 from sentinel_dagster.repair.staging import can_patch
@@ -80,27 +81,37 @@ def for_models(
     settings: Settings, graph: Graph, manifest: Manifest, asset: str, columns: Mapping[str, str | None]
 ) -> Candidate | None:
     entries = entries_of(manifest)
-    if not columns or asset not in graph.nodes or not (root := entries.get(graph.nodes[asset].unique_id or "")):
+    if not columns or asset not in graph.nodes or graph.nodes[asset].unique_id not in entries:
         return None
     assert settings.dbt
-    names = [root["source_name"], root["name"]] if "source_name" in root else [root["name"]]
-    call = "source" if "source_name" in root else "ref"
-
-    def is_table(jinja: str) -> bool:
-        return call in jinja and re.findall(r"""['"]([^'"]+)['"]""", jinja)[-len(names) :] == names
-
-    files = {}
-    for child in (graph.nodes[name] for name in graph.children(asset)):
-        entry = entries.get(child.unique_id or "", {})
-        if entry.get("language") == "sql" and entry["package_name"] == manifest["metadata"]["project_name"]:
-            text = branches.read(settings.dbt.project / entry["original_file_path"])
-            if (new := edited(text, child.dialect or "", is_table, columns)) != text:
-                files[entry["original_file_path"]] = new
+    # A renamed column has its old name again in the first model. A dropped one is missing from its carriers too.
+    lost = {asset: columns}
+    for old in (old for old, new in columns.items() if not new):
+        for reach in graph.impact(asset, [Fault(Change.DROPPED, (old,))]).assets:
+            if reach.carries:
+                lost[reach.name] = {**lost.get(reach.name, {}), old: None}
+    files: dict[str, str] = {}
+    for parent, lacking in lost.items():
+        is_table = partial(_names, entries.get(graph.nodes[parent].unique_id or "", {}))
+        for child in (graph.nodes[name] for name in graph.children(parent)):
+            entry = entries.get(child.unique_id or "", {})
+            if entry.get("language") == "sql" and entry["package_name"] == manifest["metadata"]["project_name"]:
+                path = entry["original_file_path"]
+                text = files.get(path) or branches.read(settings.dbt.project / path)
+                if (new := edited(text, child.dialect or "", is_table, lacking)) != text:
+                    files[path] = new
     if not files:
         return None
     changes = listing(f"read {old} as {new}" if new else f"stop selecting {old}" for old, new in columns.items())
     models = listing(sorted(path.rpartition("/")[2].removesuffix(".sql") for path in files))
     return Candidate("dbt_change", f"In {models}, {changes}.", {"columns": dict(columns)}, files)
+
+
+def _names(entry: Mapping[str, Any], jinja: str) -> bool:
+    """Whether this Jinja is a `ref` or `source` of the manifest's entry."""
+    names = [entry[part] for part in ("source_name", "name") if part in entry]
+    call = "source" if "source_name" in entry else "ref"
+    return call in jinja and re.findall(r"""['"]([^'"]+)['"]""", jinja)[-len(names) :] == names
 
 
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)

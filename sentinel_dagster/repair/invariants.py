@@ -9,6 +9,7 @@ from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.compare.side import Selection
 from sentinel_dagster.engines import Family, Kind
+from sentinel_dagster.errors import counted
 from sentinel_dagster.ledger import Invariant
 from sentinel_dagster.model import Clock, Severity
 from sentinel_dagster.repair.staging import OUTSIDE, Stage
@@ -98,5 +99,5 @@ def _unchanged(stage: Stage, after: Comparison, renames: Mapping[str, str]) -> I
         stage, key=tuple(key), columns=(*key, *kept, *moved), rename=moved, where=own, copy_where=own
     )
     changed = ", ".join(f"{column} in {rows:,} rows" for column, rows in found.changed_columns.items())
-    detail = f"it would change {changed}" if changed else f"{len(kept) + len(moved)} columns"
+    detail = f"it would change {changed}" if changed else counted(len(kept) + len(moved), "column")
     return Invariant(name, not changed, detail)

@@ -60,7 +60,11 @@ class Rebuilding:
             sources = [parent] if parent else node.parents
             if all(name in self.tables and column.lower() not in self._columns(name) for name in sources):
                 raise SentinelError(f"it needs {column}, which {listing(sources)} would lack")
-        if command := commands.get(node.name) or commands.get(node.name.rpartition("/")[2]):
+        if node.published_from in self.tables:
+            copy = self.area.place(self.tables[node.published_from])
+            self.area.build(table := self._table_for(node), f"SELECT * FROM {copy}")
+            self.tables[node.name] = table
+        elif command := commands.get(node.name) or commands.get(node.name.rpartition("/")[2]):
             self._by_command(node, list(command))
         elif entry.get("compiled_code") and entry.get("language") == "sql" and node.dialect == self.area.dialect.name:
             if not self.area.target:

@@ -160,8 +160,8 @@ class _Rehearsal:
                 area.clone_table(staged := area.folded(table.parts[-1]))
             rebuilding = Rebuilding(area, self.graph, manifest, {self.asset: staged})
             yield from rebuilding.run(affected)
-        unproven = [n for n in self.graph.children(self.asset) if n in rebuilding.untried and self.graph.nodes[n].sql]
-        if files and unproven:
+        edited = {key for key, entry in manifest.get("nodes", {}).items() if entry["original_file_path"] in files}
+        if unproven := [name for name in rebuilding.untried if self.graph.nodes[name].unique_id in edited]:
             yield Invariant("every edited model was tried", False, f"{unproven[0]} was not")
 
     def _affected(self, columns: Mapping[str, str | None]) -> list[str]:

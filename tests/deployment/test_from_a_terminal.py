@@ -79,9 +79,19 @@ def test_a_stale_copy_names_the_snapshot_that_it_equals(shop):
     snapshot = source(shop).current_snapshot().snapshot_id
     shop.run("demo", "break", "stale")
     assert f"equals source snapshot {snapshot}" in shop.run("scan", code=1)
-    assert len(shop.held()) == 6
+    tables = {"churn_model", "discount_report", "finance_daily", "large_orders", "regional_orders"}
+    assert shop.held() == tables | {"stg_orders", "revenue_total"}
     shop.run("demo", "fix")
     shop.run("gate", "large_orders")
+
+
+def test_a_dropped_column_is_taken_out_of_the_models_below_the_staging_model(shop):
+    shop.run("demo", "break", "dropped-column")
+    incident = shop.json("scan", code=1)["copies"][0]["incident"]["id"]
+    printed = run(shop, SENTINEL, "repair", incident).stdout
+    assert "In discount_report, stop selecting discount_pct." in " ".join(printed.split())
+    shop.run("demo", "fix")
+    shop.run("gate", "discount_report")
 
 
 def test_a_renamed_column_gets_a_minimal_branch_and_leaves_production_alone(shop):
@@ -95,11 +105,11 @@ def test_a_renamed_column_gets_a_minimal_branch_and_leaves_production_alone(shop
     assert {kind: each["certified"] for kind, each in found.items()} == {"refresh": False, "dbt_change": True}
     change = found["dbt_change"]
     [built] = [each["detail"] for each in change["invariants"] if each["name"] == "the affected models build"]
-    assert built == "large_orders, regional_orders and churn_model"
+    assert built == "stg_orders, large_orders, regional_orders, churn_model and revenue"
     assert (warehouse.read_bytes() == before, git(shop, "status", "--short")) == (True, "")
     assert git(shop, "diff", "--shortstat", "HEAD", change["branch"]).split(", ")[1:] == [
-        "3 insertions(+)",
-        "3 deletions(-)\n",
+        "1 insertion(+)",
+        "1 deletion(-)\n",
     ]
 
     shop.run("approve", change["id"])

@@ -78,7 +78,7 @@ def test_a_dropped_column_is_found_held_and_released(shop, program):
         show(f"/runs/{run.run_id}?levels=warning", "discount_report may not run", "run")
         show(
             "/assets/discount_report?view=checks&checkDetail=sentinel_hold",
-            "It needs revenue_copy.discount_pct",
+            "It needs stg_orders.discount_pct",
             "hold",
         )
         assert [check(name, "sentinel_hold") for name in DASHBOARDS] == ["failed", "passed", "passed", "passed"]
