@@ -132,7 +132,11 @@ def not_held(incident: Incident) -> dict[str, list[str]]:
 
 
 def is_needed(graph: Graph, asset: str, column: str) -> bool:
-    """Whether some asset would be hurt by the loss of this column."""
+    """Whether some asset is hurt by the lack of this column. Only the second graph knows that it is absent."""
+    return _is_hurt(graph, asset, column) and _is_hurt(graph.opened(asset), asset, column)
+
+
+def _is_hurt(graph: Graph, asset: str, column: str) -> bool:
     impact = graph.impact(asset, [Fault(Change.DROPPED, (column,))])
     is_unsure = asset in graph.nodes and not impact.complete
     # What only a catalog describes is in review for any column, which would keep the incident open for good.

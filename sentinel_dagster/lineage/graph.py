@@ -29,6 +29,8 @@ class Graph:
         self._strays = {node.name for node in self.nodes.values() if node.stray}
         self._cache = cache
         self._flows: dict[str, Flow] = {}
+        self.is_opened = False
+        """The root of its faults is taken to have any column, and is known to lack those that are dropped."""
         self._opened: dict[str, Graph] = {}
         self._cut: dict[str, Graph] = {}
 
@@ -127,9 +129,13 @@ class Graph:
         known = self.flow(asset).columns
         if REST in known or all(column.lower() in known for fault in faults for column in fault.columns):
             return self
+        return self.opened(asset)
+
+    def opened(self, asset: str) -> "Graph":
         if asset not in self._opened:
             opened = replace(self.nodes[asset], columns=(), sql=())
             self._opened[asset] = Graph({**self.nodes, asset: opened}.values(), self._cache and self._cache / "open")
+            self._opened[asset].is_opened = True
         return self._opened[asset]
 
     def flow(self, name: str) -> Flow:

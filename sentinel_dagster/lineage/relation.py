@@ -25,6 +25,8 @@ class Read(NamedTuple):
     clause: str = ""
     doubt: str = ""
     """What would have to be known to be sure of this read."""
+    if_present: bool = False
+    """A star may hand on a column of this name, and the query has one of its own if it does not."""
 
 
 Reads = frozenset[Read]
@@ -101,7 +103,7 @@ def merge_rest(columns: Sequence[Projection]) -> list[Projection]:
 
 
 def in_clause(clause: str, reads: Iterable[Read]) -> Reads:
-    return frozenset(read if read.clause else Read(*read[:3], clause, read.doubt) for read in reads)
+    return frozenset(read if read.clause else Read(*read[:3], clause, *read[4:]) for read in reads)
 
 
 def uncertain(doubt: str, reads: Iterable[Read]) -> Reads:
@@ -116,7 +118,8 @@ def find(columns: Sequence[Projection], name: str) -> tuple[list[Projection], bo
     named = bool(found)
     for column in columns:
         if column.name == REST:
-            same = frozenset(r._replace(column=folded, but=frozenset()) for r in column.passes if folded not in r.but)
+            passes = (read for read in column.passes if folded not in read.but)
+            same = frozenset(read._replace(column=folded, but=frozenset(), if_present=named) for read in passes)
             found.append(Projection(name, same if named else same | column.reads, same))
         elif not named and column.name.startswith(UNNAMED):
             found.append(column)

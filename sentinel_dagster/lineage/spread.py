@@ -69,6 +69,8 @@ class Damage:
 
 
 class Assets(Protocol):
+    is_opened: bool
+
     @property
     def nodes(self) -> Mapping[str, Node]: ...
     def flow(self, name: str) -> Flow: ...
@@ -187,10 +189,14 @@ class _Propagation:
 
     def _read(self, part: str, read: Read, theirs: Parts, into: Parts) -> None:
         """What `REST` meets keeps its own name."""
-        _, column, but, clause, doubt = read
+        table, column, but, clause, doubt, if_present = read
         gap = Gap(self.name, doubt, _FIXES.get(doubt, _USUAL_FIX)) if doubt else None
         names = [column] if column in theirs else [name for name in theirs if is_column(name) and name not in but]
         for cause in [theirs[name] for name in names]:
+            # After `SELECT *, new AS old`, nothing misses the parent's `old`.
+            is_redefined = if_present or (part == REST and cause.part in self.flow.named)
+            if self.graph.is_opened and is_redefined and cause.part in self.damage[table].gone:
+                continue
             self._record(into, cause.part if part == REST else part, cause, clause, gap)
 
     def _record(self, into: Parts, part: str, before: Cause, clause: str = "", gap: Gap | None = None) -> None:

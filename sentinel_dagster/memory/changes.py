@@ -72,15 +72,18 @@ def _reopens(lesson: Lesson, base: Graph, head: Graph, changes: Mapping[str, lis
     for fault in lesson.faults:
         columns = {column.lower() for column in fault.columns}
         if fault.change is Change.DROPPED and columns & set(lesson.gone):
-            before, after = (
-                {r.name for r in _reach(graph, lesson.asset, fault) if r.decision is Decision.HOLD and not r.only_loses}
-                for graph in (base, head)
-            )
+            before, after = (_needing(graph, lesson.asset, fault) for graph in (base, head))
             if after - before:
                 yield f"{min(after - before)} would need {', '.join(fault.columns)} of {lesson.asset}, which is gone."
         for own in changes.get(lesson.asset, ()):
             if own.change is fault.change and (own.change is Change.ROWS or columns & set(own.columns)):
                 yield f"It {_describe(own)} of {lesson.asset}, as that fault did."
+
+
+def _needing(graph: Graph, asset: str, fault: Fault) -> set[str]:
+    """The assets that surely need a column which the asset is known to lack."""
+    held = {r.name for r in _reach(graph, asset, fault) if r.decision is Decision.HOLD and not r.only_loses}
+    return held and held & {reach.name for reach in _reach(graph.opened(asset), asset, fault)}
 
 
 def _reach(graph: Graph, asset: str, fault: Fault) -> list[Reach]:

@@ -1,7 +1,9 @@
 import random
+from dataclasses import replace
 
 import pytest
 
+from sentinel_dagster.containment.rules import is_needed
 from sentinel_dagster.lineage import Graph, Node, gaps
 from sentinel_dagster.model import Change, Fault
 from tests.lineage.rebuilding import TABLES, build, connect, random_models
@@ -67,3 +69,21 @@ def test_only_carriers_differ_when_duckdb_builds_what_may_run_from_a_corrupted_t
             assert {asset.name for asset in built if now[asset.name] != clean[asset.name]} <= {
                 asset.name for asset in built if asset.carries and nodes[2 + int(asset.name[1:])].intermediate
             }
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select *, price as cost from sales",
+        "with raw as (select *, price as cost from sales) select id, cost from raw",
+        "with raw as (select *, price as cost from sales) select * from raw where cost > 0",
+    ],
+)
+def test_a_column_that_a_model_defines_beside_a_star_is_not_missed_when_its_parent_has_lost_it(sql):
+    nodes = [model("staged", sql), model("costs", "select sum(cost) from staged", "staged")]
+    assert {asset.decision for asset in reach(nodes, [Fault(Change.DROPPED, ("cost",))]).values()} == {"continue"}
+    # While the parent has it too, DuckDB gives the name to the parent's.
+    before = Graph([replace(SALES, columns=(*SALES.columns, "cost")), *nodes])
+    assert before.impact("sales", [Fault(Change.DROPPED, ("cost",))]).assets[-1].decision == "hold"
+    assert not is_needed(before, "sales", "cost")
+    assert is_needed(before, "sales", "price")
