@@ -1,5 +1,6 @@
 """The nodes of a dbt manifest."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -72,6 +73,12 @@ class _Manifest:
 
         return JinjaProject(self.manifest, self.files)
 
+    @cached_property
+    def graph_digest(self) -> str:
+        """For the few models whose Jinja reads `graph`, which any other node may change."""
+        parts = [part for name, part in self.manifest.items() if name not in ("metadata", "macros")]
+        return sha256(json.dumps(parts, default=str).encode()).hexdigest()
+
     def nodes(self) -> list[Node]:
         # Jinja takes milliseconds a model, and every Dagster process loads the definitions.
         about = [(self.manifest.get("metadata") or {}).get(name) for name in ("project_name", "adapter_type")]
@@ -109,6 +116,9 @@ class _Manifest:
             inputs = [entry.get(name) for name in ("raw_code", "config", "unrendered_config", "columns")], node
             others = [(p, _relation(it), it.get("latest_version"), _event_time(it)) for p, it in parents.items()]
             key = sha256(ascii((inputs, others)).encode()).hexdigest()
+            earlier = self.earlier.get(key)
+            if earlier and "graph" in earlier and earlier["graph"] != self.graph_digest:
+                del self.earlier[key]
             self.rendered[key] = self.earlier.get(key) or self._model(node, entry, parents)
             node = self._as_compiled(key, entry.get("compiled_code"), parents)
         return replace(node, labels=_labels(entry))
@@ -176,7 +186,7 @@ class _Manifest:
         tables = {"ref": ref, "source": source, "this": DbtRelation(node.relation)}
         code = re.sub(r"\{%-?\s*(end)?snapshot\b.*?%\}", "", entry.get("raw_code") or "")
         try:
-            sql, lists, replaced, queries = self.project.render(code, entry, tables)
+            sql, lists, replaced, queries, graph_parts = self.project.render(code, entry, tables)
             keys = [word for hook in self.project.hooks_that_write(config, node.relation[-1]) for word in _words(hook)]
         except UnrenderableError as error:
             unreadable, stray = f"its Jinja {error}\n{error.fix}", self.project.may_read_any_table(code)
@@ -207,7 +217,7 @@ class _Manifest:
             uses=uses,
             mentions=_mentions([*sql, *queries], [node.relation, *map(_relation, parents.values())]),
         )
-        return node.to_dict() | {"replaced": sorted(replaced)}
+        return node.to_dict() | {"replaced": sorted(replaced)} | ({"graph": self.graph_digest} if graph_parts else {})
 
 
 def _is_ephemeral(entry: Entry) -> bool:

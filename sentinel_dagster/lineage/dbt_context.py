@@ -95,6 +95,12 @@ def describe(value: object) -> str:
     return value._name if isinstance(value, RuntimeValue) else repr(value)
 
 
+def is_in(value: object, container: Any) -> bool:
+    if isinstance(value, RuntimeValue) and isinstance(container, str | dict | set):
+        return value._run.choose(f"{value._name} in {container!r}")
+    return value in container
+
+
 class DbtRelation:
     """What `ref`, `source` and `this` give."""
 
@@ -225,7 +231,8 @@ FUNCTIONS: dict[str, Any] = {
     "zip": lambda *lists, default=None: zip(*lists, strict=False),
     "zip_strict": zip,
 }
+GRAPH_PARTS = ("exposures", "groups", "metrics", "nodes", "saved_queries", "semantic_models", "sources")
 KNOWN_TO_THE_RUN = (
-    *("dbt_metadata_envs", "dbt_version", "defer_relation", "flags", "graph", "invocation_args_dict", "invocation_id"),
+    *("dbt_metadata_envs", "dbt_version", "defer_relation", "flags", "invocation_args_dict", "invocation_id"),
     *("run_started_at", "selected_resources", "thread_id"),
 )

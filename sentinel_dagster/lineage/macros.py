@@ -48,4 +48,5 @@ REPLACEMENTS: dict[tuple[str, str], Callable[..., str]] = {
     ("dbt_utils", "union_relations"): _union_relations,
     ("dbt_utils", "date_spine"): _date_spine,
     ("dbt", "date_spine"): _date_spine,
+    ("dbt_date", "date_spine"): _date_spine,
 }

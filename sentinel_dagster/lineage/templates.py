@@ -11,8 +11,9 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, UndefinedError, nodes
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
 from sentinel_dagster.lineage import dbt_context
 from sentinel_dagster.lineage.dbt_context import (
@@ -54,12 +55,25 @@ class Rendered(NamedTuple):
     replaced: set[str]
     """What stands in the texts for a macro's own output."""
     queries: set[str]
+    graph_parts: set[str]
+    """The parts of `graph` that it read."""
 
 
 class _Sandbox(SandboxedEnvironment):
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         # Packages have macros whose names start with an underscore.
         return isinstance(value, _Macro) or super().is_safe_attribute(obj, attr, value)
+
+
+class _MembershipAsTest(NodeTransformer):
+    """Rewrites `a in b` as the test `a is in b`, since Python lets no value but a string be looked for in a string."""
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        self.generic_visit(node)
+        if [operand.op for operand in node.ops] not in (["in"], ["notin"]):
+            return node
+        test = nodes.Test(node.expr, "in", [node.ops[0].expr], [], None, None, lineno=node.lineno)
+        return test if node.ops[0].op == "in" else nodes.Not(test, lineno=node.lineno)
 
 
 class _Macro(partial[Any]):
@@ -96,7 +110,7 @@ class JinjaProject:
         metadata = manifest.get("metadata") or {}
         self.name: str = metadata.get("project_name") or ""
         self.adapter: str = metadata.get("adapter_type") or ""
-        self.files = files
+        self.manifest, self.files = manifest, files
         self.macros: dict[str, dict[str, str]] = {}
         for macro in (manifest.get("macros") or {}).values():
             self.macros.setdefault(macro["package_name"], {})[macro["name"]] = macro["macro_sql"]
@@ -110,8 +124,13 @@ class JinjaProject:
         extensions = ["jinja2.ext.do", "jinja2.ext.loopcontrols"]
         self.jinja = _Sandbox(extensions=extensions, undefined=_Undefined, optimized=False)
         self.jinja.filters |= dict.fromkeys(["as_bool", "as_number", "as_native", "as_text"], lambda value: value)
-        # A template, and the words in it, among which are the names it asks for.
-        self.compile = cache(lambda source: (self.jinja.from_string(source), set(_WORD.findall(source))))
+        self.jinja.tests["in"] = dbt_context.is_in
+        self.compile = cache(self._compile)
+
+    def _compile(self, source: str) -> tuple[Template, set[str]]:
+        """A template, and the words in it, among which are the names it asks for."""
+        tree = _MembershipAsTest().visit(self.jinja.parse(source)).set_environment(self.jinja)
+        return self.jinja.from_string(tree), set(_WORD.findall(source))
 
     def with_macros(self, source: str) -> str:
         """Jinja, and the text of the user's macros that it may call."""
@@ -141,7 +160,7 @@ class JinjaProject:
                 # Most models need no more than this, which is many times faster than Jinja.
                 text = _PLAIN.sub(lambda m: str(tables[m[1]](*filter(None, m.groups()[1:]))) if m[1] else "", source)
                 if "{{" not in text and "{#" not in text:
-                    return Rendered((text.strip(),), {}, set(), set())
+                    return Rendered((text.strip(),), {}, set(), set(), set())
             with suppress(UnrenderableError):
                 return self._each_way(source, model, tables, tries_switches=True)
             return self._each_way(source, model, tables, tries_switches=False)
@@ -158,7 +177,7 @@ class JinjaProject:
     def _each_way(self, source: str, model: Entry, tables: Entry, *, tries_switches: bool) -> Rendered:
         texts: list[str] = []
         branches: list[dict[str, bool]] = [{}]
-        found = Rendered((), {}, set(), set())
+        found = Rendered((), {}, set(), set(), set())
         for _ in range(MAX_BRANCHES):
             # A branch that dbt refuses to compile builds nothing.
             with suppress(CompilerError):
@@ -196,6 +215,7 @@ class _Rendering:
             "get_columns_in_relation": lambda relation: ColumnList(partial(self.columns_of, relation)),
         }
         settings = {"get": self.setting, "require": self.setting, "meta_get": self.meta, "meta_require": self.meta}
+        settings["set"] = self.config
         target, modules = RuntimeValue(self, "target"), RuntimeValue(self, "modules")
         self.names: dict[str, Any] = {
             **dbt_context.FUNCTIONS,
@@ -207,6 +227,7 @@ class _Rendering:
             "adapter": _Namespace(lambda name: adapter.get(name, partial(_needs_warehouse, f"adapter.{name}"))),
             "target": _Namespace(lambda name: project.adapter if name == "type" else getattr(target, name)),
             "model": _Namespace(self.property),
+            "graph": _Namespace(self.graph_part),
             "modules": _Namespace(lambda name: dbt_context.MODULES.get(name) or getattr(modules, name)),
             "exceptions": _Namespace(lambda name: self.config if name == "warn" else dbt_context.refuse_to_compile),
             "context": SimpleNamespace(
@@ -343,6 +364,12 @@ class _Rendering:
             if name == "config" and self.is_configured_by_run()
             else self.model.get(name, _ABSENT)
         )
+
+    def graph_part(self, name: str) -> Any:
+        if name not in dbt_context.GRAPH_PARTS:
+            return self.graph_part if name == "get" else _ABSENT
+        self.found.graph_parts.add(name)
+        return self.project.manifest.get(name) or {}
 
     def config(self, *args: Any, **kwargs: Any) -> str:
         """Prints nothing, so an unknown value that ends here does no harm."""

@@ -70,6 +70,13 @@ models:
   project_var: {sql: "select {{ var('measure', 'id') }} {% if var('taxed') %}+ tax{% endif %} as m from SALES", sales: qty}
   run_var: {sql: "select id from SALES {% if var('only_cheap', false) %}where price < 5{% endif %}", sales: id price}
   by_target: {sql: "select id from SALES {% if target.name == 'prod' %}where qty > 0{% endif %}", sales: id qty}
+  target_in_text: {sql: "select id from SALES {% if target.name not in 'prod ci' %}where qty > 0{% endif %}", sales: id qty}
+  set_config: {sql: "{{ config.set('materialized', 'table') }} select tax from SALES", sales: tax}
+  from_graph:
+    sql: |
+      {% set names = graph.nodes.values() | map(attribute='name') | list if execute else [] %}
+      select {{ 'qty' if 'rates' in names else 'tax' }} as m from SALES
+    sales: qty
   secret: {sql: "select id from SALES where day > '{{ var('since') }}{{ env_var('LINEAGE_TEST_SECRET') }}'", sales: id day}
   hard_coded: {sql: "select s.tax from {{ ref('rates') }} r, raw.sales s", sales: tax}
   starred: {sql: "select {{ dbt_utils.star(source('raw', 'sales'), except=['tax', 'day']) }} from SALES", sales: id price qty}

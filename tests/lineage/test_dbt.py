@@ -63,6 +63,15 @@ def test_a_parsed_model_is_judged_by_the_sql_it_would_run(graph, name):
         assert all(reach(graph, c)[name].decision != "review" for c in COLUMNS if model["sales"])
 
 
+def test_a_model_that_reads_the_graph_is_rendered_again_when_another_node_changes(manifest, target):
+    def sql(manifest):
+        return next(node.sql[0] for node in dbt_nodes(manifest, target=target) if node.name == "from_graph")
+
+    others = {key: entry for key, entry in manifest["nodes"].items() if entry["name"] != "rates"}
+    assert "select qty" in sql(manifest)
+    assert "select tax" in sql(manifest | {"nodes": others})
+
+
 def test_a_dropped_column_stops_an_incremental_star_but_not_a_macros_exception(graph):
     assets = reach(graph, "tax", Change.DROPPED)
     decisions = [assets[name].decision for name in ("appended_id", "starred", "through_ephemeral")]
