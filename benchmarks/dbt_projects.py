@@ -87,9 +87,8 @@ class Warehouse:
                 refers = (key == "id" and name[:-3] in other) or (name == "id" and key[:-3] in table)
                 if key != name if refers else key == name != "id":
                     listed = f'SELECT list(DISTINCT "{key}"::varchar ORDER BY "{key}"::varchar) FROM {other}'
-                    values.append(
-                        f'try_cast(({listed})[rowid % (SELECT count(DISTINCT "{key}") FROM {other}) + 1] AS {kind})'
-                    )
+                    count = f'SELECT nullif(count(DISTINCT "{key}"), 0) FROM {other}'
+                    values.append(f"try_cast(({listed})[rowid % ({count}) + 1] AS {kind})")
         return values
 
     def _build(self, key):
@@ -163,8 +162,10 @@ def main():
         if (file := next(folder.glob("*.duckdb"), None)) and not options.trace_only:
             with TemporaryDirectory() as temporary:
                 n = corrupting(nodes, Warehouse(shutil.copy(file, temporary), manifest), options.verbose)
+            if not n["columns"]:
+                sys.exit(f"No compiled model of {folder} reads a source or seed. Check the sources' schema.")
             cells += [f"{n['columns']:,}", f"{n['through']} of {n['changed']:,}"]
-            cells.append(f"{n['held']:,} of {n['same']:,} ({n['held'] / n['same']:.1%})")
+            cells.append(f"{n['held']:,} of {n['same']:,} ({n['held'] / max(n['same'], 1):.1%})")
             has_missed |= bool(n["through"])
         print(f"| {' | '.join(cells)} |", flush=True)
     return int(has_missed)

@@ -62,6 +62,10 @@ duckdb:
   - {sql: "select id, unnest(range(price)) as x from sales", out: {id: id}, rows: price}
   - {sql: "select id, x from sales, (values (price), (qty)) v(x)", out: {id: id, x: price qty}}
   - {sql: "select id from query_table('sales') where price > 2", out: {id: id}, rows: price}
+  # A left join repeats rows and removes none, so it leaves the groups of the left side alone
+  - {sql: "select id, count(*) as n from sales left join shops on qty = city group by 1", out: {id: id, n: qty city}, rows: id}
+  - {sql: "select id, count(*) as n from sales left join shops on qty = city group by 1 having count(*) > 1", out: {id: id, n: ""}, rows: id qty city}
+  - {sql: "select size, count(*) as n from sales left join shops on qty = city group by 1", out: {size: size qty city, n: qty city}, rows: size qty city}
   # A left join to a side that is unique by construction
   - {sql: "select id, n from sales left join (select city, max(size) as n from shops group by 1) on qty = city", out: {id: id, n: qty city size}}
   - {sql: "select id, city from sales left join (select distinct city from shops) on qty = city and tax > 1", out: {id: id, city: qty city tax}}

@@ -87,6 +87,8 @@ def _query(rng, known, depth):
     operator = rng.choice(["union all", "union all", "union", "except", "intersect", "except all"])
     pq = ["p", "q"]
     once = rng.choice([f"max({y}) as v from {u} group by 1", f"{y} as v from {u} group by all", f"{y} as v from {u}"])
+    total = rng.choice(["count(*)", f"sum(t.{c})", f"min(u.{x})"])
+    group = rng.choice(["1", "all", f"1, u.{x}", "1 having count(*) > 2"])
     forms = [
         (f"select * from {t}", columns),
         (f"select {listed} from {t}", some),
@@ -109,6 +111,7 @@ def _query(rng, known, depth):
         (f"select t.{a} as p, u.{x} as q from {t} {side} join {u} on t.{b} = u.{y}", pq),
         (f"select {listed} from {t} {side} join (select distinct {x} as {a} from {u}) v using ({a})", some),
         (f"select t.{a} as p, w.v as q from {t} left join (select {x} as k, {once}) w on t.{b} = w.k", pq),
+        (f"select t.{a} as p, {total} as q from {t} left join {u} on t.{b} = u.{y} group by {group}", pq),
         (f"select {listed} from {t} natural join (select distinct {x} as {a} from {u}) v", some),
         (f"select t.* from {t} {rng.choice(['semi', 'anti'])} join {u} on t.{a} = u.{x}", columns),
         (f"select {listed} from {t} where {a} in (select {x} from {u} where {y} > 1)", some),

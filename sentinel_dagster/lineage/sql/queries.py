@@ -13,6 +13,7 @@ from sentinel_dagster.lineage.sql.scope import POSITION, TOTALS, Prefer, Scope
 from sentinel_dagster.lineage.sql.sources import pivot, read_from, renamed
 from sentinel_dagster.lineage.sql.uniqueness import keys_of
 
+_PLAIN_GROUPING = {"with_", "expressions", "from_", "joins", "where", "group"}
 _FILTERS: dict[str, tuple[str, Prefer]] = {
     "where": ("WHERE", "column"),
     "having": ("HAVING", "alias"),
@@ -141,7 +142,7 @@ class QueryTracer:
         scope.windows = {window.name.lower(): window for window in node.args.get("windows") or ()}
 
         columns: list[Projection] = []
-        rows = scope.rows
+        rows, has_row_function = NOTHING, False
         for item in node.expressions:
             made = self._project(item, len(columns) + 1, scope)
             columns += made
@@ -150,6 +151,7 @@ class QueryTracer:
             for call in item.walk(prune=lambda part: isinstance(part, exp.Query)):
                 if returns_rows(call):
                     rows |= in_clause("a function that returns rows", scope.reads(call))
+                    has_row_function = True
 
         for key, (clause, prefer) in _FILTERS.items():
             if condition := node.args.get(key):
@@ -161,13 +163,21 @@ class QueryTracer:
             rows |= in_clause("GROUP BY", self._group(group, node, columns, scope))
         elif not node.args.get("having") and not node.args.get("qualify") and _is_total(node):
             # Always one row, so a filter changes its values and nothing else.
-            totals = tuple(column._replace(reads=column.reads | rows) for column in columns)
+            totals = tuple(column._replace(reads=column.reads | rows | scope.rows) for column in columns)
             return Relation(totals, unique=frozenset([frozenset()]))
         if distinct := node.args.get("distinct"):
             on = distinct.args.get("on")
             keys = self._keys(on.expressions or [on], columns, scope) if on else all_reads(columns)
             rows |= NOTHING if _only_exists(node) else in_clause("DISTINCT", keys)
         unique = keys_of(node, columns, scope, groups)
+        clauses = {key for key, value in node.args.items() if value}
+        if group and scope.left_rows is not None and not has_row_function and clauses <= _PLAIN_GROUPING:
+            # How often a row is repeated changes the totals, and not which groups there are.
+            names = frozenset[str]().union(*unique)
+            columns = [c if c.name in names else c._replace(reads=c.reads | scope.rows) for c in columns]
+            rows |= scope.left_rows
+        else:
+            rows |= scope.rows
         return Relation(self._numbered(relation.merge_rest(columns)), rows, scope.order, unique)
 
     def _project(self, item: exp.Expr, position: int, scope: Scope) -> list[Projection]:

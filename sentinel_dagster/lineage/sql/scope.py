@@ -48,6 +48,8 @@ class Scope:
     aliases: list[Projection] = field(default_factory=list)
     windows: dict[str, exp.Expr] = field(default_factory=dict)
     rows: Reads = NOTHING
+    left_rows: Reads | None = None
+    """If FROM ends in left joins: the rows before those, which they may repeat but never remove."""
     order: Reads = NOTHING
     unique: relation.Keys = relation.NO_KEYS
     """Of its first source, for as long as no join can repeat a row of that."""

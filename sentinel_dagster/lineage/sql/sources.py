@@ -92,6 +92,7 @@ def _is_join(node: exp.Expr) -> bool:
 def _replace_sources(scope: Scope, name: str, relation: Relation) -> None:
     scope.sources, scope.columns = [(name, relation.columns)], list(relation.columns)
     scope.rows, scope.order, scope.unique = relation.rows, relation.order, relation.unique
+    scope.left_rows = None
 
 
 def _pivots(node: exp.Expr, scope: Scope) -> None:
@@ -104,6 +105,7 @@ def _join(scope: Scope, right: Scope, join: exp.Join | None) -> None:
     left, sources, rows, unique = scope.columns, scope.sources, scope.rows, scope.unique
     is_single = join is not None and (join.method == "ASOF" or matches_once(join, scope, right))
     scope.sources, scope.columns = sources + right.sources, left + right.columns
+    left_rows, scope.left_rows = rows if scope.left_rows is None else scope.left_rows, None
     scope.rows |= right.rows
     scope.order |= right.order
     scope.unique = NO_KEYS if sources else right.unique
@@ -121,12 +123,13 @@ def _join(scope: Scope, right: Scope, join: exp.Join | None) -> None:
     keys = [Projection(name, all_reads(find(left, name)[0] + find(right.columns, name)[0])) for name in shared]
     reads, added = in_clause("JOIN", reads | all_reads(keys)), right.columns
     is_outer = join.side == "LEFT" or (join.method == "ASOF" and scope.tracer.dialect == "snowflake")
-    if is_single and is_outer and join.kind not in ("SEMI", "ANTI"):
-        # Each left row comes out once, so the match decides only the right side's columns, and the order.
+    if is_outer and join.kind not in ("SEMI", "ANTI"):
+        # The match decides the right side's columns, the order, and how often a left row comes out.
         def matched(columns: Sequence[Projection]) -> list[Projection]:
             return [column._replace(reads=column.reads | reads | right.rows) for column in columns]
 
-        added, scope.rows = matched(added), rows
+        added, scope.left_rows = matched(added), left_rows
+        scope.rows = rows if is_single else scope.rows | reads
         scope.sources = [*sources, *((name, matched(columns)) for name, columns in right.sources)]
         scope.order |= reads | right.rows
         keys = [Projection(name, all_reads(find(left, name)[0])) for name in shared]
