@@ -66,15 +66,16 @@ class Warehouse:
                 if table.endswith(f'."{name}"'):
                     self.db.execute(f"DROP VIEW {table}")
         self.clean = {key: self._build(key) for key in self.models}
-        self.tables = {
-            key: entry["relation_name"]
-            for key, entry in entries.items()
-            if entry["resource_type"] in ("source", "seed") and self.readers(entry["relation_name"])
-        }
+        inputs = {key: e["relation_name"] for key, e in entries.items() if e["resource_type"] in ("source", "seed")}
+        # An empty table has no value to corrupt.
+        self.tables = {key: table for key, table in inputs.items() if self.readers(table) and self._has_rows(table)}
         self.keys = {t: [c for c in self.columns(t) if re.search("(^|_)id$", c)] for t in self.tables.values()}
 
     def readers(self, table):
         return {key for key, (_, sql) in self.models.items() if table in sql}
+
+    def _has_rows(self, table):
+        return bool(self.db.sql(f"FROM {table} LIMIT 1").fetchall())
 
     def columns(self, table):
         return {name: kind for name, kind, *_ in self.db.sql(f"DESCRIBE {table}").fetchall()}
