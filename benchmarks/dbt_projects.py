@@ -10,7 +10,7 @@ import json
 import re
 import shutil
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -65,11 +65,25 @@ class Warehouse:
             for (name,) in self.db.sql("SELECT view_name FROM duckdb_views() WHERE NOT internal").fetchall():
                 if table.endswith(f'."{name}"'):
                     self.db.execute(f"DROP VIEW {table}")
-        self.clean = {key: self._build(key) for key in self.models}
+        self.rebuild()
         inputs = {key: e["relation_name"] for key, e in entries.items() if e["resource_type"] in ("source", "seed")}
         # An empty table has no value to corrupt.
         self.tables = {key: table for key, table in inputs.items() if self.readers(table) and self._has_rows(table)}
+        self.named = {entries[key]["name"]: table for key, table in self.tables.items()}
         self.keys = {t: [c for c in self.columns(t) if re.search("(^|_)id$", c)] for t in self.tables.values()}
+
+    def rebuild(self):
+        self.clean = {key: self._build(key) for key in self.models}
+
+    def link(self):
+        """Points each column named THING_id at rows of the table THING. In sample data such keys seldom match."""
+        for table, keys in self.keys.items():
+            for name in keys:
+                things = [thing for thing in self.named if name.endswith(f"{thing}_id")]
+                if things and "id" in self.keys[other := self.named[max(things, key=len)]]:
+                    value = _each_of(other, "id", self.columns(table)[name])
+                    self.db.execute(f'UPDATE {table} SET "{name}" = coalesce({value}, "{name}")')
+        self.rebuild()
 
     def readers(self, table):
         return {key for key, (_, sql) in self.models.items() if table in sql}
@@ -87,9 +101,7 @@ class Warehouse:
             for key in columns if other != table and name in self.keys[table] else ():
                 refers = (key == "id" and name[:-3] in other) or (name == "id" and key[:-3] in table)
                 if key != name if refers else key == name != "id":
-                    listed = f'SELECT list(DISTINCT "{key}"::varchar ORDER BY "{key}"::varchar) FROM {other}'
-                    count = f'SELECT nullif(count(DISTINCT "{key}"), 0) FROM {other}'
-                    values.append(f"try_cast(({listed})[rowid % ({count}) + 1] AS {kind})")
+                    values.append(_each_of(other, key, kind))
         return values
 
     def _build(self, key):
@@ -117,18 +129,36 @@ class Warehouse:
         return changed
 
 
+def _each_of(table, key, kind):
+    """SQL that gives the rows of another table the values of this key in turn."""
+    listed = f'SELECT list(DISTINCT "{key}"::varchar ORDER BY "{key}"::varchar) FROM {table}'
+    count = f'SELECT nullif(count(DISTINCT "{key}"), 0) FROM {table}'
+    return f"try_cast(({listed})[rowid % ({count}) + 1] AS {kind})"
+
+
+def changes(warehouse):
+    """For each source column, the models that some corruption changed: on the data as it is, and then linked."""
+    found = defaultdict(set)
+    for prepare in (warehouse.rebuild, warehouse.link):
+        prepare()
+        for table in dict.fromkeys(warehouse.tables.values()):
+            for name, kind in warehouse.columns(table).items():
+                for value in warehouse.corruptions(table, name, kind):
+                    found[table, name] |= warehouse.changed_by(table, f'"{name}"', value)
+    return found
+
+
 def corrupting(nodes, warehouse, is_verbose):
     names = {node.unique_id: node.name for node in nodes}
     # A scan tells Sentinel a copy's columns. A table that is both a seed and a source is read as the source.
     roots = {table: names[key] for key, table in warehouse.tables.items()}
     graph = Graph([*nodes, *(Node(name, columns=tuple(warehouse.columns(table))) for table, name in roots.items())])
     counts, models = Counter(), {names[key] for key in warehouse.models}
+    changed_by = changes(warehouse)
     for table, root in roots.items():
         below = graph.downstream(root) & models
-        for name, kind in warehouse.columns(table).items():
-            column = f'"{name}"'
-            values = warehouse.corruptions(table, name, kind)
-            changed = {names[key] for value in values for key in warehouse.changed_by(table, column, value)}
+        for name in warehouse.columns(table):
+            changed = {names[key] for key in changed_by[table, name]}
             impact = graph.impact(root, [Fault(Change.VALUES, (name,))])
             stopped = {reach.name for reach in impact.assets if reach.decision is not Decision.CONTINUE} & models
             found = {

@@ -278,6 +278,8 @@ class _Rendering:
 
     def macro(self, name: str, packages: list[str]) -> Any:
         for package in packages:
+            if (package, name) == ("dbt_utils", "get_single_value"):
+                return _Macro(lambda query, default=None: self.run_query(query))
             if name in self.project.macros.get(package, ()):
                 return _Macro(self.replace if (package, name) in REPLACEMENTS else self.call, package, name)
         return _ABSENT

@@ -15,6 +15,7 @@ files:
   dbt_packages/dbt_utils/macros/introspective.sql: |
     {% macro star(from, relation_alias=false, except=[]) %}{% endmacro %}
     {% macro union_relations(relations, exclude=[]) %}{% endmacro %}
+    {% macro get_single_value(query, default=none) %}{% endmacro %}
   dbt_packages/kit/dbt_project.yml: "{name: kit, vars: {kit: {picked: tax}}}"
   dbt_packages/kit/models/packaged.sql: "select {{ var('picked', 'id') }} from {{ source('raw', 'sales') }}"
   target/catalog.json: |
@@ -103,6 +104,9 @@ models:
   twin: {sql: "{{ config(schema='raw') }} select * from {{ source('raw', 'twin') }}", sales: ""}
   from_yaml: {sql: "select {{ fromyaml('[qty, tax]') | join(' + ') }} + {{ fromjson(tojson(['id']))[0] }} as n from SALES", sales: id qty tax}
   zipped: {sql: "select {{ modules.re.sub('x', '', (zip(['qtxy'], [1]) | list)[0][0]) }} from SALES", sales: qty}
+  single_value:
+    sql: select id from SALES where day > '{{ dbt_utils.get_single_value("select max(qty) from " ~ source('raw', 'sales')) }}'
+    sales: id day qty
   other_star: {sql: "select {{ dbt_utils.star(ref('plain')) }} from SALES", sales: price}
   listed_columns:
     sql: "select {{ adapter.get_columns_in_relation(ref('rates')) | map(attribute='name') | join(', ') }}, qty from SALES, {{ ref('rates') }}"

@@ -309,3 +309,13 @@ def test_risk_is_the_sum_of_its_parts():
         "personal data": 15,
         "owners": 5,
     }
+
+
+def test_a_seed_and_the_source_that_is_declared_on_it_are_one_table():
+    table = {"relation": ("db", "raw", "sales"), "columns": SALES.columns}
+    graph = Graph(
+        [Node("seed", **table), Node("sales", **table), model("ids", "select id from db.raw.sales", "seed", "sales")]
+    )
+    for root in ("seed", "sales"):
+        found = [graph.impact(root, [Fault(Change.VALUES, (column,))]).assets[-1] for column in ("id", "price")]
+        assert [asset.decision for asset in found] == ["hold", "continue"]

@@ -55,17 +55,19 @@ class QueryTracer:
     def table(self, parts: tuple[str, ...]) -> Relation:
         names = best_matches(parts, self.relations)
         names = [name for name in names if name != self.name] or names
-        if len(names) > 1:
+        # A source may be declared on a seed or model, and then both name one table.
+        if len(names) > 1 and not set.intersection(*(set(self.parents[name].relations) for name in names)):
             raise UnreadableError(f'reads "{".".join(parts)}", which could be {" or ".join(sorted(names))}')
         if not names and len(parts) == 1 and parts[0].lower() in self.cte_names:
             raise UnreadableError(f'reads the CTE "{parts[0]}" where Sentinel finds no such name')
         self.seen.update(names)
         if not names:
             return Relation((Projection(REST),))
-        parent = self.parents[names[0]]
-        return relation.table_relation(names[0], parent.columns)._replace(
-            unique=frozenset(map(frozenset, parent.unique))
-        )
+        return reduce(_either, map(self._parent, names))
+
+    def _parent(self, name: str) -> Relation:
+        parent = self.parents[name]
+        return relation.table_relation(name, parent.columns)._replace(unique=frozenset(map(frozenset, parent.unique)))
 
     def query(self, node: exp.Expr, outer: Scope) -> Relation:
         outer = self._with(node, outer)
