@@ -179,6 +179,8 @@ def survive(folder, engine, loads, chance):
     reader.join()
     failed = sum(count for answer, count in answers.items() if isinstance(answer, str))
     wrong = sum(count for answer, count in answers.items() if answer not in good) - failed
+    for answer in answers.keys() - good:
+        print(f"{answers[answer]} times: {answer}", file=sys.stderr)
     is_last = engine.answer() == last
     figures = (len(plan), plan.count("faulty"), kills, while_publishing, answers.total(), len(answers), wrong, failed)
     print(f"| {type(engine).__name__} | {' | '.join(f'{n:,}' for n in figures)} | {'yes' if is_last else 'no'} |")

@@ -79,7 +79,9 @@ class PublishedCopyCheck(CopyCheck):
         with versions.translated(), versions.connectors.open_together(self.copy.target, self.copy.source) as tables:
             attempt = _Attempt(result := self.compare(last, progress, for_gate=for_gate, pinned=tables))
             has_errors = any(finding.severity is Severity.ERROR for finding in result.findings)
-            if has_errors or result.verdict not in (Verdict.IN_SYNC, Verdict.LAGGING):
+            has_passed = not has_errors and result.verdict in (Verdict.IN_SYNC, Verdict.LAGGING)
+            found = self._noting_emptiness(found, started if has_passed and not result.comparison.copy_rows else None)
+            if not has_passed:
                 return attempt
             served = Served("", publisher.state_of(tables[0]), started, result.behind_since)
             if (current := found.publication.current) and current.of_copy == served.of_copy:
@@ -97,11 +99,23 @@ class PublishedCopyCheck(CopyCheck):
                     attempt.obstacle = str(error)
         return attempt
 
+    def _noting_emptiness(self, found: "Found", empty_at: datetime | None) -> "Found":
+        since = empty_at and (found.publication.empty_since or empty_at)
+        if found.publication.current and since != found.publication.empty_since:
+            found = found._replace(publication=replace(found.publication, empty_since=since))
+            self.publisher().note(self.id, found.publication)
+        return found
+
     def _obstacle(self, found: "Found", served: Served, asset: str) -> str | None:
         if found.is_foreign:
             return "Sentinel did not write what it holds, and won't overwrite that."
         if served.of_copy == found.publication.withdrawn:
             return f"That state was rolled back. It waits for the next, or for `sentinel adopt {self.id}`."
+        if since := found.publication.empty_since:
+            due = since + max(self.copy.max_lag, _RETRY_AFTER)
+            if self.copies.ledger.clock() < due:
+                when = f"{due:%Y-%m-%d %H:%M:%S} UTC"
+                return f"It has no rows, as in the middle of a reload. It is published if it still has none at {when}."
         with self.copies.ledger.read() as tx:
             others = [each.incident for each in tx.findings.all(asset=asset) if each.origin != self.id]
             incident = next(filter(None, [*others, *(hold.incident for hold in tx.active_holds(asset=asset))]), None)

@@ -34,13 +34,15 @@ class Publication:
     """Noted before a write, whose process may be killed. The table's own state then tells whether it went through."""
     withdrawn: str | None = None
     """The state of the copy that a person rolled back, which is not published again."""
+    empty_since: datetime | None = None
+    """Since when each scan has found the copy to pass with no rows."""
 
     def as_of(self, state: str | None) -> "Publication":
         """Given the table's state, or None if it does not exist. `current` is None if the table is not Sentinel's."""
         if self.pending and state == self.pending.state:
             return Publication(self.table, self.pending, self.current, None, self.withdrawn)
         if self.current and state == self.current.state:
-            return Publication(self.table, self.current, self.previous, None, self.withdrawn)
+            return Publication(self.table, self.current, self.previous, None, self.withdrawn, self.empty_since)
         return Publication(self.table, withdrawn=self.withdrawn)
 
 

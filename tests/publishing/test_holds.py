@@ -60,6 +60,21 @@ def test_past_max_lag_it_is_stale_and_holds_what_the_lag_reaches(project, app):
     assert (app().scan("orders").incident, project.held(), total(project)) == (None, set(), 1850)
 
 
+def test_two_emptied_tables_are_published_only_once_they_have_stayed_empty(project, app):
+    def scan_emptied(after):
+        project.sql("delete from live_orders; delete from orders")
+        project.skew = timedelta(minutes=after)
+        app().scan("orders")
+        return total(project)
+
+    project.sql("create table kept as from live_orders")
+    app().scan("orders")
+    assert (scan_emptied(0), project.held()) == (1900, set())
+    project.sql("insert into live_orders from kept; insert into orders from kept")
+    app().scan("orders")
+    assert [scan_emptied(minutes) for minutes in (61, 120, 122)] == [1900, 1900, None]
+
+
 def test_a_gate_publishes_before_a_reader_is_built_and_blocks_while_nothing_has_passed(project, app):
     project.corrupt()
     assert not app().gate.decide(["rates"])["rates"].may_run
