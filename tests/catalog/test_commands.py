@@ -105,13 +105,16 @@ def test_the_demos_story_passes_through_datahub(empty_hub, tmp_path):
         settings.write(f"datahub:\n  server: {hub.url}\n  token: ${{HUB}}\n")
     copy, marts = dataset("revenue_copy").replace("shop.", "warehouse."), ["finance_daily", "discount_report"]
     hub.put(copy, schemaMetadata=schema("order_id", "discount_pct"))
+    hub.put(published := copy.replace("revenue_copy", "revenue"), schemaMetadata=schema("order_id", "discount_pct"))
+    hub.put(dataset("warehouse.main.revenue_total", "dbt"), upstreamLineage=lineage(published))
     for mart, board in zip(marts, ["finance_dashboard", "discount_dashboard"], strict=True):
         hub.put(urn := dataset(f"warehouse.main.{mart}", "dbt"), upstreamLineage=lineage(copy))
         hub.put(f"urn:li:dashboard:(dbt,exposure.shop.{board})", dashboardInfo=shown(datasets=[urn]))
     flagged, hub.after = set(), note_flags
     told = run("demo", "play")
-    assert "warn" not in told and "Written back to DataHub" in told
-    assert flagged == {"revenue_copy", "discount_report", "discount_dashboard"}
+    assert [line for line in told.splitlines() if "warn" in line and "serving checked data" not in line] == []
+    assert "Written back to DataHub" in told
+    assert flagged == {"revenue_copy", "revenue", "discount_report", "discount_dashboard"}
     assert [each["incidentInfo"]["status"]["state"] for each in hub.of_type("incident").values()] == ["RESOLVED"]
     assert len(hub.of_type("document")) == 2, "a post-mortem, and the lessons"
     assert "stale-copy-risk" not in str(hub.of_type("dataset"))

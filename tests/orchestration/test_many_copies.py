@@ -20,6 +20,8 @@ from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from tests.dagster_dev import until
 from tests.orchestration.assets import asked_for, checks, reader
 
+pytestmark = pytest.mark.slow
+
 SCANNER = "sentinel_scan_on_change"
 
 

@@ -3,12 +3,15 @@
 from threading import Thread
 
 import psycopg
+import pytest
 import yaml
 
 from sentinel_dagster.app import App
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines import Connectors
 from tests.compare.pairs import SERVERS, pairs
+
+pytestmark = pytest.mark.slow
 
 
 def orders(count, amount="i * 2"):

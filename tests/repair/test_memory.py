@@ -17,6 +17,8 @@ from tests.project import MODELS, Project, nodes
 from tests.repair.conftest import carry_out, rehearse
 from tests.standins.datahub import TOKEN, DataHub
 
+pytestmark = pytest.mark.slow
+
 NEGATIVE = "update orders set amount = -amount where id % 5 = 2"
 
 

@@ -22,7 +22,7 @@ from sentinel_dagster.repair.statements import retargeted
 from tests.project import MODELS, Project
 from tests.repair.conftest import carry_out, rehearse
 
-pytestmark = pytest.mark.xdist_group("trust")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("trust")]
 
 
 @pytest.fixture(scope="module")
