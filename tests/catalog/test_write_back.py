@@ -14,6 +14,8 @@ from tests.catalog.metadata import LIVE, ORDERS, STAMP, asset, job, lineage, mod
 from tests.project import MODELS, Project, nodes
 from tests.standins.datahub import TOKEN, Refusal, check_aspect
 
+pytestmark = pytest.mark.slow
+
 RISK = "urn:li:tag:stale-copy-risk"
 DASHBOARD = "urn:li:dashboard:(looker,7)"
 

@@ -22,6 +22,8 @@ from sentinel_dagster.ledger.stores import FileStore, PostgresStore
 from sentinel_dagster.model import Change, CheckResult, Fault, Finding, Severity, Unknown, Verdict
 from tests.project import nodes
 
+pytestmark = pytest.mark.slow
+
 COPIES, COLUMNS = ("orders", "refunds"), ("amount", "discount")
 ALWAYS = {
     "totals": ("select sum(amount) from orders", {("orders", "amount")}),

@@ -16,6 +16,8 @@ from sentinel_dagster.cli import main
 from sentinel_dagster.compare import Comparer
 from tests.project import MODELS
 
+pytestmark = pytest.mark.slow
+
 
 def ask(project, asset="totals", models=MODELS):
     return project.app(models).gate.decide([asset])[asset]

@@ -13,6 +13,8 @@ import pytest
 from sentinel_dagster import SentinelError
 from sentinel_dagster.ledger.transaction import Transaction
 
+pytestmark = pytest.mark.slow
+
 
 def on_a_full_disk(project, *arguments):
     """No file can grow past its first byte."""
