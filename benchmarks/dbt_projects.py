@@ -139,8 +139,9 @@ def _each_of(table, key, kind):
 def changes(warehouse):
     """For each source column, the models that some corruption changed: on the data as it is, and then linked."""
     found = defaultdict(set)
-    for prepare in (warehouse.rebuild, warehouse.link):
-        prepare()
+    for is_linked in (False, True):
+        if is_linked:
+            warehouse.link()
         for table in dict.fromkeys(warehouse.tables.values()):
             for name, kind in warehouse.columns(table).items():
                 for value in warehouse.corruptions(table, name, kind):
