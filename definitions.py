@@ -14,7 +14,7 @@ defs = Sentinel.from_file(Path(__file__).with_name("sentinel.yaml")).guard(
         jobs=[schedules.refresh_copies],
         schedules=[schedules.nightly],
         resources={"dbt": marts.dbt},
-        # Every step writes to one DuckDB file, so processes of their own would only wait for each other.
+        # On DuckDB every step writes to one file, so processes of their own would only wait for each other.
         executor=dg.in_process_executor,
     )
 )

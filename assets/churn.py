@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from assets.storage import warehouse
+from assets.storage import read, write_scores
 
 READS = {
     "regional_orders": ["customer_id", "orders", "last_order_day"],
@@ -23,16 +23,15 @@ _INPUTS = [dg.TableColumnDep(dg.AssetKey(asset), column) for asset, columns in R
 def churn_model() -> dg.MaterializeResult[None]:
     """The chance that a customer has left, from how long they have been silent for their usual pace."""
     import numpy as np
+    import pandas as pd
 
-    with warehouse() as db:
-        regional, large, customers = (db.table(name).select(*columns).df() for name, columns in READS.items())
-        history = regional.groupby("customer_id").agg(orders=("orders", "sum"), last=("last_order_day", "max"))
-        scores = customers.join(history, on="customer_id", how="inner")
-        orders = scores["orders"] + scores["customer_id"].map(large["customer_id"].value_counts()).fillna(0)
-        silence = (scores["last"].max() - scores["last"]).dt.days
-        scores["churn_risk"] = 1 - np.exp(-silence * orders / 365)
-        db.register("scores", scores[["customer_id", "segment", "churn_risk"]])
-        db.execute("create or replace table churn_model as from scores")
+    regional, large, customers = read(READS)
+    history = regional.groupby("customer_id").agg(orders=("orders", "sum"), last=("last_order_day", "max"))
+    scores = customers.join(history, on="customer_id", how="inner")
+    orders = scores["orders"] + scores["customer_id"].map(large["customer_id"].value_counts()).fillna(0)
+    last = pd.to_datetime(scores["last"])
+    scores["churn_risk"] = 1 - np.exp(-(last.max() - last).dt.days * orders / 365)
+    write_scores(scores[["customer_id", "segment", "churn_risk"]])
     return dg.MaterializeResult(metadata={"dagster/row_count": len(scores)})
 
 

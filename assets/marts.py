@@ -9,6 +9,7 @@ from dagster_dbt import DbtCliResource, dbt_assets
 from packaging.version import Version
 
 from assets.dbt_command import EXECUTABLE, PROJECT, manifest
+from assets.settings import DBT_TARGET
 
 
 class OfflineDbt(DbtCliResource):
@@ -19,7 +20,7 @@ class OfflineDbt(DbtCliResource):
         return Version(version("dbt-core"))
 
 
-dbt = OfflineDbt(project_dir=str(PROJECT), profiles_dir=str(PROJECT), dbt_executable=EXECUTABLE)
+dbt = OfflineDbt(project_dir=str(PROJECT), profiles_dir=str(PROJECT), target=DBT_TARGET, dbt_executable=EXECUTABLE)
 
 
 @dbt_assets(manifest=manifest())

@@ -1,38 +1,10 @@
-"""Where the shop keeps its data: Iceberg tables for the sources, and a DuckDB file for all else."""
+"""How the assets read and write tables, on either warehouse."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING
+from assets.settings import ON_SNOWFLAKE
 
-import duckdb
-from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_fixed
+if ON_SNOWFLAKE:
+    from assets.storage_snowflake import read, refresh, write_scores
+else:
+    from assets.storage_duckdb import read, refresh, write_scores
 
-if TYPE_CHECKING:
-    from pyiceberg.catalog import Catalog
-
-ROOT = Path(__file__).absolute().parent.parent
-DATA = ROOT / "data"
-SOURCES = {"revenue_copy": "sales.revenue_live", "customers_copy": "sales.customers"}
-
-
-def lake() -> "Catalog":
-    from pyiceberg.catalog.sql import SqlCatalog
-
-    return SqlCatalog("default", uri=f"sqlite:///{DATA / 'catalog.db'}", warehouse=str(DATA / "lake"))
-
-
-# DuckDB lets one process write or several read, and refuses the others at once. A scan is such a reader.
-@retry(retry=retry_if_exception_message(match=".*lock"), wait=wait_fixed(0.2), stop=stop_after_delay(120), reraise=True)
-def warehouse() -> duckdb.DuckDBPyConnection:
-    # While Sentinel rehearses a repair, it names a throwaway file that has the tables to read and write.
-    path = os.environ.get("SENTINEL_REHEARSAL") or DATA / "warehouse.duckdb"
-    return duckdb.connect(path, config={"autoinstall_known_extensions": False})
-
-
-def refresh(copy: str) -> int:
-    """Copy a source afresh, with whatever columns it has today. Returns the number of rows."""
-    rows = lake().load_table(SOURCES[copy]).scan().to_arrow()
-    with warehouse() as db:
-        db.register("source_rows", rows)
-        db.execute(f"create or replace table {copy} as from source_rows")
-    return len(rows)
+__all__ = ["read", "refresh", "write_scores"]

@@ -15,6 +15,11 @@ shop:
       account: "{{ env_var('SNOWFLAKE_ACCOUNT', '') }}"
       user: "{{ env_var('SNOWFLAKE_USER', '') }}"
       private_key_path: "{{ env_var('SNOWFLAKE_KEY_PATH', '') }}"
-      warehouse: "{{ env_var('SNOWFLAKE_WAREHOUSE', '') }}"
-      database: shop
+      role: "{{ env_var('SNOWFLAKE_ROLE', 'ACCOUNTADMIN') }}"
+      warehouse: "{{ env_var('SNOWFLAKE_WAREHOUSE', 'SENTINEL') }}"
+      database: sentinel_shop
       schema: main
+      threads: 2
+      host: "{{ env_var('SNOWFLAKE_HOST', '') }}" # only where it is not the account's usual one
+      port: "{{ env_var('SNOWFLAKE_PORT', '443') | int }}"
+      protocol: "{{ env_var('SNOWFLAKE_PROTOCOL', 'https') }}"

@@ -24,6 +24,7 @@ from sentinel_dagster.project import Project, resolver_of
 if TYPE_CHECKING:
     from sentinel_dagster.catalog import Catalog
     from sentinel_dagster.catalog.probes import Probe
+    from sentinel_dagster.compare.poller import VersionPoller
     from sentinel_dagster.diagnosis import Runs
     from sentinel_dagster.diagnosis.service import Diagnoser
     from sentinel_dagster.discovery.phantoms import PhantomSearch
@@ -71,6 +72,12 @@ class App:
         self.catalog_lineage.extend()
         self.lessons.learn()  # while the table is known to be right
         return self.checks.outcome(name, scanned.sequence, scanned.result, scanned.released)
+
+    def poller(self) -> "VersionPoller":
+        from sentinel_dagster.compare.poller import VersionPoller
+
+        around_file = partial(self.loads.reading, wait=False)
+        return VersionPoller(self.settings, self.clock, around_file, self.copies.budgets.charging)
 
     def dry_run(self, folder: str) -> "App":
         """The same project on a copy of the ledger in that folder, and with writes to the catalog only noted."""
@@ -124,7 +131,7 @@ class App:
     def phantoms(self) -> "PhantomSearch":
         from sentinel_dagster.discovery.phantoms import PhantomSearch
 
-        return PhantomSearch(self.project, self._ledger, self.recorder, self.catalog)
+        return PhantomSearch(self.project, self._ledger, self.recorder, self.catalog, self.copies.budgets)
 
     @cached_property
     def inbox(self) -> "Inbox":

@@ -10,8 +10,10 @@ from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.probes import Probe, probe, probe_datahub
 from sentinel_dagster.config import Settings, TableName
+from sentinel_dagster.diagnosis import claude
 from sentinel_dagster.engines import Connectors
-from sentinel_dagster.engines.abilities import AccessProbe, QueryHistory
+from sentinel_dagster.engines.abilities import AccessProbe, QueryHistory, SelfTest
+from sentinel_dagster.engines.table import MissingTableError
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.health import problems
 from sentinel_dagster.integrations.datahub.lineage import names_of
@@ -21,6 +23,7 @@ from sentinel_dagster.project import Project
 
 # Engines give their refusals as text. This only chooses the word in the report.
 _DENIED = re.compile(r"login to .* failed|permission denied|authentication failed|insufficient privileges", re.I)
+_LOGIN_REFUSED = re.compile(r"login to .* failed|authentication failed", re.I)
 _ABSENT = re.compile(r"does not exist|doesn't exist|has no table|no such|not found|there is no", re.I)
 _SHARED = ("SENTINEL_SALT", "SENTINEL_SIGNING_KEY")
 
@@ -33,9 +36,13 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
     for name in settings.connections:
         yield (listing := _probe_engine(settings, f"Connection {name}", partial(_listing, connectors, name, columns)))
         # One refused login is enough. More could lock the account.
-        own = [table for table in tables if table.connection == name and listing.state == "working"]
+        is_reached = listing.state == "working" or _can_connect(connectors, name, listing)
+        own = [table for table in tables if table.connection == name and is_reached]
         for table in own:
             yield _probe_engine(settings, f"Table {table}", partial(_table, connectors, table))
+        if own and connectors.can(own[0], SelfTest):
+            title = f"Self-test of {name}"
+            yield _probe_engine(settings, title, partial(_self_test, connectors, own, title))
         if own and settings.find_phantoms and connectors.can(own[0], QueryHistory):
             title = f"Query history of {name}"
             yield _probe_engine(settings, title, partial(_history, connectors, own[0], title))
@@ -43,6 +50,7 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
         yield probe("Protected columns", lambda: _protected(settings, columns))
     if settings.dbt:
         yield probe("dbt manifest", lambda: f"{len(project.dbt_manifest().get('nodes', ())):,} nodes.")
+    yield probe("Claude", lambda: _claude(settings))
     if settings.datahub:
         urns = {name: Names(settings).of_table(copy.target) for name, copy in settings.copies.items()}
         with suppress(SentinelError):
@@ -61,6 +69,34 @@ def _probe_engine(settings: Settings, title: str, attempt: Callable[[], Probe | 
     return Probe(
         title, "denied" if _DENIED.search(detail) else "absent" if _ABSENT.search(detail) else "failing", detail
     )
+
+
+def _can_connect(connectors: Connectors, name: str, listing: Probe) -> bool:
+    """Though its tables could not be listed."""
+    if _LOGIN_REFUSED.search(listing.detail):
+        return False
+    with suppress(SentinelError), connectors[name].connected():
+        return True
+    return False
+
+
+def _claude(settings: Settings) -> Probe | str:
+    try:
+        answer = claude.probe(settings)
+    except SentinelError as error:
+        return Probe("Claude", "failing", f"It can't diagnose: {error}")
+    return answer or Probe("Claude", "absent", "Rules diagnose incidents.", "Optional: set ANTHROPIC_API_KEY.")
+
+
+def _self_test(connectors: Connectors, tables: list[TableName], title: str) -> Probe | str:
+    for name in tables:
+        with suppress(MissingTableError), connectors.open(name) as table:
+            outcomes = table.self_test() if isinstance(table, SelfTest) else {}
+            if failed := [f"{kind} ({outcome})" for kind, outcome in outcomes.items() if outcome != "passed"]:
+                fix = "A type with a wrong hash is compared by fetching every row. One with a wrong value is refused."
+                return Probe(title, "warn", f"Known values came back wrong for {', '.join(failed)}.", fix)
+            return f"Known values of {len(outcomes) - 1} types, and their sums, came back right."
+    return Probe(title, "absent", "None of its tables exists yet.")
 
 
 def _ledger(project: Project, ledger: WritableLedger) -> Probe | str:

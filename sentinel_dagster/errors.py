@@ -31,6 +31,14 @@ def unexpected(subject: str, error: Exception) -> str:
     return f"{subject} failed with an unexpected {type(error).__name__}. Set SENTINEL_DEBUG=1 to see where."
 
 
+def in_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
 def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -42,6 +42,16 @@ class Project:
     def asset_of(self, name: str) -> str:
         return asset_of(self.graph(roughly=True), name, self.with_declared().select([name])[name])
 
+    def declared_assets(self, graph: Graph) -> dict[str, str]:
+        """The asset of each copy that DataHub alone declares, or its table's name if it has none."""
+        found = {}
+        for name, copy in self.with_declared().copies.items():
+            if name not in self.settings.copies:
+                found[name] = str(copy.target)
+                with suppress(SentinelError):
+                    found[name] = asset_of(graph, name, copy)
+        return found
+
     def warn_of_unmatched_copies(self, graph: Graph) -> None:
         """As the project loads. It is no error there, or one mistyped `asset` would stop every other asset too."""
         for name, copy in self.settings.copies.items():

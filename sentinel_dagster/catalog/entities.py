@@ -25,6 +25,7 @@ ASPECTS: Mapping[str, tuple[str, ...]] = {
     "mlPrimaryKey": ("mlPrimaryKeyProperties", *_MARKS),
     "corpuser": ("corpUserInfo", "corpUserEditableInfo", "corpUserStatus", "status"),
     "corpGroup": ("corpGroupInfo", "corpGroupEditableInfo", "status"),
+    "schemaField": ("globalTags", "glossaryTerms"),
     "tag": ("tagProperties",),
     "glossaryTerm": ("glossaryTermInfo", "glossaryRelatedTerms"),
     "glossaryNode": ("glossaryNodeInfo",),
@@ -120,6 +121,9 @@ class Entity:
             for mark in _marks(field):
                 marks.setdefault(column_of(field["fieldPath"]), []).append(mark)
         return marks
+
+    def field_urn(self, path: str) -> str:
+        return f"urn:li:schemaField:({self.urn},{encode(path)})"
 
     @cached_property
     def edges(self) -> list[tuple[str, str]]:

@@ -41,6 +41,10 @@ class LocalStore:
                 raise CatalogError(f"{aspect} of {urn} has changed since it was read.", 412)
             stored[urn] = stored.get(urn, {}) | {aspect: value}
 
+    def series(self, urn: str, aspect: str, at: int) -> list[Json]:
+        """Only the latest value is kept."""
+        return [each.value for each in self.read([urn], [aspect]).get(urn, {}).values()]
+
     def delete(self, urn: str) -> None:
         with self._editing() as stored:
             stored.pop(urn, None)

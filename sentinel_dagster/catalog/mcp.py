@@ -46,6 +46,9 @@ class McpStore:
                 "Raise TOOL_RESPONSE_TOKEN_LIMIT in Sentinel's environment, or set `datahub.via: api`."
             )
 
+    def series(self, urn: str, aspect: str, at: int) -> list[Json]:
+        return self._api.series(urn, aspect, at)
+
     def read(self, urns: Collection[str], aspects: Collection[str]) -> dict[str, dict[str, Aspect]]:
         offered = [name for name in aspects if name in _OFFERED]
         if not offered or not all(urn.startswith("urn:li:dataset:") for urn in urns):

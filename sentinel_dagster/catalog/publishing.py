@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sentinel_dagster.catalog.catalog import Catalog
-from sentinel_dagster.catalog.entities import Entity, column_of, encode
+from sentinel_dagster.catalog.entities import Entity, column_of
 from sentinel_dagster.catalog.marks import with_tag
 from sentinel_dagster.catalog.names import is_lowercase
 from sentinel_dagster.catalog.reader import tag_urn
@@ -130,7 +130,7 @@ class _Changes:
         return old
 
     def _field(self, name: str, column: str) -> str:
-        return f"urn:li:schemaField:({self.entities[name].urn},{encode(self._spelled(name, column))})"
+        return self.entities[name].field_urn(self._spelled(name, column))
 
     def _spelled(self, name: str, column: str) -> str:
         """As the catalog has it, or as its connector would."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sentinel_dagster.catalog.entities import ASPECTS, Entity, encode, parse_dataset
+from sentinel_dagster.catalog.entities import ASPECTS, Entity, column_of, encode, parse_dataset
 from sentinel_dagster.catalog.store import Attached, Direction, Store, entity_type
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import is_protecting
@@ -96,6 +96,9 @@ class Reader:
     def protected_columns(self, entities: Collection[Entity]) -> set[str]:
         """Those marked PII, Confidential or Restricted. A mark on a table alone doesn't say which, so it means all."""
         marked = [(column, marks) for entity in entities for column, marks in entity.column_marks.items()]
+        # A column is an entity too, and a mark on that is not in its dataset's schema.
+        paths = {e.field_urn(f["fieldPath"]): f["fieldPath"] for e in entities for f in e.fields}
+        marked += [(column_of(paths[urn]), own.marks) for urn, own in self.entities(paths).items()]
         on_tables = [mark for entity in entities for mark in entity.marks]
         protecting = self._protecting({*on_tables, *(mark for _, marks in marked for mark in marks)})
         columns = {column for column, marks in marked if protecting.intersection(marks)}

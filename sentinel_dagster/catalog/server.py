@@ -66,6 +66,12 @@ class DataHubStore:
         )
         self._call(lambda: client.emit_mcp(proposal, emit_mode=EmitMode.SYNC_PRIMARY), f"write {aspect} of {urn}")
 
+    def series(self, urn: str, aspect: str, at: int) -> list[Json]:
+        asked = {"urn": urn, "entity": entity_type(urn), "aspect": aspect, "startTimeMillis": at, "endTimeMillis": at}
+        answer = self.request("/aspects", asked, action="getTimeseriesAspectValues")
+        with self._checked_shape():
+            return [json.loads(_text(each["aspect"]["value"])) for each in answer["value"].get("values", ())]
+
     def delete(self, urn: str) -> None:
         self._call(lambda: self._client.hard_delete_entity(urn), f"delete {urn}")
 

@@ -41,6 +41,9 @@ class Store(Protocol):
     def write(self, urn: str, aspect: str, value: Json, version: str | None) -> None:
         """Refused with 412 or 422 unless the aspect is still at `version`. A time series has none."""
 
+    def series(self, urn: str, aspect: str, at: int) -> list[Json]:
+        """A time series' values of that millisecond. This may lag behind a write."""
+
     def delete(self, urn: str) -> None: ...
 
     def lineage(self, urn: str, direction: Direction) -> Iterator[str]:
@@ -71,6 +74,9 @@ class DryRun:
 
     def write(self, urn: str, aspect: str, value: Json, version: str | None) -> None:
         self.writes[urn, aspect] = value
+
+    def series(self, urn: str, aspect: str, at: int) -> list[Json]:
+        return [self.writes[urn, aspect]] if (urn, aspect) in self.writes else []
 
     def delete(self, urn: str) -> None:
         self.writes[urn, "status"] = {"removed": True}

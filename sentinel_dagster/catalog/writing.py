@@ -1,10 +1,12 @@
 """What Sentinel writes to the catalog. Every write is idempotent, and goes under a URN that Sentinel chose."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, get_args
+
+from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_exponential
 
 from sentinel_dagster.catalog import marks
 from sentinel_dagster.catalog.entities import Entity, column_of, plain_path
@@ -16,6 +18,12 @@ from sentinel_dagster.markdown import escape, table
 from sentinel_dagster.model import Clock, Diagnosis, Finding
 
 Status = Literal["failing", "warning", "affected", "review", "exposed"]
+_UNTIL_INDEXED = Retrying(
+    retry=retry_if_not_result(bool),
+    wait=wait_exponential(0.2),
+    stop=stop_after_delay(5),
+    retry_error_callback=lambda _: False,
+)
 
 
 @dataclass(frozen=True)
@@ -206,10 +214,15 @@ class Writer:
     def assertion_urn(self, copy: str, check: str, dataset: str) -> str:
         return own_urn("assertion", _digest(self._environment, copy, check, dataset))
 
-    def assertion(self, copy: str, check: str, dataset: str, at: datetime, outcome: Outcome, summary: str) -> None:
-        """By proposals, since `reportAssertionResult` needs the index to have caught up with a new assertion."""
+    def assertion(
+        self, copy: str, check: str, dataset: str, at: datetime, outcome: Outcome, summary: str
+    ) -> Json | None:
+        """By proposals, since `reportAssertionResult` needs the index to have caught up with a new assertion.
+
+        Returns the result that it wrote, for `confirm_results`.
+        """
         if "assertions" not in self.options.writes or entity_type(dataset) != "dataset":
-            return
+            return None
         urn, time = self.assertion_urn(copy, check, dataset), self.stamp(at)["time"]
         info = {
             "type": "CUSTOM",
@@ -220,8 +233,20 @@ class Writer:
         update(self.store, urn, "assertionInfo", lambda old: old or info)
         event = {"timestampMillis": time, "runId": str(time), "asserteeUrn": dataset, "assertionUrn": urn}
         event |= {"status": "COMPLETE", "result": {"type": outcome, "nativeResults": {"summary": summary}}}
-        # Results live only in the search index, so they can't be read back. A repeat of the same time overwrites.
-        self.store.write(urn, "assertionRunEvent", event, None)
+        self.store.write(urn, "assertionRunEvent", event, None)  # A repeat of the same time overwrites.
+        return event
+
+    def confirm_results(self, events: Iterable[Json]) -> None:
+        """Results live only in the search index, which takes a moment to show them."""
+        for event in events:
+            if not _UNTIL_INDEXED(self._has_result, event):
+                raise SentinelError(
+                    f"{self.store.name} accepted a result of {event['assertionUrn']}, and does not show it."
+                )
+
+    def _has_result(self, event: Json) -> bool:
+        found = self.store.series(event["assertionUrn"], "assertionRunEvent", event["timestampMillis"])
+        return any(each.get("result", {}).get("type") == event["result"]["type"] for each in found)
 
     def withdraw(self, incident: str) -> None:
         """Delete an incident and its post-mortem. It is resolved first, or DataHub would still count it as active."""

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.checks import copy_findings
+from sentinel_dagster.checks.budgets import Budgets
 from sentinel_dagster.compare import Comparison
+from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.compare.versions import VersionReader
-from sentinel_dagster.config import CopySettings, Settings, TableName
+from sentinel_dagster.config import ConnectionConfig, CopySettings, Settings, TableName
 from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.containment.rules import is_needed
+from sentinel_dagster.engines.cost import Cost
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger.writer import LedgerBlobs, WritableLedger
 from sentinel_dagster.lineage import Graph
@@ -45,6 +48,7 @@ class Copies:
         self, project: Project, ledger: WritableLedger, versions: VersionReader, protection: Callable[[], "Protection"]
     ) -> None:
         self.project, self.ledger, self.versions, self._protection = project, ledger, versions, protection
+        self.budgets = Budgets(project.settings, ledger)
         self.publishing: Callable[[str, CopySettings, Settings, Graph, Copies], CopyCheck] = CopyCheck
         """Makes the check of a copy that has `publish`."""
 
@@ -75,16 +79,19 @@ class Copies:
         from sentinel_dagster.compare import Comparer
 
         settings, last = self.project.with_declared(), None
-        settings.select([name])
+        copy = settings.select([name])[name]
+        if not is_scan and (refusal := self.budgets.refusal([copy.source.connection, copy.target.connection])):
+            return Comparison(name, Verdict.ERROR, error=refusal)
         if self.ledger.exists:
             with self.ledger.read() as tx:
                 last = tx.scans.get(check=name)
         # A mere look at a copy that has no `max_lag` records nothing.
-        blobs = LedgerBlobs(self.ledger) if is_scan or settings.copies[name].max_lag else None
+        blobs = LedgerBlobs(self.ledger) if is_scan or copy.max_lag else None
         masker = self.masker(name, ask_datahub=not for_gate)
         seen = frozenset(last.table.shared_columns if last else ())
         comparer = Comparer(settings, self.ledger.clock, self.versions.pinning(*pinned), blobs)
-        return comparer.compare(name, masker, seen_in_both=seen, progress=progress, sink=sink)
+        with self.budgets.charging():
+            return comparer.compare(name, masker, seen_in_both=seen, progress=progress, sink=sink)
 
 
 @dataclass
@@ -114,26 +121,60 @@ class CopyCheck:
     def options(self) -> str:
         return options_digest(self.copy)
 
+    @property
+    def tables(self) -> tuple[TableName, ...]:
+        """All that its fingerprint covers."""
+        return self.copy.source, self.copy.target, *filter(None, [self.copy.publish])
+
+    @property
+    def billed_connections(self) -> list[ConnectionConfig]:
+        connections = (self.settings.connections[table.connection] for table in self.tables)
+        return [connection for connection in connections if connection.billed_to]
+
     def fingerprint(self) -> str | Unknown:
-        return fingerprint_of(self.copies.versions.of(self.copy).proofs)
+        with self.copies.budgets.charging():
+            return self.fingerprint_by(self.copies.versions.of)
+
+    def fingerprint_by(self, versions_of: Callable[[CopySettings], Versions]) -> str | Unknown:
+        return fingerprint_of(versions_of(self.copy).proofs)
 
     def run(self, last: Scan | None, progress: Progress, *, for_gate: bool) -> CopyResult:
+        budgets = self.copies.budgets
+        if refusal := budgets.refusal(table.connection for table in self.tables):
+            return self._failed(Comparison(self.id, Verdict.ERROR, error=refusal), last)
+        with budgets.charging() as costs:
+            result = self._run(last, progress, for_gate=for_gate)
+        cost, comparison = Cost.total(costs.values()), result.comparison
+        warnings = (*comparison.warnings, *budgets.warnings(costs))
+        return replace(
+            result,
+            comparison=replace(comparison, stats=comparison.stats.costing(cost), warnings=warnings),
+            metrics=result.metrics
+            | ({"statements": cost.statements, "bytes_scanned": cost.bytes_scanned} if costs else {}),
+        )
+
+    def _run(self, last: Scan | None, progress: Progress, *, for_gate: bool) -> CopyResult:
         return self.compare(last, progress, for_gate=for_gate)
+
+    def _failed(self, comparison: Comparison, last: Scan | None) -> CopyResult:
+        asset = self.asset
+        if isinstance(asset, Unknown):
+            asset = last.asset if last else str(self.copy.asset or self.copy.target)
+        metrics = {"seconds": comparison.stats.seconds, "differing_rows": 0}
+        return CopyResult(
+            asset=asset, verdict=Verdict.ERROR, error=comparison.error, metrics=metrics, comparison=comparison
+        )
 
     def compare(
         self, last: Scan | None, progress: Progress, *, for_gate: bool, pinned: "Sequence[Table]" = ()
     ) -> CopyResult:
         if isinstance(asset := self.asset, Unknown):
-            comparison = Comparison(self.id, Verdict.ERROR, error=asset.reason)
-            asset = last.asset if last else str(self.copy.asset or self.copy.target)
-        else:
-            comparison = self.copies.diff(self.id, progress, is_scan=True, for_gate=for_gate, pinned=pinned)
+            return self._failed(Comparison(self.id, Verdict.ERROR, error=asset.reason), last)
+        comparison = self.copies.diff(self.id, progress, is_scan=True, for_gate=for_gate, pinned=pinned)
+        if comparison.error or not (versions := comparison.versions):
+            return self._failed(comparison, last)
         rows = comparison.missing + comparison.extra + comparison.changed
         metrics = {"seconds": comparison.stats.seconds, "differing_rows": rows}
-        if comparison.error or not (versions := comparison.versions):
-            return CopyResult(
-                asset=asset, verdict=Verdict.ERROR, error=comparison.error, metrics=metrics, comparison=comparison
-            )
         before, behind = last.table.shared_columns if last else {}, comparison.behind
         shared = copy_findings.shared_columns(
             comparison, self.copy, before, lambda column: is_needed(self.copies.project.graph(), asset, column)
@@ -160,13 +201,12 @@ class CopyCheck:
         )
 
     def overdue_at(self, scan: Scan) -> datetime:
-        """A copy that DataHub alone declares has no schedule, and is scanned hourly. `guard` refuses a bad one."""
+        """`guard` refuses a bad schedule."""
         from croniter import CroniterError, croniter
 
         scheduled = scan.started_at + timedelta(hours=1)
-        if self.copy.schedule:
-            with suppress(CroniterError):
-                scheduled = croniter(self.copy.schedule, scan.started_at).get_next(datetime)
+        with suppress(CroniterError):
+            scheduled = croniter(self.copy.schedule or self.settings.schedule, scan.started_at).get_next(datetime)
         due = min(filter(None, [scan.failing_since, scan.deadline, scheduled]))
         return due + (self.copy.overdue_after or self.settings.overdue_after)
 

@@ -14,6 +14,7 @@ _COMMANDS = {
     "discover": ("impact", "Propose entries for copies that are not declared yet."),
     "diff": ("diff", "Compare copies with their sources."),
     "scan": ("scan", "Compare, hold or release, diagnose and write back."),
+    "plan": ("plan", "Say what scans will read, and how often."),
     "impact": ("impact", "Show what a fault would reach."),
     "gaps": ("impact", "Rank missing lineage, keys and owners."),
     "incidents": ("incidents", "List incidents, or show one."),
@@ -41,7 +42,7 @@ _COMMANDS = {
     "publish": ("catalog", "Send datasets, column lineage and tags to the catalog."),
     "catalog": ("catalog", "Read the catalog, and take in its change events."),
     "status": ("health", "Say whether Sentinel itself works."),
-    "doctor": ("health", "Probe each connection and each DataHub capability."),
+    "doctor": ("health", "Probe each connection, DataHub and Claude."),
     "init": ("demo", "Write the reference deployment into a folder."),
     "demo": ("demo", "Try Sentinel on a small shop."),
 }

@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import redirect_stdout
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from sentinel_dagster.cli.catalog import retract_demo
 from sentinel_dagster.cli.options import config_option, load_app
 from sentinel_dagster.cli.scan import run_scans
 from sentinel_dagster.cli.terminal import console, progress, say, text
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, needs_extra, suggest
 from sentinel_dagster.model import quietly
 from sentinel_dagster.repair.approvals import whoami
 
@@ -28,7 +29,10 @@ _IGNORED = (".env", ".dagster/", ".sentinel/", "data/", "__pycache__/", "target/
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-def init(folder: Path) -> None:
+@click.option(
+    "--warehouse", type=click.Choice(["duckdb", "snowflake"], case_sensitive=False), default="duckdb", show_default=True
+)
+def init(folder: Path, warehouse: str) -> None:
     """Write the reference deployment into DIR: a small shop to try and to start from."""
     package = Path(__file__).parent.parent
     template = package / "template" if (package / "template").is_dir() else package.parent  # a wheel, or a checkout
@@ -42,12 +46,38 @@ def init(folder: Path) -> None:
         shutil.copy(template / name, folder / name)
     with (folder / ".gitignore").open("a") as ignored:
         ignored.write(("\n" if ignored.tell() else "") + "\n".join(_IGNORED) + "\n")
-    say(f"Wrote the reference deployment to {folder}. Next:")
+    say(f"Wrote the reference deployment to {folder}.")
+    if warehouse == "snowflake":
+        _point_at_snowflake(template, folder)
+    say("Next:")
     for command in (f"cd {shlex.quote(str(folder))}", "sentinel demo reset", "sentinel scan", "sentinel demo ui"):
         say(f"  {command}")
 
 
-@click.group()
+def _point_at_snowflake(template: Path, folder: Path) -> None:
+    shutil.copy(template / "sentinel.snowflake.yaml", folder / "sentinel.yaml")
+    profiles = folder / "dbt_project" / "profiles.yml"
+    profiles.write_text(profiles.read_text().replace("'DBT_TARGET', 'local'", "'DBT_TARGET', 'snowflake'"))
+    say("Set SNOWFLAKE_ACCOUNT, SNOWFLAKE_USER and SNOWFLAKE_KEY_PATH, or put them in a file .env there.")
+    say(
+        "As ACCOUNTADMIN, a reset replaces the databases SENTINEL_SHOP and SENTINEL_SHOP_SHARE, and creates the roles "
+        "SENTINEL and SENTINEL_REPAIR and the warehouse SENTINEL. snowflake_sql/ has all that it runs."
+    )
+    if not all(find_spec(module) for module in ("dagster_snowflake", "dbt.adapters.snowflake")):
+        say('It needs two extras. In your clone of Sentinel, run: pip install ".[snowflake,dbt-snowflake]"')
+
+
+class _Demo(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.Abort, click.exceptions.Exit):
+            raise
+        except RuntimeError as error:  # How the deployment's own code says what went wrong.
+            raise SentinelError(str(error)) from None
+
+
+@click.group(cls=_Demo)
 def demo() -> None:
     """Try Sentinel on a small shop: break its data, and watch the loop."""
     os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
@@ -60,7 +90,10 @@ def _open(config: Path, *, built: bool = True) -> tuple[App, Any]:
     if not all((root / "assets" / name).is_file() for name in ("shop.py", "storage.py")):
         raise SentinelError(f"{root} is not the reference deployment. Write one with `sentinel init DIR` and go there.")
     sys.path.insert(0, str(root))
-    shop = import_module("assets.shop")
+    with needs_extra("The demo on Snowflake", "snowflake,dbt-snowflake"):
+        if any(connection.type == "snowflake" for connection in app.settings.connections.values()):
+            import_module("dbt.adapters.snowflake")
+        shop = import_module("assets.shop")
     if built and not shop.is_built():
         raise SentinelError("The demo has no data yet. Run `sentinel demo reset` first.")
     return app, shop
@@ -69,27 +102,25 @@ def _open(config: Path, *, built: bool = True) -> tuple[App, Any]:
 def _reset(app: App, shop: Any) -> None:
     if app.settings.is_shared:
         raise SentinelError("A reset forgets all incidents, and others may use the ledger in `state`. Unset that.")
-    if others := app.settings.copies.keys() - {"revenue", "customers"}:
+    if others := app.settings.copies.keys() - {"revenue", "customers", "share"}:
         raise SentinelError(
             f"A reset forgets all incidents, and there are copies of your own here ({', '.join(sorted(others))}). "
             "Try the demo in a folder of its own, from `sentinel init DIR`."
         )
-    with progress("Seeding the Iceberg tables, copying them and running dbt"):
-        try:
-            shop.reset()
-            retract_demo(app)
-            app.recorder.reset()
-            for name, copy in app.settings.copies.items():
-                if copy.publish:
-                    app.copies.check(name).run(None, quietly, for_gate=False)  # dbt's view needs the published table
-            if hasattr(shop, "build_models"):  # A deployment from an earlier `sentinel init` builds them in `reset`.
-                shop.build_models()
-        except RuntimeError as error:
-            raise SentinelError(str(error)) from None
+    with progress("Seeding the sources, copying them and running dbt"):
+        shop.reset()
+        retract_demo(app)
+        app.recorder.reset()
+        for name, copy in app.settings.copies.items():
+            if copy.publish:
+                app.copies.check(name).run(None, quietly, for_gate=False)  # dbt's view needs the published table
+        if hasattr(shop, "build_models"):  # A deployment from an earlier `sentinel init` builds them in `reset`.
+            shop.build_models()
     set_key(app.settings.root / ".env", "SHOP_OWNER", whoami())
     shutil.rmtree(app.settings.folder / "prevention", ignore_errors=True)
     (app.settings.folder / "catalog.json").unlink(missing_ok=True)
-    say(f"The shop is clean: {shop.ORDERS:,} orders and {shop.CUSTOMERS:,} customers in Iceberg, copied to DuckDB.")
+    place = getattr(shop, "PLACE", "in Iceberg, copied to DuckDB")
+    say(f"The shop is clean: {shop.ORDERS:,} orders and {shop.CUSTOMERS:,} customers {place}.")
 
 
 def _dagster_home(root: Path) -> Path:
@@ -107,11 +138,17 @@ def reset(config: Path) -> None:
 
 
 @demo.command("break")
-@click.argument("fault", type=click.Choice(["stale", "dropped-column", "negative-amounts", "phantom"]))
+@click.argument("fault")
 @config_option
 def break_(fault: str, config: Path) -> None:
-    """Put a fault into the data. Sentinel is not told."""
-    say(_open(config)[1].FAULTS[fault]())
+    """Put a fault into the data. Sentinel is not told.
+
+    FAULT is stale, dropped-column, negative-amounts or phantom, or on Snowflake stopped-share.
+    """
+    faults = _open(config)[1].FAULTS
+    if fault not in faults:
+        raise SentinelError(f'This deployment has no fault "{fault}". {suggest(fault, faults)}')
+    say(faults[fault]())
 
 
 @demo.command()

@@ -12,7 +12,7 @@ from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
-from sentinel_dagster.errors import counted
+from sentinel_dagster.errors import counted, in_bytes
 from sentinel_dagster.masking import cell
 from sentinel_dagster.model import Verdict, now
 
@@ -98,7 +98,11 @@ def headline(result: Comparison) -> str:
     compared = f"{counted(result.source_rows, 'row')}, {counted(sum(c.compared for c in result.columns), 'column')}"
     counts = {"missing": result.missing, "extra": result.extra, "changed": result.changed}
     found = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
-    return f"{found or 'no row differs'} (compared {compared} in {result.stats.seconds:.2f}s)"
+    stats, cost = result.stats, ""
+    if stats.statements is not None:
+        cost = f", {counted(stats.statements, 'statement')}"
+        cost += "" if stats.bytes_scanned is None else f", {in_bytes(stats.bytes_scanned)} scanned"
+    return f"{found or 'no row differs'} (compared {compared} in {stats.seconds:.2f}s{cost})"
 
 
 def notes(result: Comparison) -> Iterator[str]:

@@ -46,7 +46,7 @@ def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> N
 
 @command(json=True)
 def doctor(config: Path, as_json: bool) -> None:
-    """Probe each connection and each DataHub capability. Changes nothing.
+    """Probe each connection, each DataHub capability and Claude. Changes nothing.
 
     Exits 1 if something is denied or failing, or a connection or table is absent.
     """

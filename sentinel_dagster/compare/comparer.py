@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from sentinel_dagster.compare.cache import Blobs
+from sentinel_dagster.compare.changes import note_agreement, since_agreement
 from sentinel_dagster.compare.differences import Differences, RowSink
 from sentinel_dagster.compare.fingerprint import version_of
 from sentinel_dagster.compare.idle_options import idle_options
@@ -17,13 +18,14 @@ from sentinel_dagster.compare.policies import check_policies
 from sentinel_dagster.compare.repeats import repeated_keys
 from sentinel_dagster.compare.result import Comparison, Movement, Stats, Versions
 from sentinel_dagster.compare.rows import MovedError, RowFinder
-from sentinel_dagster.compare.side import Meter, Selection, Side
+from sentinel_dagster.compare.side import Meter, Role, Selection, Side
 from sentinel_dagster.compare.suggestions import for_schema
 from sentinel_dagster.compare.sums import SHAPES
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.engines import Family, Kind, Table
 from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, Past, TimeTravel, WriteHistory
+from sentinel_dagster.engines.cost import Cost, metered
 from sentinel_dagster.engines.datatypes import FLOATS
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
@@ -64,7 +66,7 @@ class Comparer:
         options = self._settings.select([name])[name]
         started, meter = time.perf_counter(), Meter()
         try:
-            with self.reader.translated():
+            with metered() as costs, self.reader.translated():
                 for attempts_left in reversed(range(_ATTEMPTS)):
                     unit = "hour" if options.partition_by else "day"
                     finder = RowFinder(masker, lambda step: progress(f"{name}: {step}"), unit, attempts_left > 0, sink)
@@ -76,7 +78,8 @@ class Comparer:
                             raise SentinelError(_KEEPS_CHANGING, transient=True) from None
         except SentinelError as error:
             result = Comparison(name, Verdict.ERROR, error=str(error))
-        return replace(result, stats=Stats(meter.read, meter.fetched, round(time.perf_counter() - started, 4)))
+        stats = Stats(meter.read, meter.fetched, round(time.perf_counter() - started, 4))
+        return replace(result, stats=stats.costing(Cost.total(costs.values())))
 
     def versions(self, name: str) -> Versions:
         return self.reader.of(self._settings.copies[name])
@@ -96,6 +99,7 @@ class Comparer:
             earlier_name=ours.earlier_name if isinstance(ours, WriteHistory) else lambda _: None,
             partitioned_by=next(filter(None, partitions), None),
             keys_by_length=ours.dialect.json_keys_by_length or theirs.dialect.json_keys_by_length,
+            json_digits=min(ours.dialect.json_digits, theirs.dialect.json_digits),
         )
         native = ours.dialect is WORKSPACE and theirs.dialect is WORKSPACE
         # Finer sums tell more keys apart from one scan to the next, and are too large to keep for each file.
@@ -117,15 +121,20 @@ class Comparer:
             columns = {field.name for side in (source, copy) for field in side.table.fields}
             misspelt = Misspelt.among(columns, options.protected, self._settings.protected)
             finder = replace(finder, masker=misspelt.covered_by(finder.masker))
+            if fetching := _fetched_columns(source, copy):
+                memory = None  # It would judge by the same hashes.
             versions = self._sum(source, copy, finder.progress)
             # Once is enough: the other side has the same keys, but for those that are fetched.
             counted, other = sorted((copy, source), key=lambda s: (isinstance(s.table, DataFiles), not s.is_local))
             finder.progress("counting duplicate keys")
-            repeats = repeated_keys(counted)
+            changes = _changes_without_repeats(source, copy)
+            repeats = repeated_keys(counted) if changes is None else 0
 
             judge = _judge(lag, memory, finder.masker) if memory else None
-            found, past = _differences(lag, replace(finder, judge=judge), stack.close)
+            found, past = _differences(lag, replace(finder, judge=judge, changes=changes), stack.close)
             duplicates = repeats + found.repeated_only_in[other.role]
+            if not (duplicates or fetching) and (source.position or copy.position):
+                note_agreement(source.at(past.table) if past and source.position else source, copy)
             movement, behind = lag.by_history(past) if past and found.count else (None, None)
             if judge:
                 in_source = duplicates > found.repeated_only_in["copy"]
@@ -162,7 +171,7 @@ class Comparer:
             contents=(source.sums.digest, copy.sums.digest),
             movement=movement,
             unexplained=found.unexplained if is_mixed else None,
-            warnings=(*misspelt.warnings, *idle_options(options, plan)),
+            warnings=(*misspelt.warnings, *idle_options(options, plan), *fetching),
         )
 
     def _sum(self, source: Side, copy: Side, progress: Progress) -> Versions:
@@ -172,6 +181,29 @@ class Comparer:
         versions = Versions.of(*(version_of(side.table, self.reader.cache, side) for side in (source, copy)))
         is_stable = source.selection.is_stable and copy.selection.is_stable
         return versions if is_stable else replace(versions, proofs=_READS_MORE)
+
+
+def _fetched_columns(source: Side, copy: Side) -> list[str]:
+    """A warning for each column that can only be compared by fetching every row."""
+    warnings = []
+    for side in (source, copy):
+        for position in side.unverified:
+            pair = side.plan.pairs[position]
+            column = f'"{pair.name}" ({side.terms[position].type.name}) in {side.table.name}'
+            about = f"The hashes of {column} fail Sentinel's self-test"
+            if pair.is_key:
+                raise SentinelError(f"{about}, so it can't be part of `key`. See `sentinel doctor`.")
+            warnings.append(f"{about}. So every row is fetched, and lag can't be told from drift.")
+    return warnings
+
+
+def _changes_without_repeats(source: Side, copy: Side) -> dict[Role, str] | None:
+    changes = since_agreement(source, copy)
+    if changes is None or any(
+        repeated_keys(side, changes[side.role]) for side in (source, copy) if side.role in changes
+    ):
+        return None
+    return changes
 
 
 def _judge(lag: LagFinder, memory: Memory, masker: Masker) -> Judge:
@@ -184,20 +216,21 @@ def _judge(lag: LagFinder, memory: Memory, masker: Masker) -> Judge:
 def _differences(lag: LagFinder, finder: RowFinder, close: Callable[[], None]) -> tuple[Differences, Past | None]:
     """With the earlier version of the source that the copy equals. `close` lets go of both tables."""
     source, copy, past = lag.source, lag.copy, None
-    if source.sums.digest != copy.sums.digest:
+    is_hashed = not (source.unverified or copy.unverified)
+    if not is_hashed or source.sums.digest != copy.sums.digest:
         if copy.table.has_moved() or (finder.may_retry and source.table.has_moved()):
             raise MovedError
-        past = lag.find(lambda side: side.sums.digest == copy.sums.digest)
-    for side in (source, copy):
-        side.table.policies()  # while it is open
+        past = lag.find(lambda side: side.sums.digest == copy.sums.digest) if is_hashed else None
+        for side in (source, copy):
+            side.table.policies()  # while it is open
     is_loose = any(_is_loose(pair, source.native) for pair in source.plan.pairs)
     needs_history = finder.judge and finder.judge.last and isinstance(source.table, TimeTravel)
     if not (is_loose or source.plan.watermark or needs_history):
         finder = replace(finder, on_fetched=close)
     found = finder.differences(source, copy, lag.appended_since(past) if past else None)
     check_policies(source, copy, found)
-    if found.count and is_loose and not past:
-        quiet = replace(finder, sink=None, may_retry=False, judge=None)
+    if found.count and is_loose and is_hashed and not past:
+        quiet = replace(finder, sink=None, may_retry=False, judge=None, changes=None)
         past = lag.find(lambda side: not quiet.differences(side, copy).count)
     return found, past
 
@@ -215,6 +248,7 @@ def _is_loose(pair: Pair, native: bool) -> bool:
     """Whether equal values may have unequal checksums."""
     has_float = pair.source.type.kind in FLOATS or pair.copy.type.kind in FLOATS
     is_respelled = pair.form.type.family is Family.NESTED or pair.form.type.kind is Kind.INTERVAL
+    is_respelled |= pair.source.type.has_exponent or pair.copy.type.has_exponent
     return bool(pair.tolerance) or is_respelled or (has_float and not native)
 
 

@@ -62,6 +62,7 @@ def make_plan(
     earlier_name: EarlierName,
     partitioned_by: str | None,
     keys_by_length: bool,
+    json_digits: int = 17,
 ) -> Plan:
     matches = _match(source, copy, options.rename)
 
@@ -100,7 +101,8 @@ def make_plan(
             tolerance = tolerances.get(match.name)
             if tolerance and ours.type.family is not Family.NUMBER:
                 raise SentinelError(f'`tolerance` is for numbers, and "{match.name}" is {ours.type.family}.')
-            form = Form(common(ours.type, theirs.type), options.trim, TICKS[options.time_precision], keys_by_length)
+            tick = TICKS[options.time_precision]
+            form = Form(common(ours.type, theirs.type), options.trim, tick, keys_by_length, json_digits)
             pairs.append(Pair(match.name, ours, theirs, form, match in key, tolerance))
         elif not left_out:
             schema.append(_change(match, seen_in_both, earlier_name))

@@ -32,9 +32,15 @@ class PolledVersion(NamedTuple):
 class VersionPoller:
     """A table that is late goes on being read in the background, and a later look has its answer."""
 
-    def __init__(self, settings: Settings, clock: Clock, around_file: AroundFile = nullcontext) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        around_file: AroundFile = nullcontext,
+        charging: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
         """`around_file` is entered while tables of a local file are read, and raises if they may not be."""
-        self._around_file = around_file
+        self._around_file, self._charging = around_file, charging
         self._reader = VersionReader(settings.with_connection_option("lock_timeout", timedelta(seconds=1)))
         self._clock = clock
         self._turns = {name: Semaphore(_AT_ONCE) for name in settings.connections}
@@ -75,6 +81,7 @@ class VersionPoller:
         try:
             with (
                 self._around_file(names) if is_file else nullcontext(),
+                self._charging(),
                 self._reader.translated(),
                 self._reader.connectors[connection].connected(),
             ):

@@ -7,7 +7,7 @@ import numpy as np
 
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.engines import Kind
-from sentinel_dagster.engines.abilities import DataFiles, Part
+from sentinel_dagster.engines.abilities import DELETED, DataFiles, Part
 from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
@@ -15,12 +15,31 @@ _SORTED_AT_ONCE = 40_000_000
 _GROUPED_AT_ONCE = 2_000_000
 _FEW_ROWS = 500_000
 _MOST_BITS = 120_000_000
+_AS_STORED = (Kind.INTEGER, Kind.DECIMAL, Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Kind.BINARY)
+"""Values of these kinds are equal only where their engine says so."""
 
 
-def repeated_keys(side: Side) -> int:
+def repeated_keys(side: Side, changes: str | None = None) -> int:
+    """`changes` is the relation of all that changed since a time when no key repeated, if that is known."""
     if not side.plan.key or side.sums.rows < 2:
         return 0
-    return int(side.cache.text(lambda: str(_in_new_parts(side)), "repeats", side.method, side.sums.digest))
+
+    def count() -> str:
+        return str(_among_changes(side, changes) if changes else _in_new_parts(side))
+
+    return int(side.cache.text(count, "repeats", side.method, None if side.unverified else side.sums.digest))
+
+
+def _among_changes(side: Side, changes: str) -> int:
+    """The keys that came are looked up as they are stored, so that the engine can skip the files that lack them."""
+    terms = [side.terms[position] for position in side.plan.key]
+    if any(term.form.trim or term.form.tick > 1 or term.form.type.kind not in _AS_STORED for term in terms):
+        return _count(side, terms, None, side.sums.rows)
+    names = [f'"sentinel:key{number}"' for number in range(len(terms))]
+    keys = ", ".join(f"{term.sql} AS {name}" for term, name in zip(terms, names, strict=True))
+    matches = " AND ".join(f"{term.sql} IS NOT DISTINCT FROM {name}" for term, name in zip(terms, names, strict=True))
+    came = f"(SELECT DISTINCT {keys} FROM {changes} WHERE {DELETED} = 0) AS came"
+    return _grouped(side, terms, f"{side.selection.sql()} JOIN {came} ON {matches}", "true")
 
 
 def _in_new_parts(side: Side) -> int:
@@ -66,14 +85,15 @@ def _count(side: Side, terms: Sequence[Term], parts: Sequence[Part] | None, rows
             return 0
         tests = _slices(hashed, ceil(rows / _GROUPED_AT_ONCE))
         side.meter.read += rows * len(tests)
+    return sum(_grouped(side, terms, relation, test) for test in tests)
+
+
+def _grouped(side: Side, terms: Sequence[Term], relation: str, test: str) -> int:
     keys = ", ".join(f"{side.table.dialect.identity(term)} AS k{n}" for n, term in enumerate(terms))
     names = ", ".join(f"k{n}" for n in range(len(terms)))
-    queries = (
-        f"SELECT COUNT(*) AS n FROM (SELECT 1 AS one FROM (SELECT {keys} FROM {relation} WHERE {test}) AS keyed "
-        f"GROUP BY {names} HAVING COUNT(*) > 1) AS repeated"
-        for test in tests
-    )
-    return sum(side.number(query) or 0 for query in queries)
+    keyed = f"(SELECT {keys} FROM {relation} WHERE {test}) AS keyed"
+    repeated = f"(SELECT 1 AS one FROM {keyed} GROUP BY {names} HAVING COUNT(*) > 1) AS repeated"
+    return side.number(f"SELECT COUNT(*) AS n FROM {repeated}") or 0
 
 
 def _slices(hashed: str, count: int) -> list[str]:

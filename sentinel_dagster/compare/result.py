@@ -1,11 +1,12 @@
 """What a comparison found. Importing this loads no driver."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
 from sentinel_dagster.engines import Version
 from sentinel_dagster.engines.abilities import Commit
+from sentinel_dagster.engines.cost import Cost
 from sentinel_dagster.model import Unknown, Verdict
 
 
@@ -101,6 +102,17 @@ class Stats:
     rows_read: int = 0
     rows_fetched: int = 0
     seconds: float = 0.0
+    statements: int | None = None
+    """Sent to engines that bill by use. None if there were none."""
+    bytes_scanned: int | None = None
+    """By those statements. None unless the engine told of each."""
+
+    def costing(self, cost: Cost) -> "Stats":
+        if not cost.statements:
+            return self
+        return replace(
+            self, statements=cost.statements, bytes_scanned=None if cost.has_unknown_bytes else cost.bytes_scanned
+        )
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
+from sentinel_dagster.compare.changes import changed_rows
 from sentinel_dagster.compare.differences import Differences, RowSink, summarize
 from sentinel_dagster.compare.movement import Judge
-from sentinel_dagster.compare.side import Side
+from sentinel_dagster.compare.side import Role, Side
 from sentinel_dagster.compare.sums import MODULUS, SHAPES, Numbers, Suspects
 from sentinel_dagster.compare.workspace import Workspace, workspace
 from sentinel_dagster.engines.abilities import Part
@@ -38,9 +39,13 @@ class RowFinder:
     on_fetched: Callable[[], None] = lambda: None
     """Called before a long join, which needs neither table any more."""
     judge: Judge | None = None
+    changes: dict[Role, str] | None = None
+    """What each side has changed since they agreed, where that is known and no key repeats."""
 
     def differences(self, source: Side, copy: Side, appended: Sequence[Part] | None = None) -> Differences:
         """`appended` is given where the source is known to be the copy's rows and those parts."""
+        if source.unverified or copy.unverified:
+            return self._of_everything(source, copy)
         if source.sums.digest == copy.sums.digest:
             return Differences()
         masking = (self.masker.salt, sorted(self.masker.protected), self.masker.everything)
@@ -51,7 +56,9 @@ class RowFinder:
         if appended is not None and sum(part.rows for part in appended) <= _MOST_APPENDED:
             found = self._of_appended(source, copy, appended)
         else:
-            found = self._of_suspects(source, copy) or self._of_everything(source, copy)
+            found = (
+                self._of_changes(source, copy) or self._of_suspects(source, copy) or self._of_everything(source, copy)
+            )
         if _is_steady(source) and _is_steady(copy):
             source.cache.put(_STORED.dump_json(found), *key)
         return found
@@ -66,6 +73,20 @@ class RowFinder:
                 # These show whether a new row repeats an old key.
                 space.land(copy, copy.fetch_suspects(Suspects(_numbers(batches))), "source", "copy")
             return self._summarize(space)
+
+    def _of_changes(self, source: Side, copy: Side) -> Differences | None:
+        """Without reading either table."""
+        gap = source.sums - copy.sums
+        moved = abs(gap.rows)
+        if not self.changes or moved > _FEW_ROWS:
+            return None
+        suspects = gap.suspects()
+        self.progress("fetching the rows that changed")
+        with workspace(source, copy, len(suspects.keys) + moved, self.place_unit) as space:
+            for side, batches, role in changed_rows(source, copy, self.changes, suspects):
+                space.land(side, batches, role)
+            is_whole = (space.totals["source"] - space.totals["copy"]) % MODULUS == gap.total
+            return self._summarize(space) if is_whole else None
 
     def _of_suspects(self, source: Side, copy: Side) -> Differences | None:
         rows = max(source.sums.rows, copy.sums.rows)

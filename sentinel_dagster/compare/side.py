@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -12,11 +13,12 @@ from sentinel_dagster.compare.clauses import SOURCE, called_names, enclosed, is_
 from sentinel_dagster.compare.plan import Match, Plan
 from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, Numbers, Shape, Sums, Suspects, sums_sql
 from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Table
-from sentinel_dagster.engines.abilities import PART, Cluster, DataFiles, Part
+from sentinel_dagster.engines.abilities import DELETED, PART, ChangeFeed, Cluster, DataFiles, Part, Position
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import common
 from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.states import alias_of
+from sentinel_dagster.engines.table import Policies
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.engines.workspace.table import WORKSPACE_VERSION
 from sentinel_dagster.errors import SentinelError
@@ -73,8 +75,14 @@ class Selection:
 
     def sql(self, parts: Sequence[Part] | None = None) -> str:
         """What goes after FROM."""
-        table, alias = self.table, alias_of(self.table)
-        relation = table.relation_of(parts) if parts is not None and isinstance(table, DataFiles) else table.relation()
+        table = self.table
+        return self.over(
+            table.relation_of(parts) if parts is not None and isinstance(table, DataFiles) else table.relation()
+        )
+
+    def over(self, relation: str) -> str:
+        """The same, of other rows that have the table's columns."""
+        alias = alias_of(self.table)
         sql = f"{relation} AS {alias}"
         if self.where:
             sql = f"(SELECT * FROM {sql} WHERE {self.where}) AS {alias}"
@@ -120,8 +128,11 @@ class Side:
 
     @cached
     def terms(self) -> list[Term]:
-        fields = [pair.source if self.role == "source" else pair.copy for pair in self.plan.pairs]
-        return [Term(field.sql, field.type, pair.form) for field, pair in zip(fields, self.plan.pairs, strict=True)]
+        return [Term(f.sql, f.type, pair.form) for f, pair in zip(self._fields, self.plan.pairs, strict=True)]
+
+    @cached
+    def _fields(self) -> list[Field]:
+        return [pair.source if self.role == "source" else pair.copy for pair in self.plan.pairs]
 
     @cached
     def carried(self) -> dict[str, Term]:
@@ -168,23 +179,102 @@ class Side:
         return sha256(repr(said).encode()).hexdigest()
 
     @cached
+    def _proof(self) -> str | None:
+        return self.table.proof if self.selection.is_stable and isinstance(self.table.proof, str) else None
+
+    @cached
+    def _plain_sums(self) -> bytes | None:
+        """Cached only where there were no `policies` and nothing was `unverified`, and so an answer to both.
+
+        Asking the engine may wake a warehouse.
+        """
+        return self.cache.get(*self._sums_key(self._proof))
+
+    def _sums_key(self, token: str | None) -> tuple[object, ...]:
+        return "sums", self.method, self.shape, self._strata_count, token
+
+    @cached
+    def policies(self) -> Policies:
+        """What may have hidden something from its sums."""
+        return Policies({}) if self._plain_sums else self.table.policies()
+
+    @cached
+    def unverified(self) -> list[int]:
+        """The positions of the columns whose hashes prove nothing."""
+        wrong = [] if self._plain_sums else self.table.unverified(self._fields)
+        return [position for position, field in enumerate(self._fields) if field in wrong]
+
+    def _qualified(self, token: str | None) -> str | None:
+        if not token or self.unverified:
+            return None
+        return f"{token}:{sorted(self.policies.masks.items())}" if self.policies.masks else token
+
+    @cached
     def token(self) -> str | None:
         """What results are cached under. None where they may not be."""
-        return self.table.proof if self.selection.is_stable and isinstance(self.table.proof, str) else None
+        return self._qualified(self._proof)
+
+    @cached
+    def position(self) -> Position | None:
+        """None unless its sums can follow the table's changes."""
+        is_additive = self.selection.is_stable and not self.selection.query
+        found = self.table.position() if is_additive and isinstance(self.table, ChangeFeed) else None
+        table = self._qualified(found and found.table)
+        return found._replace(table=table) if found and table else None
+
+    def changes_from(self, other: datetime) -> str | None:
+        """What goes after FROM for the selected rows that changed between its position and that one."""
+        assert self.position and isinstance(self.table, ChangeFeed)
+        changes = self.table.changes(*sorted((other, self.position.at)))
+        return changes and self.selection.over(changes)
 
     @cached
     def strata(self) -> list[Sums]:
         """Sums that add up to the table's. A second one is of a sample of its keys."""
-        shape, count = self.shape, 2 if self.is_sampled else 1
-        key = ("sums", self.method, shape, count, self.token)
-        if known := self.cache.get(*key):
-            size = len(known) // count
-            return [Sums.from_bytes(known[start : start + size], shape) for start in range(0, len(known), size)]
-        parts = self.selection.parts
-        # With no parts, one query still runs, so that a mistake in `where` shows.
-        strata = [self._sum_of_parts(parts, shape)] if parts else self._sum_whole(shape, count)
-        self.cache.put(b"".join(each.to_bytes() for each in strata), *key)
+        key = self._sums_key(self.token)
+        if known := self._plain_sums or self.cache.get(*key):
+            return self._strata_from(known)
+        if parts := self.selection.parts:
+            strata = [self._sum_of_parts(parts, self.shape)]
+        else:
+            # With no parts, one query still runs, so that a mistake in `where` shows.
+            strata = self._sum_from_changes() or self._sum_whole(self.shape, self._strata_count)
+        self.cache.put(content := b"".join(each.to_bytes() for each in strata), *key)
+        if self.position and not (self._latest and self._latest[0] > self.position.at):
+            self.cache.put(f"{self.position.at.isoformat()} ".encode() + content, *self._sums_key(self.position.table))
         return strata
+
+    @property
+    def _strata_count(self) -> int:
+        return 2 if self.is_sampled else 1
+
+    def _strata_from(self, content: bytes) -> list[Sums]:
+        size = len(content) // self._strata_count
+        return [Sums.from_bytes(content[start : start + size], self.shape) for start in range(0, len(content), size)]
+
+    @cached
+    def _latest(self) -> tuple[datetime, list[Sums]] | None:
+        """The latest position at which the table was summed, with those sums."""
+        if not (self.position and (known := self.cache.get(*self._sums_key(self.position.table)))):
+            return None
+        at, _, content = known.partition(b" ")
+        return datetime.fromisoformat(at.decode()), self._strata_from(content)
+
+    def _sum_from_changes(self) -> list[Sums] | None:
+        """Forward or back in time. None where the changes are not to be had, or don't add up to its row count."""
+        if not (self.position and self._latest and (changes := self.changes_from(self._latest[0]))):
+            return None
+        (at, before), count = self._latest, self._strata_count
+        try:
+            both = self._sum_strata([self.hashed(DELETED, changes)], self.shape, count, 2)
+        except SentinelError as error:
+            if error.transient:
+                raise
+            return None
+        added, removed = (both[:count], both[count:]) if at <= self.position.at else (both[count:], both[:count])
+        strata = [old + plus - minus for old, plus, minus in zip(before, added, removed, strict=True)]
+        expected = self.table.row_count if self._proof and not self.selection.where else None
+        return strata if expected in (None, sum(each.rows for each in strata)) else None
 
     @cached
     def sums(self) -> Sums:
@@ -194,11 +284,14 @@ class Side:
         return self._sum_whole(shape, 1)[0]
 
     def _sum_whole(self, shape: Shape, count: int) -> list[Sums]:
-        queries = [self.hashed("0", sql) for sql in self.shares()]
+        return self._sum_strata([self.hashed("0", sql) for sql in self.shares()], shape, count, 1)
+
+    def _sum_strata(self, queries: Sequence[str], shape: Shape, count: int, parts: int) -> list[Sums]:
+        """So many strata of each part."""
         if count > 1:
             stratum = f"CASE WHEN k % {SAMPLED} = 0 THEN 1 ELSE 0 END"
-            queries = [f"SELECT {stratum} AS p, k, h FROM ({sql}) AS whole" for sql in queries]
-        strata = self._summed(queries, shape, count)
+            queries = [f"SELECT p * 2 + {stratum} AS p, k, h FROM ({sql}) AS whole" for sql in queries]
+        strata = self._summed(queries, shape, count * parts)
         self.meter.read += sum(each.rows for each in strata)
         self.meter.fetched += sum(each.filled for each in strata)
         return strata
@@ -243,16 +336,25 @@ class Side:
         self, conditions: Sequence[str], *, hashed: bool, parts: Sequence[Part] | None = None
     ) -> Iterator[pa.RecordBatch]:
         """Rows as columns v0, v1..., then the carried ones, then k, then h if asked for."""
-        if not conditions:
-            return
+        if conditions:
+            self.meter.read += self.sums.rows if parts is None else sum(part.rows for part in parts)
+            yield from self._fetch(self.shares(parts), conditions, hashed=hashed)
+
+    def fetch_from(self, relation: str, suspects: Suspects, condition: str) -> Iterator[pa.RecordBatch]:
+        """As `fetch_suspects`, from a few rows, such as its changes."""
+        among, size = self.table.dialect.among, self.table.dialect.most_keys
+        tests = [among(self.k, suspects.keys[start : start + size]) for start in range(0, len(suspects.keys), size)]
+        tests += self._conditions(suspects._replace(keys=suspects.keys[:0]))
+        return self._fetch([relation], [f"{condition} AND {test}" for test in tests], hashed=True)
+
+    def _fetch(self, relations: Sequence[str], conditions: Sequence[str], *, hashed: bool) -> Iterator[pa.RecordBatch]:
         dialect = self.table.dialect
         named = {f"v{position}": term for position, term in enumerate(self.terms)} | self.carried
         values = {name: dialect.export(term) for name, term in named.items()}
         values["k"] = self.k
         values["h"] = dialect.cast(f"{self.h} % {MODULUS}", "BIGINT") if hashed else "0"
         columns = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in values.items())
-        self.meter.read += self.sums.rows if parts is None else sum(part.rows for part in parts)
-        statements = [f"SELECT {columns} FROM {sql} WHERE {test}" for sql in self.shares(parts) for test in conditions]
+        statements = [f"SELECT {columns} FROM {sql} WHERE {test}" for sql in relations for test in conditions]
         for batch in self.run_all(statements):
             self.meter.fetched += batch.num_rows
             yield batch.rename_columns(list(values))

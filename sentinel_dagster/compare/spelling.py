@@ -64,7 +64,7 @@ def _written(value: Any, own: DataType | None, shape: DataType | None, form: For
     if isinstance(value, str) and family is Family.NUMBER and value in ("NaN", "Infinity", "-Infinity"):
         value = Decimal(value)
     if isinstance(value, Decimal):
-        return _number(value, own.kind if own else None, kind)
+        return _number(value, own.kind if own else None, kind, form.json_digits)
     if not isinstance(value, str):
         return json.dumps(value)
     if family in (Family.TIME, Family.TIME_OF_DAY):
@@ -76,15 +76,28 @@ def _written(value: Any, own: DataType | None, shape: DataType | None, form: For
     return _string(value.rstrip(" ") if form.trim else value)
 
 
-def _number(value: Decimal, own: Kind | None, wanted: Kind | None) -> str:
+def _number(value: Decimal, own: Kind | None, wanted: Kind | None, digits: int) -> str:
     with np.errstate(over="ignore"):
         if own in FLOATS:
             value = Decimal(float(np.float32(value) if own is Kind.FLOAT else value))
         if wanted in FLOATS or (own in FLOATS and value != value.to_integral_value()):
             width = wanted if wanted in FLOATS else own
             value = Decimal(str(np.float32(value) if width is Kind.FLOAT else float(value)))
+    is_whole = (
+        wanted not in FLOATS and value.is_finite() and value == value.to_integral_value() and value.adjusted() < 38
+    )
+    if digits < 17 and not is_whole and wanted not in (Kind.FLOAT, Kind.DECIMAL, Kind.NUMERIC):
+        value = _as_printed(value, digits)
     value = value.normalize(EXACT) if value else Decimal(0)
     return format(value, "f") if value.is_finite() and abs(value.adjusted()) < 40 else str(value)
+
+
+def _as_printed(value: Decimal, digits: int) -> Decimal:
+    """A double as an engine gives it that prints only so many digits. A number that no double spells is kept."""
+    printed = Decimal(f"{float(value):.{digits - 1}e}")
+    if value not in (printed, Decimal(str(float(value)))):
+        return value
+    return Decimal(str(float(printed))) if np.isfinite(float(printed)) else printed
 
 
 def _string(text: str) -> str:

@@ -126,6 +126,8 @@ class Workspace:
 def _is_respelled(pair: Pair, native: bool) -> bool:
     is_loosely_printed = any(t.holds(Kind.JSON) or t.holds(Kind.INTERVAL) for t in (pair.source.type, pair.copy.type))
     is_nested = pair.form.type.family is Family.NESTED
+    if pair.form.type.kind is Kind.NUMERIC:
+        return pair.source.type.has_exponent or pair.copy.type.has_exponent
     return pair.form.type.kind is Kind.INTERVAL or (is_nested and (is_loosely_printed or not native))
 
 

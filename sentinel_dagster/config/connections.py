@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
+from pydantic import BeforeValidator, ByteSize, Field, SerializeAsAny, ValidationInfo, model_validator
 
-from sentinel_dagster.config.values import BadOptionError, Section, TableName, refuse_misspelt
+from sentinel_dagster.config.values import BadOptionError, Duration, Section, TableName, refuse_misspelt
 from sentinel_dagster.errors import suggest
 
 T = TypeVar("T")
 BUILT_IN = tuple(sorted(path.parent.name for path in Path(__file__).parents[1].glob("engines/*/config.py")))
 PLUGINS: dict[str, Any] = {}
 """The `Engine` class of each type from another package that a sentinel.yaml has named."""
+
+
+class DailyBudget(Section):
+    """For one UTC day."""
+
+    statements: int | None = Field(default=None, ge=0)
+    bytes_scanned: ByteSize | None = None
 
 
 class ConnectionConfig(Section):
@@ -29,6 +37,11 @@ class ConnectionConfig(Section):
     """
 
     type: str
+    poll_interval: Duration = timedelta(0)
+    """The least time between two looks for changes. The sensor ticks every ten seconds."""
+    daily_budget: DailyBudget = DailyBudget.model_construct()
+    recheck_after: Duration = timedelta(days=1)
+    """For how long a schedule may leave a billed table unread, where only a hint says that it is unchanged."""
 
     driver_options: ClassVar[tuple[str, ...]] = ()
     """Options that go on to the driver, and are refused where they are misspelt."""
@@ -45,6 +58,17 @@ class ConnectionConfig(Section):
     key_term: ClassVar[str] = "primary key"
     flow_rank: ClassVar[int] = 2
     """Data usually moves from an application (0) through a lake (1) and a warehouse (2) onto a machine (3)."""
+
+    @model_validator(mode="after")
+    def _refuse_idle_options(self) -> Self:
+        for option in () if self.billed_to else sorted(self.model_fields_set & {"daily_budget", "recheck_after"}):
+            raise BadOptionError(f"has no use for {option}, which is for engines that bill by use. Remove it.", option)
+        return self
+
+    @property
+    def billed_to(self) -> str | None:
+        """For an engine that bills by use, what its costs are counted under. See `engines.cost`."""
+        return None
 
     @property
     def dialect_name(self) -> str:

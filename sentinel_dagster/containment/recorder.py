@@ -138,6 +138,14 @@ class Recorder:
                 if current.get(scan.check) == scan and rules.has_passed(scan):
                     recording.tx.scans.put(replace(scan, passed_at=at, passed_sequence=sequence + 1))
 
+    def put_off(self, unchanged: Sequence[tuple[Scan, Callable[[Scan], datetime]]]) -> None:
+        """Each comes with its check's `overdue_at`, which now counts as from a scan."""
+        with self.recording() as recording:
+            tx = recording.tx
+            for scan, overdue_at in unchanged:
+                if tx.scans.get(check=scan.check) == scan:
+                    tx.scans.put(replace(scan, overdue_at=overdue_at(replace(scan, started_at=tx.now))))
+
     def mark_shown(self, check: str, sequence: int | None) -> None:
         """Say which run Dagster's asset checks show. A run that they don't show is made again."""
         with self.recording() as recording:

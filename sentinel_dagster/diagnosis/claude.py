@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
@@ -16,8 +16,9 @@ from sentinel_dagster.diagnosis.budget import Accounts, Budget
 from sentinel_dagster.diagnosis.evidence import Case, Conclusion, EvidenceSet, proven, shown
 from sentinel_dagster.diagnosis.tools import ANALYST, INVESTIGATOR, Tools
 from sentinel_dagster.errors import SentinelError, why
+from sentinel_dagster.ledger.records import Spending
 from sentinel_dagster.masking import scrub
-from sentinel_dagster.model import Diagnosis, Evidence, Finding, Progress
+from sentinel_dagster.model import Diagnosis, Evidence, Finding, Progress, quietly
 from sentinel_dagster.query import Answer, Queries
 
 if TYPE_CHECKING:
@@ -180,6 +181,20 @@ def propose(
     with _conversation(Budget(settings.claude, accounts), progress) as conversation:
         proposals = conversation.ask_for(_Proposals, _PROPOSE, f"{shown(*evidence)}\n{json.dumps(brief)}")
     return proposals.statements[:_MAX_STATEMENTS]
+
+
+class _Ready(BaseModel):
+    ready: bool
+
+
+def probe(settings: Settings) -> str | None:
+    """One short request, with the options that a diagnosis uses. None without a key."""
+    if not _key():
+        return None
+    limits = settings.claude.model_copy(update={"timeout": timedelta(seconds=30)})
+    with _conversation(Budget(limits, lambda *_: (Spending(""), Spending(""))), quietly) as conversation:
+        conversation.ask_for(_Ready, "This is a test of the connection.", "Say that you are ready.")
+    return f"{settings.claude.model} answered."
 
 
 def _line(text: str) -> str:

@@ -17,6 +17,7 @@ from sentinel_dagster.deadline import within
 from sentinel_dagster.diagnosis.budget import Budget
 from sentinel_dagster.diagnosis.tools import Tools, definition
 from sentinel_dagster.errors import SentinelError, why
+from sentinel_dagster.masking import scrub
 from sentinel_dagster.model import Progress
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -24,7 +25,8 @@ Shape = TypeVar("Shape", bound=BaseModel)
 _MAX_TRIES = 4
 _MAX_CALLS_PER_TURN = 8
 _BACKOFF = wait_exponential(0.5, exp_base=4, max=6)
-_MAX_REPLY_TOKENS = 8_000
+_MAX_REPLY_TOKENS = 32_000
+"""Thinking counts toward it."""
 _CACHED = {"type": "ephemeral"}
 _STOPS = {
     "refusal": "it declined to answer.",
@@ -33,7 +35,6 @@ _STOPS = {
     "schema_enforcement_failed": "its answer did not fit the schema.",
 }
 _HINTS = {
-    400: "Check `claude.model` and `claude.effort`.",
     401: "Check ANTHROPIC_API_KEY.",
     402: "Check the account's credit.",
     403: "Check ANTHROPIC_API_KEY.",
@@ -59,6 +60,7 @@ class Conversation:
     def __init__(self, key: str, budget: Budget, progress: Progress) -> None:
         self._settings, self.budget, self.progress = budget.settings, budget, progress
         # The SDK's own spans can be set to hold prompts.
+        self._key = key
         self._client = anthropic.Anthropic(api_key=key, max_retries=0, open_telemetry=False)
 
     def close(self) -> None:
@@ -156,11 +158,12 @@ class Conversation:
                     if event.type == "message_stop":
                         reply = stream.current_message_snapshot
         except anthropic.APIStatusError as error:
+            said = self._said(error)
             # An error within a stream comes with the stream's own status.
             if (status := error.status_code) in (200, 408, 409, 429) or status >= 500:
                 what = "broke off its answer" if status == 200 else f"answered {status}"
-                raise _TransientError(f"the API {what}.", error.response.headers.get("retry-after", "")) from None
-            raise SentinelError(f"the API answered {status}. {_HINTS.get(status, '')}".strip()) from None
+                raise _TransientError(f"the API {what}{said}.", error.response.headers.get("retry-after", "")) from None
+            raise SentinelError(f"the API answered {status}{said}. {_HINTS.get(status, '')}".strip()) from None
         except (anthropic.APIConnectionError, httpx2.HTTPError):
             raise _TransientError(f"the API {'broke off its answer' if usage else 'could not be reached'}.") from None
         except (anthropic.AnthropicError, ValueError, RuntimeError, LookupError, AttributeError, TypeError):
@@ -168,6 +171,12 @@ class Conversation:
         if reply is None or reply.stop_reason is None:
             raise _TransientError("the API broke off its answer.")
         return reply
+
+    def _said(self, error: anthropic.APIStatusError) -> str:
+        body: Any = error.body
+        with suppress(LookupError, TypeError):
+            return ": " + " ".join(scrub(str(body["error"]["message"]), [self._key]).split())[:300].rstrip(".")
+        return ""
 
 
 def _failure(state: RetryCallState) -> _TransientError:

@@ -8,19 +8,17 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-import sqlglot
-from sqlglot import exp
-
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.reader import Reader
+from sentinel_dagster.checks.budgets import Budgets
 from sentinel_dagster.compare import Comparer
-from sentinel_dagster.config import CopySettings, Settings, TableName
+from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.containment import Recorder
+from sentinel_dagster.discovery.history import written_from
 from sentinel_dagster.discovery.likeness import Inventory, is_loader_column, lookalikes
 from sentinel_dagster.discovery.proposals import Proposal, as_yaml
 from sentinel_dagster.engines import Connectors, Listing
-from sentinel_dagster.engines.abilities import QueryHistory
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.datahub.lineage import names_of
 from sentinel_dagster.ledger.records import PhantomComparison, TaskRun
@@ -64,30 +62,6 @@ def by_lineage(reader: Reader, names: Names, inventory: Inventory, original: Lis
         raise SentinelError(read.problem)
 
 
-def by_history(connectors: Connectors, inventory: Inventory, original: Listing) -> Iterator[Sign]:
-    """Only the statements' table names are kept. Their text can hold cell values."""
-    if not connectors.can(original.name, QueryHistory):
-        return
-    with connectors.open(original.name) as table:
-        rows = table.loads_naming() if isinstance(table, QueryHistory) else []
-    connection = inventory.connection(original)
-    why = f"{connection.type.title()}'s history shows it written from there"
-
-    def listed(named: exp.Table, defaults: Sequence[str | None]) -> list[Listing]:
-        parts = tuple(filter(None, (named.catalog or defaults[0], named.db or defaults[1], named.name)))
-        return inventory.declared(TableName(original.name.connection, parts, (False,) * len(parts))) if parts else []
-
-    for text, *defaults in rows:
-        try:
-            statement = sqlglot.parse_one(text, connection.dialect_name, error_level=sqlglot.ErrorLevel.IMMEDIATE)
-        except sqlglot.errors.SqlglotError:
-            continue
-        written = statement.this.find(exp.Table) if isinstance(statement.this, exp.Expression) else None
-        read = [named for named in statement.find_all(exp.Table) if named is not written]
-        if written and any(original in listed(named, defaults) for named in read):
-            yield from (Sign(each, original, why) for each in listed(written, defaults))
-
-
 PHANTOM = "phantom"
 _WORKING_TABLES = ("*__dbt_tmp*", "*__dbt_backup", "*.sentinel_*")
 _LEAST_SHARE = 0.5
@@ -101,9 +75,10 @@ class PhantomSearch:
     ledger: WritableLedger
     recorder: Recorder
     catalog: Catalog
+    budgets: Budgets
 
     def is_due(self) -> bool:
-        """Listing a warehouse can wake it, so that waits for the hour. A file's tables are seen at once."""
+        """A server's tables are listed hourly. A file's are seen at once."""
         if not self.project.settings.find_phantoms:
             return False
         with self.ledger.read() as tx:
@@ -114,6 +89,10 @@ class PhantomSearch:
 
     def run(self, progress: Progress = quietly) -> list[str]:
         """Returns what could not be looked at. Then a phantom is cleared only if its table is seen to be gone."""
+        with self.budgets.charging():
+            return self._run(progress)
+
+    def _run(self, progress: Progress) -> list[str]:
         local, settings = _local_tables(self.project.settings), self.project.with_declared()
         with self.ledger.write() as tx:
             tx.task_runs.put(TaskRun("search", tx.now, tables=local))
@@ -121,6 +100,9 @@ class PhantomSearch:
         listed: dict[str, list[Listing]] = {}
         for connection in self.project.settings.connections if self.project.settings.find_phantoms else ():
             progress(f"Looking for phantom copies in {connection}")
+            if self.budgets.refusal([connection]):
+                problems.append(f'The connection "{connection}" has used up its `daily_budget`.')
+                continue
             try:
                 listed[connection] = Connectors(self.project.settings).list_tables(connection)
             except SentinelError as error:
@@ -150,8 +132,9 @@ class PhantomSearch:
                     signs += by_lineage(self.catalog.reader, names, inventory, original)
             except SentinelError as error:
                 problems.append(str(error))
-            with suppress(SentinelError):  # Few roles are granted it. `sentinel doctor` says whether this one is.
-                signs += by_history(connectors, inventory, original)
+        for original, table in written_from(self.ledger, connectors, inventory, [*(sources | copies).values()]):
+            why = f"{inventory.connection(original).type.title()}'s history shows it written from there"
+            signs.append(Sign(table, original, why))
         by_table = defaultdict(list)
         for sign in sorted(signs, key=lambda sign: sign.original.name not in sources):
             if isinstance(sign.table, str) or not (sign.table.name in known or _is_built(names, sign.table)):

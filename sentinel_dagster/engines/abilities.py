@@ -1,6 +1,6 @@
 """What only some engines can do. A `Table` has an ability by having its methods, and callers ask by `isinstance`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 PART = '"sentinel:part"'
 """The column of `DataFiles.relation_of` that says which of the given parts a row is from."""
+DELETED = '"sentinel:deleted"'
+"""The column of `ChangeFeed.changes` that is 1 for a row that went, and 0 for one that came."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,14 @@ class Past(NamedTuple):
     """When it stopped being current, or as near before that as is known."""
     rows: int | None = None
     """Its row count, where that is known without reading it."""
+
+
+class Position(NamedTuple):
+    """A point in a table's changes."""
+
+    table: str
+    """Another once the table is replaced, or its columns change."""
+    at: datetime
 
 
 @dataclass(frozen=True)
@@ -108,6 +118,17 @@ class DataFiles(Protocol):
         """The column by which differences are located, unless the copy has `partition_by`."""
 
 
+@runtime_checkable
+class ChangeFeed(Protocol):
+    """Checksums and differences are brought up to date from what changed, so that a scan's cost follows that."""
+
+    def position(self) -> Position | None:
+        """Of what its queries read. None where its changes can't be followed."""
+
+    def changes(self, start: datetime, end: datetime) -> str | None:
+        """What goes after FROM for the net changes in that time, with `DELETED`. None if they were not kept."""
+
+
 class Cluster(Protocol):
     """Machines that run the queries over a table's parts."""
 
@@ -145,11 +166,17 @@ class QueryHistory(Protocol):
     def writes(self, view: Literal["query", "task"]) -> list[Write]:
         """The statements or scheduled tasks that lately wrote to the table, newest first."""
 
-    def loads_naming(self) -> list[tuple[str, str | None, str | None]]:
-        """Recent statements that fill a table and mention this one, each with its session's database and schema."""
+    def loads_naming(self, names: Collection[str]) -> list[tuple[str, str | None, str | None]]:
+        """Recent statements that fill a table and have one of these names, with their session's database and schema."""
 
     def missing_grant(self) -> str | None:
         """What would let this login read the history. None if it can."""
+
+
+@runtime_checkable
+class SelfTest(Protocol):
+    def self_test(self) -> dict[str, str]:
+        """For each type, "passed", "wrong hash" or "wrong value": what the engine made of known values."""
 
 
 @runtime_checkable

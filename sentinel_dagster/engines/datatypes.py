@@ -60,6 +60,8 @@ class DataType:
     """A list's element, a map's key and value, or a struct's fields."""
     name: str = field(default="", compare=False, repr=False)
     """As its engine spells it."""
+    has_exponent: bool = field(default=False, repr=False)
+    """Whether it is an exact number that its engine may print as 1.5e40."""
 
     @property
     def family(self) -> Family:
@@ -108,6 +110,8 @@ class Form:
     """The microseconds in the finest unit of time that counts."""
     keys_by_length: bool = False
     """Write JSON's keys shortest first, rather than in alphabetical order."""
+    json_digits: int = 17
+    """The significant digits that count in a nested double."""
 
 
 def are_comparable(one: DataType, other: DataType) -> bool:

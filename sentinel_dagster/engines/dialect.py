@@ -59,6 +59,8 @@ class Dialect(ABC):
     has_grouping_sets = True
     json_keys_by_length = False
     """Whether the engine writes JSON's keys shortest first, rather than in alphabetical order."""
+    json_digits = 17
+    """The significant digits with which it writes a double within JSON. 17 lose nothing."""
 
     @abstractmethod
     def text(self, term: Term) -> str:

@@ -7,6 +7,7 @@ from sentinel_dagster.engines.abilities import DataFiles
 from sentinel_dagster.engines.datatypes import Field
 from sentinel_dagster.engines.dialect import Dialect
 from sentinel_dagster.engines.table import Table, short_hash
+from sentinel_dagster.errors import SentinelError
 
 Run = Callable[[str], list[Any]]
 
@@ -15,7 +16,14 @@ def state_of(table: Table, scope: str | None = None) -> str:
     """`scope` is a condition on its rows. A table of files goes by its files, without it, and no row is read."""
     if isinstance(table, DataFiles):
         return short_hash(([field.name for field in table.fields], sorted(part.token for part in table.parts())))
+    require_verified(table)
     return state_of_rows(table.fetch, table.dialect, table.fields, f"{table.relation()} {alias_of(table)}", scope)
+
+
+def require_verified(table: Table) -> None:
+    if wrong := table.unverified([field for field in table.fields if not field.unreadable]):
+        about = f'The hashes of the column "{wrong[0].name}" of {table.name} fail Sentinel\'s self-test'
+        raise SentinelError(f"{about}, so the table can't be repaired or published. See `sentinel doctor`.")
 
 
 def state_of_rows(run: Run, dialect: Dialect, fields: Sequence[Field], relation: str, scope: str | None = None) -> str:

@@ -33,6 +33,8 @@ class Listing(NamedTuple):
     key: tuple[str, ...]
     error: str | None = None
     """Why its columns can't be read. That stops no other table's listing."""
+    rows: int | None = None
+    """Where the listing tells."""
 
 
 class Version(NamedTuple):
@@ -50,6 +52,11 @@ class Policies(NamedTuple):
     masks: Mapping[str, str]
     """The masking policy on each column that has one."""
     rows: str | None = None
+    guessed: frozenset[str] = frozenset()
+    """The columns in `masks` that only may have one."""
+
+    def mask_on(self, column: str) -> str:
+        return f"{'Any' if column in self.guessed else 'The'} masking policy {self.masks[column]}"
 
 
 class Table(ABC):
@@ -72,6 +79,10 @@ class Table(ABC):
     stamp: str | None = None
     """Moves whenever its proof may have, and `ConnectionConfig.stamps` tells it without opening the table."""
     written_at: datetime | None = None
+    row_count: int | None = None
+    """Where metadata tells it exactly."""
+    byte_count: int | None = None
+    """What a pass over it reads."""
     is_view: bool = False
     pinned: bool = True
     """Whether every query sees the same rows. If not, implement `has_moved`."""
@@ -101,9 +112,17 @@ class Table(ABC):
         return Policies({})
 
     def possible_policy(self) -> str | None:
-        """As `policies`, with what only might be one. A repair neither reads nor writes such a table."""
+        """One of `policies`. A repair neither reads nor writes such a table."""
         found = self.policies()
-        return found.rows or next((f"The masking policy {policy}" for policy in found.masks.values()), None)
+        return found.rows or next(map(found.mask_on, found.masks), None)
+
+    def looks_masked(self, field: Field) -> bool:
+        """Whether the column may have a masking policy that can't be seen, and its values look like it."""
+        return False
+
+    def unverified(self, fields: Sequence[Field]) -> list[Field]:
+        """Those whose hashes the engine is known to get wrong. Raises for one whose values it gets wrong too."""
+        return []
 
     def has_moved(self) -> bool:
         """Whether a table that is not pinned has been written to since it was opened."""

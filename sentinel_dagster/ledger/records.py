@@ -116,12 +116,14 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Spending:
-    """What Claude has used, on one incident or in one day."""
+    """What Claude has used, on one incident or in one day. Or what a billed connection has, in one day."""
 
     account: str
     turns: int = 0
     tokens: int = 0
     seconds: float = 0.0
+    statements: int = 0
+    bytes_scanned: int = 0
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.checks.copy import CopyCheck, CopyResult
-from sentinel_dagster.compare.result import Behind
-from sentinel_dagster.config import TableName
+from sentinel_dagster.compare.result import Behind, Versions
+from sentinel_dagster.config import CopySettings, TableName
 from sentinel_dagster.containment.graphs import published_asset_of
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.model import Change, Fault, Finding, Progress, Scan, Severity, Unknown, Verdict
@@ -47,19 +47,21 @@ class PublishedCopyCheck(CopyCheck):
     def published_asset(self) -> str:
         return published_asset_of(self.graph, self.id, self.copy)
 
-    def fingerprint(self) -> str | Unknown:
-        return self._with_published(super().fingerprint())
+    def fingerprint_by(self, versions_of: Callable[[CopySettings], Versions]) -> str | Unknown:
+        return self._with_published(super().fingerprint_by(versions_of), versions_of)
 
-    def _with_published(self, fingerprint: str | Unknown) -> str | Unknown:
+    def _with_published(
+        self, fingerprint: str | Unknown, versions_of: Callable[[CopySettings], Versions]
+    ) -> str | Unknown:
         assert self.copy.publish
         try:
             both = self.copy.model_copy(update={"source": self.copy.publish, "target": self.copy.publish})
-            proofs = fingerprint if isinstance(fingerprint, Unknown) else self.copies.versions.of(both).proofs
+            proofs = fingerprint if isinstance(fingerprint, Unknown) else versions_of(both).proofs
         except SentinelError as error:
             return Unknown(str(error))
         return proofs if isinstance(proofs, Unknown) else digest(fingerprint, proofs)[:32]
 
-    def run(self, last: Scan | None, progress: Progress, *, for_gate: bool) -> CopyResult:
+    def _run(self, last: Scan | None, progress: Progress, *, for_gate: bool) -> CopyResult:
         publisher = self.publisher()
         try:
             with publisher.turn(self.id) as stack:
@@ -150,7 +152,7 @@ class PublishedCopyCheck(CopyCheck):
         if current and current.checked_at:
             serving = f"{table} is serving checked data from {current.checked_at:%Y-%m-%d %H:%M:%S} UTC."
         findings = [replace(finding, withheld=serving) for finding in result.findings]
-        deadline, fingerprint = result.deadline, self._with_published(result.fingerprint)
+        deadline, fingerprint = result.deadline, self._with_published(result.fingerprint, self.copies.versions.of)
         if not (current and current.checked_at):
             findings.append(self._unpublished(attempt, found))
         elif not attempt.is_current:

@@ -173,6 +173,8 @@ class Stage:
 
 @contextmanager
 def stage_of(area: StagingArea, name: str, before: Comparison, masker: Masker) -> Iterator[Stage]:
+    if before.error:
+        raise SentinelError(before.error)
     options = area.settings.copies[name]
     with area.connectors.open(options.source) as table:
         yield Stage(area, name, before, masker, Selection.of(table, "where", options.where, options.query))

@@ -1,7 +1,5 @@
 """Phantoms and `sentinel doctor` on the engines that have roles."""
 
-import re
-
 import psycopg
 import pytest
 
@@ -12,8 +10,7 @@ from tests.standins import postgres as postgres_server
 def probes(project, connection, table):
     copies = {"orders": {"source": f"there.{table}", "copy": "db.main.orders", "key": "id"}}
     connections = {"there": connection, "db": {"type": "duckdb", "path": "shop.duckdb"}}
-    # The Snowflake stand-in keeps earlier versions as tables in PAST.
-    project.configure(copies=copies, connections=connections, not_phantoms="there.shop.past.*")
+    project.configure(copies=copies, connections=connections)
     return {probe.name: probe for probe in project.app().examine()}
 
 
@@ -70,13 +67,15 @@ def test_snowflakes_query_history_leads_to_a_phantom_where_it_is_granted(project
             ('insert live ((', null, null, 'INSERT', 'SUCCESS', current_timestamp())""",
         ):
             account.execute(statement)
-        # It lacks these two views.
-        rewritten, views = account._rewritten, re.compile(r"INFORMATION_SCHEMA(?=\.(ENABLED_ROLES|TABLE_PRIVILEGES))")
-        account._rewritten = lambda sql: rewritten(views.sub("PUBLIC", sql))
         found = probes(project, account.connection, "SHOP.PUBLIC.LIVE")
         assert found["Query history of there"].state == "working"
         assert found["Table there.SHOP.PUBLIC.LIVE"].detail.endswith(": SYSADMIN, DELETE.")
         (summary,) = phantoms(project).values()
         assert "NARROW" in summary and "Snowflake's history" in summary and "marker" not in summary
+        history = [sql for sql in account.sql if "query_text ILIKE" in sql]
+        assert len(history) == 2 and "AND start_time > " in history[0]
+        account.before_statement = lambda sql: "SHOW NOTHING" if sql.startswith("SHOW OBJECTS IN DATABASE") else None
+        found = probes(project, account.connection, "SHOP.PUBLIC.LIVE")
+        assert found["Connection there"].state == "failing" and found["Self-test of there"].state == "working"
         wrong = account.connection | {"password": "a-wrong-password"}
         assert probes(project, wrong, "SHOP.PUBLIC.LIVE")["Connection there"].state == "denied"

@@ -96,7 +96,26 @@ def test_lineage_leads_to_narrow_and_unreachable_phantoms(project, hub):
     assert all("stale-copy-risk" in str(hub.get(urn, "globalTags")) for urn in (far, dataset("narrow")))
 
 
-def test_the_daemon_finds_phantoms_and_scans_declared_copies(project, mirror):
+def test_a_declared_copy_is_scanned_like_any_other_and_has_asset_checks_from_the_next_load(project, mirror):
+    defs = project.guard(dg.Definitions())
+    sensor, job = defs.resolve_sensor_def("sentinel_scan_on_change"), defs.resolve_job_def("sentinel_scan")
+    project.app().catalog_events.follow()
+
+    def tick():
+        found = []
+        for request in sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=defs)).run_requests:
+            found += job.execute_in_process(request.run_config, instance=instance).get_asset_check_evaluations()
+        return {each.check_name: each.passed for each in found if each.asset_key == dg.AssetKey("refunds")}
+
+    with dg.DagsterInstance.ephemeral() as instance:
+        assert (tick(), tick()) == ({"sentinel_schema": True, "sentinel_rows": True, "sentinel_freshness": True}, {})
+        project.sql("delete from refunds where id = 1")
+        assert not tick()["sentinel_rows"]
+    checks = project.guard(dg.Definitions()).resolve_asset_graph().asset_check_keys
+    assert dg.AssetCheckKey(dg.AssetKey("refunds"), "sentinel_rows") in checks
+
+
+def test_the_daemon_finds_phantoms(project, mirror):
     defs = project.guard(dg.Definitions())
     sensor, job = defs.resolve_sensor_def("sentinel_catalog"), defs.resolve_job_def("sentinel_undeclared")
 
@@ -108,11 +127,6 @@ def test_the_daemon_finds_phantoms_and_scans_declared_copies(project, mirror):
         assert (tick(), tick(), project.read("findings")) == ([True], [], [])
         project.sql("create table scratch as from orders")
         assert (tick(), tick()) == ([True], [])
-        project.sql("delete from refunds where id = 1")
-        assert (tick(), tick()) == ([True], [])
-    assert {(f.asset, f.kind) for f in project.read("findings")} == {
-        ("db.main.scratch", "phantom"),
-        ("refunds", "rows"),
-    }
+    assert {(f.asset, f.kind) for f in project.read("findings")} == {("db.main.scratch", "phantom")}
     project.skew = timedelta(hours=2)
     assert project.app().phantoms.is_due()

@@ -8,9 +8,10 @@ from itertools import count
 import pytest
 from datahub.ingestion.source.file import read_metadata_file
 
+from sentinel_dagster.catalog import writing
 from sentinel_dagster.cli.catalog import retract_demo
 from sentinel_dagster.integrations.datahub.sync import queue_all
-from tests.catalog.metadata import LIVE, ORDERS, STAMP, asset, job, lineage, model, schema, shown, tags
+from tests.catalog.metadata import LIVE, ORDERS, STAMP, asset, field, job, lineage, model, schema, shown, tags
 from tests.project import MODELS, Project, nodes
 from tests.standins.datahub import TOKEN, Refusal, check_aspect
 
@@ -78,6 +79,20 @@ def test_each_check_reports_an_assertion_result(project, hub):
     project.sql("drop table live_orders")
     turn(project)
     assert set(latest().values()) == {"ERROR"} and len(hub.of_type("assertion")) == 3
+
+
+def test_a_result_that_datahub_accepts_and_does_not_show_is_written_again(project, hub, monkeypatch):
+    monkeypatch.setattr(writing._UNTIL_INDEXED, "stop", lambda _state: True)
+    hub.before = lambda operation, _: hub.series.clear() if operation == "getTimeseriesAspectValues" else None
+    assert "does not show it" in turn(project).error
+    hub.before = lambda *_: None
+    assert (project.app().catalog_sync.write_back().waiting, len(hub.series)) == (0, 3)
+
+
+def test_a_tag_on_a_columns_own_entity_protects_it(project, hub):
+    assert not project.app().copies.masker("orders").protects("discount")
+    hub.put(field(ORDERS, "discount"), globalTags=tags("PII"))
+    assert project.app().copies.masker("orders").protects("discount")
 
 
 def test_a_warning_gets_a_tag_and_no_incident(project, hub):

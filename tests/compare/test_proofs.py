@@ -218,10 +218,10 @@ def test_only_a_plain_snowflake_table_has_a_proof(site, snowflake, monkeypatch):
     assert holds()
     with monkeypatch.context() as patch:
         patch.setattr(snowflake, "shares", {name})
-        assert not holds()
+        assert not scanned(site, table, table)()
     with monkeypatch.context() as patch:
         patch.setitem(snowflake.row_policies, name, "EU_ONLY")
-        assert not holds()
+        assert not scanned(site, site.put("duckdb", ROWS), table)()
     snowflake.execute(f"create view {name}_V as select * from {name}")
     assert not scanned(site, table, f"{table}_v")()
 

@@ -7,7 +7,7 @@ from sentinel_dagster.engines import Connectors
 from tests.compare.engines import MASKER, counts, load_with_sql, rows
 from tests.compare.pairs import SERVERS, engines
 from tests.compare.test_against_plain_python import COLUMNS, arrow
-from tests.standins.snowflake import FUNCTIONS
+from tests.standins.snowflake.rules import FUNCTIONS
 
 pytestmark = SERVERS
 ORDERS = "select i id, 'user' || i email, i n from range(5) t(i)"
@@ -20,19 +20,64 @@ def bare(table):
 def test_an_unchanged_pair_runs_no_query_over_its_rows(site, snowflake):
     source, copy = site.put("iceberg", ORDERS), site.put("snowflake", f"{ORDERS} where i > 0")
     site.connections["snowflake"] = snowflake.connection | {"query_timeout": "2m"}
-    snowflake.statements.clear()
+    snowflake.log.clear()
     first = site.compare(source, copy)
-    reads = [sql for sql, _ in snowflake.statements if re.search(rf'FROM "\w+"\."\w+"\."{bare(copy)}"', sql)]
+    reads = [sql for sql in snowflake.sql if re.search(rf'FROM "\w+"\."\w+"\."{bare(copy)}"', sql)]
     assert len({re.search(r"AT\(TIMESTAMP => [^)]+\)", sql)[0] for sql in reads}) == 1
-    assert {(p["QUERY_TAG"], p["STATEMENT_TIMEOUT_IN_SECONDS"]) for _, p in snowflake.statements} == {("sentinel", 120)}
+    [parameters] = [session.parameters for session in {statement.session for statement in snowflake.log}]
+    assert (parameters["QUERY_TAG"], parameters["STATEMENT_TIMEOUT_IN_SECONDS"]) == ("sentinel", 120)
 
-    snowflake.statements.clear()
+    snowflake.log.clear()
     assert counts(site.again()) == counts(first) == ("drifted", 1, 0, 0)
-    assert all(sql.endswith("LIMIT 0") for sql, _ in snowflake.statements if " FROM " in sql)
+    assert not any(statement.tables for statement in snowflake.log)
 
     snowflake.execute(f"insert into {bare(copy)} values (0, 'user0', 0)")
     assert site.comparer().versions("orders").copy != first.versions.copy
     assert site.again().verdict == "in_sync"
+    snowflake.log.clear()
+    assert site.again().stats.statements == len(snowflake.log)
+    assert not any(statement.needs_warehouse for statement in snowflake.log)
+
+
+def test_one_login_serves_every_scan_until_snowflake_ends_it(site, snowflake):
+    site.connections["snowflake"] = snowflake.connection | {"user": site.name()}
+    source, copy = site.put("snowflake", ORDERS), site.put("snowflake", ORDERS)
+    logins = len(snowflake.logins)
+    assert site.compare(source, copy, where="nothing = 1").error
+    assert (site.compare(source, copy).verdict, len(snowflake.logins)) == ("in_sync", logins + 1)
+    snowflake.end_sessions()
+    assert (site.again().verdict, len(snowflake.logins)) == ("in_sync", logins + 2)
+    site.connections["snowflake"] |= {"password": "a-wrong-password"}
+    assert site.compare(source, copy).error == site.again().error
+    assert len(snowflake.logins) == logins + 3
+
+
+@pytest.mark.parametrize("source_is", ["a share", "replaced", "written during the load"])
+def test_a_copy_seconds_behind_is_lagging_where_time_travel_does_not_tell(site, snowflake, monkeypatch, source_is):
+    source, copy = site.put("snowflake", ORDERS), site.put("snowflake", ORDERS)
+    monkeypatch.setattr(snowflake, "shares", {bare(source)} if source_is == "a share" else set())
+    site.compare(source, copy, max_lag="1h")
+    for size in "678":
+        if source_is == "replaced":
+            site.put("snowflake", ORDERS.replace("5", size), source)
+        else:
+            snowflake.execute(
+                f"insert into {bare(source)} values ({int(size) - 1}, 'user{int(size) - 1}', {int(size) - 1})"
+            )
+    site.put("snowflake", ORDERS.replace("5", "6"), copy)
+    assert counts(site.again()) == ("lagging", 2, 0, 0)
+
+
+def test_a_dynamic_table_is_its_source_as_of_its_data_timestamp(site, snowflake, monkeypatch):
+    name = bare(source := site.put("snowflake", ORDERS))
+    snowflake.execute(f"create dynamic table {name}_D target_lag = '1 hour' warehouse = w as select * from {name}")
+    snowflake.execute(f"insert into {name} values (5, 'user5', 5)")
+    writes = [f"insert into {name} values ({number}, 'late', 0)" for number in (6, 7)]
+    with monkeypatch.context() as patch:
+        patch.setattr(snowflake, "before_statement", lambda _: [*map(snowflake.execute, writes)])
+        snowflake.execute(f"alter dynamic table {name}_D refresh")
+    found = site.compare(source, f"{source}_d", max_lag="1h")
+    assert (counts(found), found.movement.evidence) == (("lagging", 2, 0, 0), "history")
 
 
 @pytest.mark.parametrize(("is_share", "expected"), [(False, ("drifted", 1, 0, 0)), (True, ("in_sync", 0, 0, 0))])
@@ -41,7 +86,7 @@ def test_a_write_during_a_scan_is_not_seen_or_else_starts_it_again(site, snowfla
     monkeypatch.setattr(snowflake, "shares", {bare(copy)} if is_share else set())
     writes = [f"insert into {bare(copy)} values (0, 'user0', 0)"]
     monkeypatch.setattr(
-        snowflake, "before_statement", lambda sql: "FLATTEN" in sql and writes and snowflake.execute(writes.pop())
+        snowflake, "before_statement", lambda sql: " IN (0)" in sql and writes and snowflake.execute(writes.pop())
     )
     assert counts(site.compare(source, copy)) == expected
     assert not writes
@@ -89,6 +134,37 @@ def test_a_row_policy_is_named_only_where_it_could_explain_the_difference(site, 
     assert counts(site.compare(source, fewer)) == ("drifted", 1, 0, 0)
 
 
+@pytest.mark.parametrize("assigned", ["by a tag", "behind a view", "within a share"])
+def test_a_masking_policy_that_nothing_shows_is_no_drift_either(site, snowflake, monkeypatch, assigned):
+    name = bare(source := site.put("snowflake", ORDERS.replace("'user' || i", "'u**' || i")))
+    if assigned == "by a tag":
+        snowflake.tags[name, "EMAIL"] = "PII"
+    elif assigned == "behind a view":
+        snowflake.execute(f"create secure view {name}_V as select * from {name}")
+        source += "_v"
+    else:
+        monkeypatch.setattr(snowflake, "shares", {name})
+    copy = site.put("duckdb", ORDERS.replace("i n", "i + 1 n"))
+    error = site.compare(source, copy).error
+    assert '"EMAIL"' in error and "can't be compared as this role" in error
+    assert counts(site.compare(source, copy, ignore="email")) == ("drifted", 0, 0, 5)
+
+
+def test_tags_on_both_sides_stop_a_comparison_only_where_the_values_look_masked(site, snowflake):
+    for email, is_masked in (("'***'", True), ("'user' || i", False)):
+        tables = [site.put("snowflake", ORDERS.replace("'user' || i", email)) for _ in range(2)]
+        snowflake.tags |= {(bare(table), "EMAIL"): "PII" for table in tables}
+        assert site.compare(*tables).verdict == ("error" if is_masked else "in_sync")
+
+
+def test_a_row_policy_behind_a_view_is_no_drift(site, snowflake):
+    name = bare(table := site.put("snowflake", ORDERS))
+    snowflake.execute(f"create view {name}_V as select * from {name}")
+    snowflake.row_policies[name] = "EU_ONLY"
+    error = site.compare(site.put("duckdb", ORDERS.replace("5", "6")), f"{table}_v").error
+    assert "A row access policy may hide rows" in error and "can't be compared as this role" in error
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -128,6 +204,19 @@ def test_tables_are_listed_with_their_keys(site, snowflake):
     assert (found.key, [field.type.family for field in found.fields]) == (("ID",), ["number", "text"])
 
 
+def test_columns_that_one_show_would_cut_off_are_asked_for_in_parts(site, monkeypatch):
+    from sentinel_dagster.engines.snowflake import metadata
+    from tests.standins.snowflake import snowflake
+
+    with snowflake() as account:
+        monkeypatch.setattr(metadata, "MOST_SHOWN", 8)
+        account.most_shown, site.connections["snowflake"] = 8, account.connection
+        for name in "ABC":
+            account.load(name, ORDERS)
+        site.declare("snowflake.a", "snowflake.b")
+        assert [len(table.fields) for table in Connectors(site.settings()).list_tables("snowflake")] == [3, 3, 3]
+
+
 @pytest.mark.slow
 def test_the_loader_of_the_live_tests_stores_what_it_is_given(site, snowflake):
     # fakesnow keeps NUMBER(38,0) in 64 bits.
@@ -140,5 +229,5 @@ def test_the_loader_of_the_live_tests_stores_what_it_is_given(site, snowflake):
 
 
 def test_the_manual_lists_every_function_that_the_stand_in_allows():
-    manual = (Path(__file__).parents[2] / "docs/engines.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/snowflake.md").read_text()
     assert {name for name in FUNCTIONS if f"`{name}`" not in manual} == set()

@@ -109,6 +109,19 @@ def test_each_failure_ends_in_the_rules_diagnosis_and_a_hold(project, claude, di
     assert (why in diagnosis.note, len(claude.requests)) == (True, requests), diagnosis.note
 
 
+def test_doctor_asks_claude_and_shows_the_apis_own_error(project, claude, monkeypatch):
+    def probed():
+        [found] = [probe for probe in project.app().examine() if probe.name == "Claude"]
+        return found.state, found.detail
+
+    claude.play(says('{"ready": true}'))
+    assert probed() == ("working", "claude-sonnet-5-6 answered.")
+    claude.play(Status(400, message="Your credit balance is too low."))
+    assert probed() == ("failing", "It can't diagnose: the API answered 400: Your credit balance is too low.")
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert probed()[0] == "absent"
+
+
 def test_passing_trouble_is_retried_and_a_paused_turn_is_continued(claude, concludes, diagnosed):
     trouble = [Status(429, {"retry-after": 0}), Status(529), says("Do", fault="torn")]
     claude.play(*trouble, says("So far", "pause_turn"), Reply([], "stop_sequence"), concludes())

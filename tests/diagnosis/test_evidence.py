@@ -141,10 +141,9 @@ def test_a_failed_model_is_traced_to_the_commit_that_changed_its_parent(project,
 
 
 @pytest.mark.slow
-def test_snowflake_history_is_read_where_granted(project, monkeypatch):
+def test_snowflake_history_is_read_where_granted(project):
     from tests.standins import snowflake
 
-    monkeypatch.setattr(snowflake, "FUNCTIONS", snowflake.FUNCTIONS | {"DATEADD", "SHA2", "MIN", "CORR", "EXTRACT"})
     with snowflake.snowflake() as account:
         account.load("LIVE", ORDERS), account.load("ORDERS", ORDERS)
         copy = {"source": "db.live", "copy": "db.orders", "protected": "email"}
@@ -154,7 +153,7 @@ def test_snowflake_history_is_read_where_granted(project, monkeypatch):
         account.execute("update orders set amount = 0 where id = 3")
         incident = app.scan("orders").incident
         assert diagnose(app, incident.id).cause == "copy_edited"
-        assert evidence(project, "query history").content == "Sentinel's role may not read Snowflake's query history."
+        assert "who wrote is unknown" in evidence(project, "query history").content
 
         account.execute("create database snowflake"), account.execute("create schema snowflake.account_usage")
         for view, columns, values in (
@@ -167,6 +166,6 @@ def test_snowflake_history_is_read_where_granted(project, monkeypatch):
             account.execute(f"create table snowflake.account_usage.{view}_history as {rows}")
         assert "by ANALYST's UPDATE" in diagnose(app, incident.id, again=True).summary
         assert evidence(project, "query history for orders").content[0]["statement"] == "update orders set email = ?"
-        assert evidence(project, "task history for orders").content == []
+        assert "trails by up to 45 minutes" in evidence(project, "task history for orders").content
         hashed = app.copies.masker("orders").show("email", "buyer3@shop.example")
         assert app.queries().run("select email, amount from orders where id = 3").rows == ((hashed, "0"),)

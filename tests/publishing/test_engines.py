@@ -164,9 +164,9 @@ def test_on_snowflake_no_row_is_copied_and_a_tag_of_the_published_table_is_not_d
     app = declare(site, {"orders": (copy := entry(site, "snowflake"))})
     scan(app)
     load(site, copy, 6)
-    snowflake.statements.clear()
+    snowflake.log.clear()
     scan(app)
-    statements = [sql for sql, _ in snowflake.statements]
+    statements = snowflake.sql
     assert [sql for sql in statements if sql.startswith(("INSERT", "UPDATE", "DELETE")) or " AS SELECT" in sql] == []
     assert any(" CLONE " in sql and sql.endswith("COPY GRANTS") for sql in statements)
     snowflake.tags[TableName.parse(copy["publish"]).parts[-1].upper(), "AMOUNT"] = "PII"

@@ -87,7 +87,7 @@ def test_snowflake_rehearses_on_a_clone_and_names_the_setting_that_a_reader_lack
     app = App(site.settings())
     assert "repair.write_with" in rehearse(app, incident := app.scan("orders").incident)["refresh"].reason
     assert rehearse(declared(site, source, copy, key=None), incident)["refresh"].state == "waiting"
-    assert any("SENTINEL_REHEARSAL" in sql and " CLONE " in sql for sql, _ in snowflake.statements)
+    assert any("SENTINEL_REHEARSAL" in sql and " CLONE " in sql for sql in snowflake.sql)
 
 
 @pytest.mark.parametrize("kind", ["refresh", "patch"])
@@ -143,13 +143,23 @@ def test_on_snowflake_a_tag_that_may_mask_a_column_stops_a_repair_before_approva
         assert (action.state, "tag PII on NOTE" in action.reason) == ("uncertified", True)
 
 
+@pytest.mark.parametrize(("kind", "said"), [("dynamic", "ALTER DYNAMIC TABLE ... REFRESH"), ("iceberg", "an Iceberg")])
+def test_on_snowflake_a_table_that_refuses_the_repair_is_named_before_approval(site, snowflake, kind, said):
+    source, broken = site.put("snowflake", ROWS), site.put("snowflake", BROKEN).rpartition(".")[2]
+    snowflake.execute(f"create {kind} table {broken}_k as select * from {broken}")
+    app = declared(site, source, f"snowflake.{broken}_k")
+    assert {(a.state, said in a.reason) for a in rehearse(app, app.scan("orders").incident).values()} == {
+        ("uncertified", True)
+    }
+
+
 def test_on_snowflake_an_ignored_column_of_a_changed_row_is_not_written(site, snowflake):
     copy = site.put("snowflake", f"select * replace (if(id = 7, 0, amount) as amount) from ({ROWS})")
     app = declared(site, site.put("duckdb", ROWS), copy, ignore="note")
     action = rehearse(app, app.scan("orders").incident)["refresh"]
-    snowflake.statements.clear()
+    snowflake.log.clear()
     assert carry_out(app, action).state == "applied"
-    [update] = [sql for sql, _ in snowflake.statements if sql.startswith('UPDATE "SHOP"."PUBLIC"')]
+    [update] = [sql for sql in snowflake.sql if sql.startswith('UPDATE "SHOP"."PUBLIC"')]
     assert "NOTE" not in update
 
 

@@ -32,6 +32,7 @@ class Reply:
 class Status:
     code: int
     headers: dict = field(default_factory=dict)
+    message: str = "scripted"
 
 
 def says(text, stop_reason="end_turn", fault=None):
@@ -148,7 +149,7 @@ class _Handler(BaseHTTPRequestHandler):
         reply = server.script.pop(0) if len(server.script) > 1 else server.script[0]
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, Status):
-            return self._error(reply, "scripted")
+            return self._error(reply, reply.message)
         server.thoughts += reply.blocks[:1]
         server.thoughts.paused = reply.blocks[0] if reply.stop_reason == "pause_turn" else None
         try:

@@ -217,6 +217,17 @@ class DataHub:
                 return self._graphql(body)
             case "POST", ["aspects"], "ingestProposal":
                 return {"value": self._ingest(body["proposal"])}
+            case "POST", ["aspects"], "getTimeseriesAspectValues":
+                during = range(body["startTimeMillis"], body["endTimeMillis"] + 1)
+                found = [
+                    v
+                    for (u, a, at), v in self.series.items()
+                    if (u, a) == (body["urn"], body["aspect"]) and at in during
+                ]
+                values = [json.dumps(value, ensure_ascii=False).encode().decode("latin-1") for value in found]
+                return {
+                    "value": {"values": [{"aspect": {"value": v, "contentType": "application/json"}} for v in values]}
+                }
             case "POST", ["entities"], "delete":
                 self._allow("DELETE_ENTITY", kind_of(body["urn"]))
                 return {"value": {"rows": len(self.aspects.pop(body["urn"], ()))}}

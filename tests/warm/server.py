@@ -25,7 +25,7 @@ from pathlib import Path
 LIBRARIES = """
     alembic.command dagster._cli dagster._daemon.cli dagster_dbt dagster_webserver.cli dbt.adapters.duckdb
     dbt.cli.main dbt.task.build duckdb pandas pyarrow.dataset pyiceberg.catalog.sql pyiceberg.io.pyarrow
-    sqlglot.dialects.duckdb sqlglot.optimizer
+    sqlglot.dialects.duckdb sqlglot.optimizer dagster_snowflake dbt.adapters.snowflake
 """
 DBT_PROJECT = {
     "dbt_project.yml": "{name: warm, profile: warm}",

@@ -12,11 +12,17 @@ class SnowflakeConnection(ConnectionConfig):
 
     model_config = ConfigDict(extra="allow")
 
+    poll_interval: Duration = timedelta(minutes=3)
     query_tag: str = "sentinel"
     query_timeout: Duration = timedelta(minutes=30)
     exempt_from_policies: bool = False
 
     has_lowercase_urns = True
+
+    @property
+    def billed_to(self) -> str:
+        options = self.model_extra or {}
+        return "/".join(str(options.get(part) or "") for part in ("account", "user", "role")).upper()
 
     @property
     def default_namespace(self) -> list[str]:

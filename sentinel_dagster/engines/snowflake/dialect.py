@@ -1,10 +1,12 @@
-"""Snowflake. docs/engines.md lists every function that this emits."""
+"""Snowflake. docs/snowflake.md lists every function that this emits."""
 
 from collections.abc import Iterable
 
 from sentinel_dagster.engines.datatypes import Family, Kind
 from sentinel_dagster.engines.dialect import Term, numbers, without_trailing_zeros
 from sentinel_dagster.engines.server_dialect import ServerDialect
+
+_MOST_LISTED = 50
 
 
 def literal(text: str) -> str:
@@ -15,6 +17,7 @@ class SnowflakeDialect(ServerDialect):
     name = "snowflake"
     # A statement may be cut off past 1 MB.
     most_keys = 60_000
+    json_digits = 16
 
     def total(self, whole_number: str) -> str:
         # The same to Snowflake. Without a scale, fakesnow sums in floating point.
@@ -33,6 +36,10 @@ class SnowflakeDialect(ServerDialect):
                 return self.ticks(f"DATE_PART(EPOCH_MICROSECOND, DATE_TRUNC('MICROSECOND', {moment}))", term.form)
             case Family.TIME_OF_DAY:
                 return self.ticks(f"DATEDIFF(MICROSECOND, CAST('00:00:00' AS TIME), {sql})", term.form)
+            case Family.BINARY if have.name.startswith("GEO"):
+                return f"LOWER(HEX_ENCODE({'ST_ASEWKB' if have.name == 'GEOMETRY' else 'ST_ASWKB'}({sql})))"
+            case Family.NESTED if have.name.startswith("VECTOR"):
+                return f"TO_JSON(CAST({sql} AS ARRAY))"
             case Family.BINARY:
                 return f"LOWER(HEX_ENCODE({sql}))"
             case Family.NESTED:
@@ -48,12 +55,14 @@ class SnowflakeDialect(ServerDialect):
         return f"(MD5_NUMBER_LOWER64({text}) % {2**60})"
 
     def among(self, number: str, wanted: Iterable[int]) -> str:
+        if 0 < len(wanted := list(wanted)) <= _MOST_LISTED:
+            return super().among(number, wanted)  # Constants rule out micro-partitions as it is compiled.
         listed = f"TABLE(FLATTEN(INPUT => PARSE_JSON('[{numbers(wanted)}]'))) AS wanted"
         return f"{number} IN (SELECT CAST(wanted.VALUE AS BIGINT) FROM {listed})"
 
 
 class EmulatorDialect(SnowflakeDialect):
-    """For fakesnow, which people develop against, and which lacks MD5_NUMBER_LOWER64."""
+    """For fakesnow, which people develop against, and which lacks MD5_NUMBER_LOWER64 and EXPLAIN."""
 
     def md5(self, text: str) -> str:
         return f"CAST('0x' || SUBSTR(MD5({text}), 18) AS BIGINT)"

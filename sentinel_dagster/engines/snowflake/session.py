@@ -1,85 +1,159 @@
-"""A login to Snowflake through dagster-snowflake's resource, and its errors as Sentinel's."""
+"""A process's login to Snowflake, through dagster-snowflake's resource."""
 
+import os
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from math import ceil
 from pathlib import Path
+from threading import Lock, RLock
 from typing import Any
 
-from dagster_shared.check import CheckError
-from dagster_snowflake import SnowflakeResource
 from pydantic import TypeAdapter, ValidationError
-from snowflake.connector import DictCursor, errors
+from snowflake.connector import errors
 
 from sentinel_dagster.engines.caching import cached
+from sentinel_dagster.engines.cost import Cost, charge
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
-from sentinel_dagster.engines.snowflake.dialect import SNOWFLAKE, EmulatorDialect, SnowflakeDialect
+from sentinel_dagster.engines.snowflake.dialect import SNOWFLAKE, EmulatorDialect, SnowflakeDialect, literal
+from sentinel_dagster.engines.snowflake.errors import SESSION_ENDED, is_refusal
 from sentinel_dagster.errors import SentinelError, suggest
 
-# These classes of SQLSTATE are about the query, the login or the warehouse. Others may quote a cell.
-_QUOTABLE = ("02", "08", "0A", "28", "42", "57")
-_NO_TIME_TRAVEL = 707
-_TIMED_OUT = (604, 630)
+Row = dict[str, Any]
+# Times within a VARIANT are printed in these formats, whose defaults leave out digits.
+_OUTPUT_FORMATS = {
+    "DATE_OUTPUT_FORMAT": "YYYY-MM-DD",
+    "TIME_OUTPUT_FORMAT": "HH24:MI:SS.FF6",
+    "TIMESTAMP_NTZ_OUTPUT_FORMAT": "YYYY-MM-DD HH24:MI:SS.FF6",
+    "TIMESTAMP_LTZ_OUTPUT_FORMAT": "YYYY-MM-DD HH24:MI:SS.FF6TZH:TZM",
+    "TIMESTAMP_TZ_OUTPUT_FORMAT": "YYYY-MM-DD HH24:MI:SS.FF6TZH:TZM",
+    "BINARY_OUTPUT_FORMAT": "HEX",
+}
+_SECONDS_BETWEEN_REFUSED_LOGINS = 60
+_sessions: dict[object, "SnowflakeSession"] = {}
 
 
-@contextmanager
-def translated(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except errors.Error as error:
-        reason = " ".join((error.raw_msg or str(error)).split())[:400].rstrip(".")
-        is_query = isinstance(error, errors.ProgrammingError)
-        if error.errno in _TIMED_OUT:
-            advice = "Raise the connection's query_timeout, or use a larger warehouse."
-        elif not is_query:
-            advice = "Check the connection's account, user and key or password, and the network."
-        elif str(error.sqlstate).startswith(_QUOTABLE) or error.errno == _NO_TIME_TRAVEL:
-            advice = "Check its name, the role's grants and warehouse, and the copy's `where` or `query`."
-        else:
-            reason = f"Snowflake's error {error.errno} in query {error.sfqid}, left out as it may quote a value"
-            advice = "Look it up in the query history."
-        raise SentinelError(f"{subject} can't be read: {reason}. {advice}", transient=not is_query) from None
+def session_of(
+    name: str, connection: SnowflakeConnection, root: Path, *, for_writing: bool = False
+) -> "SnowflakeSession":
+    """The same for all threads. Writing has its own, as a transaction takes in every statement of its session."""
+    key = os.getpid(), repr(connection), root, for_writing
+    return _sessions.setdefault(key, SnowflakeSession(name, connection, root))
 
 
 class SnowflakeSession:
-    def __init__(self, name: str, connection: SnowflakeConnection, root: Path) -> None:
-        stack = ExitStack()
+    """It logs in at its first statement, and again only if Snowflake has ended the session."""
+
+    def __init__(self, name: str, options: SnowflakeConnection, root: Path) -> None:
+        self._name, self._options, self._root = name, options, root
+        self._logging_in = Lock()
+        self._connection: Any = None
+        self._refusal: tuple[float, SentinelError] | None = None
+        self._namespace: list[str | None] = []
+        self.writing = RLock()
+        self.refused: set[object] = set()
+        """What Snowflake has refused, and is not asked for again."""
+        self.self_test: dict[str, str] | None = None
+
+    @property
+    def account(self) -> str:
+        return str(self._connected().account)
+
+    @property
+    def namespace(self) -> list[str | None]:
+        """The database and schema that it started in."""
+        self._connected()
+        return self._namespace
+
+    def _connected(self) -> Any:
+        with self._logging_in:
+            if self._refusal and time.monotonic() - self._refusal[0] < _SECONDS_BETWEEN_REFUSED_LOGINS:
+                raise self._refusal[1]  # One for each table would lock the user out.
+            if self._connection is None:
+                self._connection = self._log_in()
+                self._namespace = [self._connection.database, self._connection.schema]
+            return self._connection
+
+    def _log_in(self) -> Any:
+        stack, name = ExitStack(), self._name
         try:
-            self.connection: Any = stack.enter_context(_resource(name, connection, root).get_connection())
+            connection = stack.enter_context(_resource(name, self._options, self._root).get_connection())
         except errors.Error as error:
-            raise SentinelError(
+            failure = SentinelError(
                 f'The login to Snowflake for the connection "{name}" failed: {str(error.raw_msg).rstrip(". ")}. '
                 "Check its account, user, role, and key or password.",
                 transient=isinstance(error, errors.OperationalError),
-            ) from None
+            )
+            self._refusal = time.monotonic(), failure
+            raise failure from None
         except (OSError, ValueError, TypeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is no PEM key, or its password is wrong"
             raise SentinelError(f'The private key of the connection "{name}" can\'t be read: {cause}.') from None
         weakref.finalize(self, _close, stack)
-        self.used_at = time.monotonic()
+        return connection
 
-    def rows(self, sql: str) -> list[dict[str, Any]]:
-        with self.connection.cursor(DictCursor) as cursor:
-            return list(cursor.execute(sql).fetchall())
-
-    def ask(self, sql: str) -> list[Any] | None:
-        """The first column of a statement that some objects and accounts refuse. None if this one is refused."""
+    def execute(self, sql: str, *, describe_only: bool = False, may_log_in_again: bool = True) -> Any:
+        """Returns the cursor. A statement that is only described is compiled, and needs no warehouse."""
+        connection = self._connected()
+        cursor = connection.cursor()
+        charge(self._options.billed_to, Cost(statements=1))
         try:
-            return [next(iter(row.values())) for row in self.rows(sql)]
-        except errors.ProgrammingError as error:
-            if error.errno in _TIMED_OUT:
+            if describe_only:
+                cursor.describe(sql)
+            else:
+                cursor.execute(sql)
+        except errors.Error as error:
+            if error.errno not in SESSION_ENDED:
+                raise
+            with self._logging_in:
+                if self._connection is connection:
+                    self._connection = None
+            if not may_log_in_again:
+                raise
+            return self.execute(sql, describe_only=describe_only, may_log_in_again=False)
+        return cursor
+
+    def rows(self, sql: str) -> list[Row]:
+        with self.execute(sql) as cursor:
+            names = [column.name for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def ask(self, sql: str) -> list[Row] | None:
+        """For a statement that some objects and accounts refuse. None if this one is refused."""
+        try:
+            return self.rows(sql)
+        except errors.Error as error:
+            if not is_refusal(error):
                 raise
             return None
 
+    def values(self, expressions: Sequence[str]) -> dict[str, Any]:
+        """In one statement. Any that Snowflake refuses are left out, and found by halving."""
+        selected = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expressions))
+        if answer := self.ask(f"SELECT {selected}"):
+            return dict(zip(expressions, answer[0].values(), strict=True))
+        half = len(expressions) // 2
+        return self.values(expressions[:half]) | self.values(expressions[half:]) if half else {}
+
+    def charge_bytes(self, query_ids: Sequence[str]) -> None:
+        """For queries that have just run, so that the warehouse is awake."""
+        history = "TABLE(SNOWFLAKE.INFORMATION_SCHEMA.QUERY_HISTORY_BY_SESSION(RESULT_LIMIT => 10000))"
+        sql = f"SELECT bytes_scanned FROM {history} WHERE query_id IN ({', '.join(map(literal, query_ids))})"
+        told: list[int] = []
+        with suppress(errors.Error, SentinelError):
+            told = [int(row["BYTES_SCANNED"] or 0) for row in self.rows(sql)]
+        charge(self._options.billed_to, Cost(0, sum(told), has_unknown_bytes=len(told) < len(query_ids)))
+
     @cached
     def dialect(self) -> SnowflakeDialect:
-        for dialect in (SNOWFLAKE, EmulatorDialect()):
-            # The example in Snowflake's own documentation.
-            if self.ask("SELECT " + dialect.md5("'Snowflake'")) == [9203306159527282910 % 2**60]:
-                return dialect
-        raise SentinelError("Snowflake refuses MD5_NUMBER_LOWER64. Check that the role may use its warehouse.")
+        try:
+            self.execute("SELECT " + SNOWFLAKE.md5("''"), describe_only=True).close()
+        except errors.Error as error:
+            if not is_refusal(error):
+                raise
+            return EmulatorDialect()
+        return SNOWFLAKE
 
 
 def _close(stack: ExitStack) -> None:
@@ -87,7 +161,10 @@ def _close(stack: ExitStack) -> None:
         stack.close()
 
 
-def _resource(name: str, connection: SnowflakeConnection, root: Path) -> SnowflakeResource:
+def _resource(name: str, connection: SnowflakeConnection, root: Path) -> Any:
+    from dagster_shared.check import CheckError
+    from dagster_snowflake import SnowflakeResource
+
     options = dict(connection.model_extra or {})
     known = [field.alias or option for option, field in SnowflakeResource.model_fields.items()]
     for option in options:
@@ -95,9 +172,11 @@ def _resource(name: str, connection: SnowflakeConnection, root: Path) -> Snowfla
             raise SentinelError(f'connections.{name} has no option "{option}". {suggest(option, known)}')
     if "private_key_path" in options:
         options["private_key_path"] = str(root / Path(options["private_key_path"]).expanduser())
-    arguments = dict(options.get("additional_snowflake_connection_args") or {})
+    given = options.get("additional_snowflake_connection_args") or {}
+    arguments = {option: value for option, value in given.items() if value not in (None, "")}
     arguments["session_parameters"] = (
         {"QUERY_TAG": connection.query_tag}
+        | _OUTPUT_FORMATS
         | arguments.get("session_parameters", {})
         | {
             "STATEMENT_TIMEOUT_IN_SECONDS": ceil(connection.query_timeout.total_seconds()),

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
@@ -17,8 +16,9 @@ from sentinel_dagster.engines.datatypes import DataType, Kind
 from sentinel_dagster.engines.engine import UNDO_SCHEMA
 from sentinel_dagster.engines.snowflake.config import SnowflakeConnection
 from sentinel_dagster.engines.snowflake.dialect import literal
+from sentinel_dagster.engines.snowflake.errors import translated
 from sentinel_dagster.engines.snowflake.protection import EXEMPTING, Protected
-from sentinel_dagster.engines.snowflake.session import SnowflakeSession, translated
+from sentinel_dagster.engines.snowflake.session import session_of
 from sentinel_dagster.engines.staging import NotWrittenError, PreparedWrite, StagingArea, StatementRefusedError
 from sentinel_dagster.engines.states import Run
 from sentinel_dagster.engines.table import Table, rows_of
@@ -41,8 +41,8 @@ class SnowflakeStagingArea(StagingArea):
 
     def __init__(self, settings: Settings, table: TableName) -> None:
         super().__init__(settings, table)
-        connection = self._session.connection
-        self._parent = [*[connection.database, connection.schema][: max(2 - len(self._parent), 0)], *self._parent]
+        self._session = session_of(self.writer, self.connection, settings.root, for_writing=True)
+        self._parent = [*filter(None, self._session.namespace[: max(2 - len(self._parent), 0)]), *self._parent]
         if self.fields:
             self._parent = [part.name for part in exp.to_table(self.target, dialect="snowflake").parts[:2]]
         else:
@@ -60,10 +60,12 @@ class SnowflakeStagingArea(StagingArea):
     @contextmanager
     def transaction(self, live: Sequence[Self] = ()) -> Iterator[Run]:
         """DDL commits by itself, so without `live` each statement stands alone."""
-        with self._translated(errors.Error), self._session.connection.cursor() as cursor:
+        with self._translated(errors.Error), self._session.writing:
 
             def run(sql: str) -> list[Any]:
-                return list(cursor.execute(sql).fetchall())
+                # A new session would go on outside the transaction.
+                with self._session.execute(sql, may_log_in_again=not live) as cursor:
+                    return list(cursor.fetchall())
 
             if not live:
                 yield run
@@ -89,13 +91,10 @@ class SnowflakeStagingArea(StagingArea):
 
     def _create_schema(self, schema: str, run: Run) -> None:
         """That makes it the session's own, where a user's condition would not find its functions."""
-        connection = self._session.connection
-        current = (
-            connection.database and connection.schema and self.dialect.quote(connection.database, connection.schema)
-        )
+        database, current = self._session.namespace
         run(f"CREATE SCHEMA IF NOT EXISTS {schema}")
-        if current:
-            run(f"USE SCHEMA {current}")
+        if database and current:
+            run(f"USE SCHEMA {self.dialect.quote(database, current)}")
 
     def _hazards(self, run: Run, dropped: Collection[str]) -> Iterator[str]:
         with self.connectors[self.writer].open(self.table) as table:
@@ -108,7 +107,8 @@ class SnowflakeStagingArea(StagingArea):
                 yield "a column that would be dropped may have a policy or a tag"
 
     def unrehearsable_defaults(self) -> set[str]:
-        described = self._session.rows(f"DESCRIBE TABLE {self.target}")
+        with self.transaction():
+            described = self._session.rows(f"DESCRIBE TABLE {self.target}")
         return {row["name"] for row in described if re.search("IDENTITY|NEXTVAL", row.get("default") or "", re.I)}
 
     def clone(self, name: str, relation: str) -> None:
@@ -210,10 +210,6 @@ class SnowflakeStagingArea(StagingArea):
                 waiting, size = [], 0
         if waiting:
             self.run(inserting + ", ".join(waiting))
-
-    @cached_property
-    def _session(self) -> SnowflakeSession:
-        return SnowflakeSession(self.writer, self.connection, self.settings.root)
 
 
 def _write_rows(write: PreparedWrite, run: Run, may_delete: str) -> None:

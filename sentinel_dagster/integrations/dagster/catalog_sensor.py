@@ -1,4 +1,4 @@
-"""The sensor that follows the catalog, and the job that looks at tables that sentinel.yaml doesn't name."""
+"""The sensor that follows the catalog, and the job that looks for undeclared copies."""
 
 import dagster as dg
 
@@ -6,23 +6,15 @@ from sentinel_dagster.app import App
 from sentinel_dagster.discovery.phantoms import PHANTOM
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
-from sentinel_dagster.integrations.datahub.declared import due_copies
 from sentinel_dagster.markdown import escape
 
 
 def catalog_definitions(app: App) -> dg.Definitions:
-    @dg.op(name="sentinel_scan_declared")
-    def scan_declared(context: dg.OpExecutionContext) -> list[str]:
-        """Scans the copies that are declared in DataHub alone."""
-        comparisons = [app.scan(name, context.log.info).result.comparison for name in due_copies(app.copies)]
-        context.add_output_metadata({each.name: each.verdict.value for each in comparisons})
-        return [f"{each.name} could not be checked. {each.error}" for each in comparisons if each.error]
-
     @dg.op(name="sentinel_find_phantoms", config_schema={"always": dg.Field(bool, default_value=True)})
-    def find_phantoms(context: dg.OpExecutionContext, problems: list[str]) -> None:
+    def find_phantoms(context: dg.OpExecutionContext) -> None:
         """Looks for copies that nobody declared."""
-        if context.op_config["always"] or app.phantoms.is_due():
-            problems = problems + app.phantoms.run(context.log.info)
+        is_due = context.op_config["always"] or app.phantoms.is_due()
+        problems = app.phantoms.run(context.log.info) if is_due else []
         with app.ledger.read() as tx:
             found = tx.findings.all(origin=PHANTOM)
         for finding in found:
@@ -36,8 +28,8 @@ def catalog_definitions(app: App) -> dg.Definitions:
 
     @dg.job(name="sentinel_undeclared", executor_def=dg.in_process_executor)
     def job() -> None:
-        """Scans the copies that DataHub declares, and looks for copies that nobody does."""
-        find_phantoms(scan_declared())
+        """Looks for copies that nobody has declared."""
+        find_phantoms()
 
     @dg.sensor(name="sentinel_catalog", job=job, **ON | {"minimum_interval_seconds": 30})
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -45,7 +37,7 @@ def catalog_definitions(app: App) -> dg.Definitions:
         problems = app.catalog_events.follow(patiently=True)
         for problem in problems:
             context.log.warning(problem)
-        is_due = not unfinished(context.instance, job.name) and (app.phantoms.is_due() or any(due_copies(app.copies)))
+        is_due = not unfinished(context.instance, job.name) and app.phantoms.is_due()
         app.heartbeats.beat("sentinel_catalog", location_of(context))
         if is_due:
             config = {"ops": {"sentinel_find_phantoms": {"config": {"always": False}}}}

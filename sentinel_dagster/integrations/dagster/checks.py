@@ -39,6 +39,18 @@ def name_checks(keys: Mapping[str, dg.AssetKey]) -> dict[str, CopyChecks]:
     return {name: CopyChecks(key, {f"sentinel_{a}{suffixes[name]}": a for a in CHECKS}) for name, key in keys.items()}
 
 
+def with_declared(app: App, defined: Mapping[str, CopyChecks]) -> dict[str, CopyChecks]:
+    """The checks of the copies that there are now. DataHub may have declared or dropped some since the load."""
+    try:
+        names = app.project.with_declared().copies.keys()
+        assets = app.project.declared_assets(app.project.graph(roughly=True)) if names - defined.keys() else {}
+    except SentinelError:
+        return dict(defined)
+    keys = {name: dg.AssetKey.from_user_string(asset) for name, asset in assets.items()}
+    named = name_checks(keys | {name: own.asset for name, own in defined.items()}) | dict(defined)
+    return {name: own for name, own in named.items() if name in names}
+
+
 def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
     """For a run that builds the copy, or that a person starts from its checks. One scan answers all three."""
     key, aspects = own.asset, own.aspects

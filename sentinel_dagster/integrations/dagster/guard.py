@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 
 import dagster as dg
@@ -37,6 +38,8 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     matched = app.graphs.copy_assets(graph)
     # One that matches no asset gets its own, whose checks say so.
     copies = {name: matched.get(name) or str(c.asset or c.target) for name, c in app.settings.copies.items() if checks}
+    with suppress(SentinelError):  # Without the ledger they are still scanned, and their checks show at the next load.
+        copies |= app.project.declared_assets(graph) if checks else {}
     tables = defaultdict(list)
     for name, asset in matched.items():
         tables[asset].append(app.settings.copies[name].target)
@@ -54,7 +57,12 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     added = [_spec(name, graph, assets, keys) for name in sorted(described)]
     keys |= {name_of(spec.key): spec.key for spec in added}
     own = {name: key for name, key in keys.items() if assets.has(key) and assets.get(key).is_materializable}
-    below = {name for copy in matched.values() if app.settings.hold_checks for name in graph.downstream(copy)}
+    below = {
+        name
+        for copy in {*matched.values(), *copies.values()} & graph.nodes.keys()
+        if app.settings.hold_checks
+        for name in graph.downstream(copy)
+    }
     flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
 
     parts = [
@@ -63,7 +71,8 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     ]
     if checks:
         parts += [incident_definitions(app), dg.Definitions(jobs=[repair_job(app)]), catalog_definitions(app)]
-        if named := name_checks({name: keys[asset] for name, asset in copies.items()}):
+        named = name_checks({name: keys[asset] for name, asset in copies.items()})
+        if named or app.settings.datahub:
             job = scan_job(app, named)
             parts += [
                 dg.Definitions(asset_checks=[copy_checks(app, name, each) for name, each in named.items()]),

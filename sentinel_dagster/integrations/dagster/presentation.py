@@ -64,11 +64,14 @@ def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) 
 
 
 def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
-    more = {"warnings": " ".join(comparison.warnings)} if comparison.warnings else {}
+    more: dict[str, Any] = {"warnings": " ".join(comparison.warnings)} if comparison.warnings else {}
     if movement := comparison.movement:
         more |= {"side that changed": movement.side, "evidence": movement.evidence}
         if movement.since and movement.deadline:
             more |= {"behind since": f"{movement.since:{_TIME}}", "lag deadline": f"{movement.deadline:{_TIME}}"}
+    if (statements := comparison.stats.statements) is not None:
+        scanned = comparison.stats.bytes_scanned
+        more |= {"statements": statements, "bytes scanned": "not told" if scanned is None else scanned}
     return more | {
         "compared": f"{copy.source} with {copy.target}",
         "rows": f"{comparison.source_rows:,} in the source, {comparison.copy_rows:,} in the copy",

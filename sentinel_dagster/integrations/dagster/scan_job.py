@@ -10,12 +10,13 @@ import dagster as dg
 
 from sentinel_dagster.app import App
 from sentinel_dagster.checks.copy import CopyResult
+from sentinel_dagster.checks.idle import put_off_idle
 from sentinel_dagster.checks.runner import Scanned
 from sentinel_dagster.deadline import side_by_side
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.health import waiting_since
 from sentinel_dagster.integrations.dagster import internals
-from sentinel_dagster.integrations.dagster.checks import CopyChecks, announce_published, identifier
+from sentinel_dagster.integrations.dagster.checks import CopyChecks, announce_published, identifier, with_declared
 from sentinel_dagster.integrations.dagster.presentation import check_result, could_not_check
 
 HEARTBEAT_SECONDS = 10
@@ -30,10 +31,11 @@ def copies_of(run: dg.DagsterRun) -> list[str]:
     return list(config.get("ops", {}).get("scan", {}).get("config", {}).get("copies", ()))
 
 
-def scan_job(app: App, checks: Mapping[str, CopyChecks]) -> dg.JobDefinition:
+def scan_job(app: App, defined: Mapping[str, CopyChecks]) -> dg.JobDefinition:
     @dg.op(name="sentinel_scan_copies", config_schema={"copies": dg.Field([str], default_value=[])}, out={})
     def scan(context: dg.OpExecutionContext) -> Iterator[Any]:
         """Scans the named copies, or all of them."""
+        checks = with_declared(app, defined)
         # A copy may have left sentinel.yaml while this run waited.
         names = [name for name in dict.fromkeys(context.op_config["copies"] or checks) if name in checks]
         with suppress(SentinelError):  # each scan will say what is wrong
@@ -91,10 +93,12 @@ def _lanes(app: App, names: Sequence[str]) -> list[list[str]]:
         for scan in tx.scans.all():
             since = max(waits.get(scan.check, tx.now), scan.started_at)
             seconds[scan.check] = scan.seconds - (tx.now - since).total_seconds()
-    lanes = defaultdict(list)
+    lanes, copies = defaultdict(list), app.settings.copies
+    with suppress(SentinelError):
+        copies = app.project.with_declared().copies
     for name in sorted(names, key=lambda name: seconds.get(name, 0)):
-        copy = app.settings.copies[name]
-        lanes[copy.source.connection, copy.target.connection].append(name)
+        copy = copies.get(name)
+        lanes[copy and (copy.source.connection, copy.target.connection)].append(name)
     return list(lanes.values())
 
 
@@ -118,9 +122,19 @@ def _heartbeat(app: App, context: dg.OpExecutionContext) -> Iterator[None]:
 
 
 def scan_schedules(app: App, job: dg.JobDefinition) -> list[dg.ScheduleDefinition]:
-    by_cron = defaultdict(list)
+    by_cron, poller = defaultdict(list), app.poller()
+    if app.settings.datahub:
+        by_cron[app.settings.schedule] = []
     for name, copy in app.settings.copies.items():
         by_cron[copy.schedule or app.settings.schedule].append(name)
+
+    def due(cron: str) -> dg.RunRequest | dg.SkipReason:
+        names = by_cron[cron]
+        with suppress(SentinelError):  # each scan will say what is wrong
+            if cron == app.settings.schedule:
+                names = [*names, *sorted(app.project.with_declared().copies.keys() - app.settings.copies.keys())]
+            names = names and put_off_idle(app.copies, app.recorder, poller, names)
+        return request(names) if names else dg.SkipReason("No copy has changed since its last scan.")
 
     def schedule(cron: str, names: list[str]) -> dg.ScheduleDefinition:
         try:
@@ -128,11 +142,11 @@ def scan_schedules(app: App, job: dg.JobDefinition) -> list[dg.ScheduleDefinitio
                 name="sentinel_scan_schedule" + ("" if cron == app.settings.schedule else f"_{identifier(names[0])}"),
                 cron_schedule=cron,
                 job=job,
-                execution_fn=lambda _context: request(names),
+                execution_fn=lambda _context: due(cron),
                 default_status=dg.DefaultScheduleStatus.RUNNING,
             )
         except dg.DagsterInvalidDefinitionError:
-            message = f'The schedule "{cron}" of copies.{names[0]} is not a cron line, such as "0 * * * *".'
-            raise SentinelError(message) from None
+            whose = f" of copies.{names[0]}" if names else ""
+            raise SentinelError(f'The schedule "{cron}"{whose} is not a cron line, such as "0 * * * *".') from None
 
     return [schedule(cron, names) for cron, names in by_cron.items()]

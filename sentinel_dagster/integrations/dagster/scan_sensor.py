@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from functools import partial
 
 import dagster as dg
 
@@ -11,44 +10,48 @@ from sentinel_dagster.app import App
 from sentinel_dagster.checks.copy import fingerprint_of, options_digest
 from sentinel_dagster.compare.poller import PolledVersion, VersionPoller
 from sentinel_dagster.compare.result import Versions
-from sentinel_dagster.config import CopySettings, TableName
+from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.containment import rules
 from sentinel_dagster.engines import Version
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
 from sentinel_dagster.integrations.dagster.scan_job import HEARTBEAT_SECONDS, copies_of, request
-from sentinel_dagster.model import Scan
+from sentinel_dagster.model import Scan, Unknown
 from sentinel_dagster.signing import digest
 
 _NAME = "sentinel_scan_on_change"
 _ASKED_TAG = "sentinel/asked"
 """On this sensor's runs alone: a copy that changes does not wait for its turn in a scheduled run."""
+_POLLED = ""
+"""The cursor's entry for when each connection that has a `poll_interval` was last polled. It outlasts a reload."""
+_LONGEST_BILLED_RETRY = timedelta(hours=1)
 _RETRY_AFTER = timedelta(minutes=5)
 _LOST_RUN = timedelta(minutes=1)
 _BUSY_PATIENCE = timedelta(minutes=2)
 
 
 def scan_sensor(app: App, job: dg.JobDefinition) -> dg.SensorDefinition:
-    poller = VersionPoller(app.settings, app.clock, partial(app.loads.reading, wait=False))
+    poller = app.poller()
 
     @dg.sensor(name=_NAME, job=job, **ON)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Scans a copy as soon as it or its source has a new version, or its lag runs out."""
-        asked = json.loads(context.cursor or "{}")
-        asked = {name: entry for name, entry in asked.items() if name in app.settings.copies and len(entry) == 3}
+        cursor, copies = json.loads(context.cursor or "{}"), app.project.with_declared().copies
+        asked = {name: entry for name, entry in cursor.items() if name in copies and len(entry) == 3}
+        polled = cursor.get(_POLLED, {})
         runs = unfinished(context.instance, job.name, timedelta(seconds=3 * HEARTBEAT_SECONDS))
         runs = [run for run in runs if _ASKED_TAG in run.tags]
         pending = {name: datetime.fromisoformat(run.tags[_ASKED_TAG]) for run in runs[::-1] for name in copies_of(run)}
         if not any(_is_about_to_start(run, app.clock()) for run in runs):
-            due, note = _due(app, poller, pending, asked), "No scan is due."
+            due, note = _due(app, poller, pending, asked, polled), "No scan is due."
         else:
             due, note = [], "A run is about to start. The next takes all that is due by then."
         long_ago = (app.clock() - min(_LOST_RUN, app.settings.overdue_after / 2)).isoformat()
         waiting = {name: datetime.fromisoformat(first) for name, (_, _, first) in asked.items() if first < long_ago}
         app.heartbeats.beat(_NAME, location_of(context), due=waiting)
         requests = [request(due, {_ASKED_TAG: app.clock().isoformat()})] if due else []
-        return dg.SensorResult(requests, None if due else note, json.dumps(asked))
+        return dg.SensorResult(requests, None if due else note, json.dumps(asked | {_POLLED: polled}))
 
     return sensor
 
@@ -59,22 +62,30 @@ def _is_about_to_start(run: dg.DagsterRun, now: datetime) -> bool:
     return run.status == dg.DagsterRunStatus.QUEUED or (is_young and run.status != dg.DagsterRunStatus.STARTED)
 
 
-def _due(app: App, poller: VersionPoller, pending: Mapping[str, datetime], asked: dict[str, list[str]]) -> list[str]:
+def _due(
+    app: App,
+    poller: VersionPoller,
+    pending: Mapping[str, datetime],
+    asked: dict[str, list[str]],
+    polled_at: dict[str, str],
+) -> list[str]:
     """`asked` has, for each copy that wants a scan: its state, when that was last acted on, and since when it waits."""
     with app.ledger.read() as tx:
         scans = {scan.check: scan for scan in tx.scans.all()}
         written = {build.asset: build.finished for build in sorted(tx.builds.all(), key=lambda build: build.finished)}
-        sequence = tx.sequence()
+        sequence, settings = tx.sequence(), app.project.with_declared(tx)
     copies = {
         name: copy
-        for name, copy in app.settings.copies.items()
+        for name, copy in settings.copies.items()
         if _is_free(scans.get(name), copy, pending.get(name), tx.now)
     }
-    answers = poller.look([table for name, c in copies.items() if name in scans for table in (c.source, c.target)])
+    tables = [table for name, c in copies.items() if name in scans for table in (c.source, c.target)]
+    resting = _resting(settings, {table.connection for table in tables}, polled_at, tx.now)
+    answers = poller.look([table for table in tables if table.connection not in resting])
     now, last_write, due, unchanged = app.clock(), max(written.values(), default=0), [], []
     for name, copy in copies.items():
         scan = scans.get(name)
-        polled, seen_at = _versions(answers, copy, scan, now) if scan else (None, now)
+        polled, seen_at = _versions(answers, resting, copy, scan, now) if scan else (None, now)
         versions = polled and (polled.source, polled.copy)
         options, is_written = options_digest(copy), scan and written.get(scan.asset, 0) > scan.sequence
         is_current = scan and scan.in_dagster and not is_written and rules.applies(scan, scan.asset, options, now)
@@ -91,7 +102,9 @@ def _due(app: App, poller: VersionPoller, pending: Mapping[str, datetime], asked
         before, since, first = asked.get(name, ("", now.isoformat(), now.isoformat()))
         was_scanned = scan and scan.in_dagster and scan.started_at >= datetime.fromisoformat(since)
         has_failed = scan and was_scanned and (scan.error or not versions)
-        patience = _RETRY_AFTER if has_failed else _LOST_RUN if seen_at else _BUSY_PATIENCE
+        patience = _LOST_RUN if seen_at else _BUSY_PATIENCE
+        if scan and has_failed:
+            patience = _retry_after(scan, copy, settings)
         is_due = now - datetime.fromisoformat(since) > patience if state == before else bool(seen_at)
         if is_due or state != before:
             is_new = scan and scan.started_at >= datetime.fromisoformat(first)
@@ -106,6 +119,27 @@ def _due(app: App, poller: VersionPoller, pending: Mapping[str, datetime], asked
     return [name for name in due if name not in loading]
 
 
+def _resting(settings: Settings, connections: set[str], polled_at: dict[str, str], now: datetime) -> set[str]:
+    """Those whose `poll_interval` has not passed. The others are noted as polled now."""
+    resting = set()
+    for name in connections:
+        if interval := settings.connections[name].poll_interval:
+            if name in polled_at and now < datetime.fromisoformat(polled_at[name]) + interval:
+                resting.add(name)
+            else:
+                polled_at[name] = now.isoformat()
+    return resting
+
+
+def _retry_after(scan: Scan, copy: CopySettings, settings: Settings) -> timedelta:
+    """Where each try is billed, the wait grows with the time that it has been failing."""
+    if not (
+        scan.failing_since and any(settings.connections[t.connection].billed_to for t in (copy.source, copy.target))
+    ):
+        return _RETRY_AFTER
+    return min(max(_RETRY_AFTER, scan.started_at - scan.failing_since), _LONGEST_BILLED_RETRY)
+
+
 def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, now: datetime) -> bool:
     """Once a run has scanned a copy, that copy does not wait for the rest of the run."""
     if asked_at and not (scan and scan.started_at >= asked_at):
@@ -114,11 +148,20 @@ def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, n
 
 
 def _versions(
-    answers: Mapping[TableName, PolledVersion], copy: CopySettings, scan: Scan, now: datetime
+    answers: Mapping[TableName, PolledVersion], resting: set[str], copy: CopySettings, scan: Scan, now: datetime
 ) -> tuple[Versions | None, datetime | None]:
     """With when they were seen, which is None while either table is locked, slow or out of reach."""
-    source, target = answers.get(copy.source), answers.get(copy.target)
-    if not source or not target or min(source.asked_at, target.asked_at) < max(scan.started_at, now - _RETRY_AFTER):
+
+    def latest(table: TableName, scanned: str | None) -> PolledVersion | None:
+        answer = answers.get(table)
+        if table.connection not in resting:
+            return answer if answer and answer.asked_at >= max(scan.started_at, now - _RETRY_AFTER) else None
+        if answer and answer.asked_at >= scan.started_at:
+            return answer
+        return PolledVersion(scan.started_at, Version(scanned, Unknown("It has not been polled since its scan.")))
+
+    source, target = map(latest, (copy.source, copy.target), scan.versions or (None, None))
+    if not source or not target:
         return None, None
     seen_at = min(source.asked_at, target.asked_at)
     if isinstance(source.answer, Version) and isinstance(target.answer, Version):

@@ -1,24 +1,18 @@
 """Copies that only DataHub declares: a dataset with one tag, downstream of a dataset with another."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from datetime import timedelta
+from collections.abc import Iterable
 from typing import Any
 
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.reader import Reader, tag_urn
-from sentinel_dagster.checks.copy import Copies
 from sentinel_dagster.config import TableName
-from sentinel_dagster.containment import Recorder, rules
+from sentinel_dagster.containment import Recorder
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger.records import DeclaredCopy
 from sentinel_dagster.project import Project
-
-_RETRY_AFTER = timedelta(minutes=5)
-_SCAN_EVERY = timedelta(hours=1)
 
 
 def read_declared(project: Project, recorder: Recorder, catalog: Catalog) -> list[str]:
@@ -47,25 +41,6 @@ def read_declared(project: Project, recorder: Recorder, catalog: Catalog) -> lis
                 tx.declared_copies.put(DeclaredCopy(name, urn, entry))
     problems = [entry for entry in found.values() if entry and isinstance(entry, str)]
     return [*problems, f"Copies declared in DataHub may be missing. {problem}"] if problem else problems
-
-
-def due_copies(copies: Copies) -> Iterator[str]:
-    """They have no asset checks, since loading definitions asks DataHub nothing."""
-    project = copies.project
-    for name in sorted(project.with_declared().copies.keys() - project.settings.copies.keys()):
-        check = copies.check(name)
-        with project.ledger.read() as tx:
-            scan = tx.scans.get(check=name)
-        if scan and scan.error and tx.now - scan.started_at < _RETRY_AFTER:
-            continue
-        # Hourly all the same, as a schedule would, for a table that has no version.
-        is_recent = scan and tx.now - scan.started_at < _SCAN_EVERY
-        with suppress(SentinelError):
-            if scan and is_recent and rules.applies(scan, check.asset, check.options, tx.now):
-                versions = copies.versions.of(check.copy)
-                if (versions.source, versions.copy) == scan.versions:
-                    continue
-        yield name
 
 
 def _tagged_copies(

@@ -94,13 +94,15 @@ class CatalogSync:
             scan, found = tx.scans.get(check=copy), {f.kind: f for f in tx.findings.all(origin=copy)}
         if not (scan and (family := self.catalog.family(names, scan.asset))):
             return
+        written = []
         for check, kind in _CHECKS.items():
             finding = found.get(kind)
             outcome: Outcome = "FAILURE" if finding and finding.incident else "SUCCESS"
             summary = finding.summary if finding else f"The verdict is {scan.verdict}."
             if scan.verdict is Verdict.ERROR:
                 outcome, summary = "ERROR", "The tables could not be compared."
-            self.catalog.writer.assertion(copy, check, family[0].urn, scan.started_at, outcome, summary)
+            written.append(self.catalog.writer.assertion(copy, check, family[0].urn, scan.started_at, outcome, summary))
+        self.catalog.writer.confirm_results(filter(None, written))
 
     def retract(self) -> None:
         """Remove all that this ledger had written, history included. For `sentinel demo reset`."""

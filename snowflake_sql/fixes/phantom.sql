@@ -1,0 +1,2 @@
+-- revenue_extract was dropped.
+DROP TABLE sentinel_shop.main.revenue_extract;
