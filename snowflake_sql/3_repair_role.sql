@@ -2,7 +2,7 @@
 
 CREATE ROLE IF NOT EXISTS sentinel_repair;
 GRANT ROLE sentinel TO ROLE sentinel_repair;
--- So that administrators can read what it publishes.
+-- So that administrators can take both roles, and read what this one publishes.
 GRANT ROLE sentinel_repair TO ROLE sysadmin;
 
 -- For the throwaway schema, and for the one that keeps the earlier rows.

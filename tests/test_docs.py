@@ -310,12 +310,15 @@ def test_the_reference_gives_each_connection_s_options_and_defaults():
     for kind, said in reference("Connections", "`type`"):
         model, required = models.pop(kind.strip("`"))
         listed = dict(re.findall(r"`(\w+)`(?: \(([^)]*)\))?", said.partition(". ")[0]))
-        assert listed.keys() == model.model_fields.keys() - {"type"}
+        shared = {"type"} if kind == "`snowflake`" else {"type", "poll_interval", "daily_budget", "recheck_after"}
+        assert listed.keys() == model.model_fields.keys() - shared
         for name, remark in listed.items():
             if value := CODE.fullmatch(remark.split(", ")[-1]):
                 assert is_default(model, name, value[1], required | {"type": kind.strip("`")}), name
             else:
-                assert name in required or not model.model_fields[name].get_default(call_default_factory=True), name
+                assert name in {*required, "daily_budget"} or not model.model_fields[name].get_default(
+                    call_default_factory=True
+                ), name
     assert models == {}
 
 

@@ -59,7 +59,12 @@ def of_copy(check: CopyCheck) -> CopyForecast:
         error = str(failure)
     schedule = copy.schedule or check.settings.schedule
     return CopyForecast(
-        check.id, tuple(tables), copy.min_interval.total_seconds(), schedule, copy.publish and str(copy.publish), error
+        check.id,
+        tuple(tables),
+        copy.min_interval.total_seconds(),
+        schedule,
+        str(copy.publish) if copy.publish else None,
+        error,
     )
 
 

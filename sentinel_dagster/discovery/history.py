@@ -62,7 +62,8 @@ def _search(connectors: Connectors, inventory: Inventory, watched: Sequence[List
         parts = tuple(filter(None, (named.catalog or defaults[0], named.db or defaults[1], named.name)))
         return inventory.declared(TableName(first.name.connection, parts, (False,) * len(parts))) if parts else []
 
-    found, dialect = defaultdict(set), inventory.connection(first).dialect_name
+    found: dict[str, set[str]] = defaultdict(set)
+    dialect = inventory.connection(first).dialect_name
     for text, *defaults in rows:
         try:
             statement = sqlglot.parse_one(text, dialect, error_level=sqlglot.ErrorLevel.IMMEDIATE)

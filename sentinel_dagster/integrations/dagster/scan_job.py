@@ -122,7 +122,8 @@ def _heartbeat(app: App, context: dg.OpExecutionContext) -> Iterator[None]:
 
 
 def scan_schedules(app: App, job: dg.JobDefinition) -> list[dg.ScheduleDefinition]:
-    by_cron, poller = defaultdict(list), app.poller()
+    by_cron: dict[str, list[str]] = defaultdict(list)
+    poller = app.poller()
     if app.settings.datahub:
         by_cron[app.settings.schedule] = []
     for name, copy in app.settings.copies.items():
