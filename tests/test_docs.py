@@ -143,7 +143,7 @@ def test_commands_parse(page):
         "Run `sentinel scna`.",
         "Run `sentinel demo\nmend`.",
         "Run `sentinel doctor [--yaml]`.",
-        "Run `sentinel demo break everything`.",
+        "Run `sentinel init shop --warehouse paper`.",
         "```sh\nsentinel release orders    # with no reason\n```",
         "   ```sh\n   held=$(sentinel holds --all) || exit 2\n   ```",
         "```console\n$ sentinel scan && sentinel gate one two\n```",

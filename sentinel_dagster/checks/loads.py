@@ -64,7 +64,7 @@ class Loads:
 
     def being_loaded(self, copies: Iterable[str]) -> set[str]:
         """Those of the copies whose table, or whose source, is."""
-        chosen = {name: self._settings.copies[name] for name in copies}
+        chosen = {name: self._settings.copies[name] for name in copies if name in self._settings.copies}
         subjects = {name: self._subjects([copy.source, copy.target]) for name, copy in chosen.items()}
         busy = {each for each in set[str]().union(*subjects.values()) if not self._is_free(f"loading {each}")}
         return {name for name in chosen if busy.intersection(subjects[name])}

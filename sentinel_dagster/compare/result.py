@@ -164,7 +164,7 @@ class Comparison:
             ],
             "duplicate_keys": self.duplicate_keys,
             "error": self.error,
-            "stats": asdict(self.stats),
+            "stats": {name: value for name, value in asdict(self.stats).items() if value is not None},
             "source_rows": self.source_rows,
             "copy_rows": self.copy_rows,
             "behind": self.behind and asdict(self.behind, dict_factory=_as_json),

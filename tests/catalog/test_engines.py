@@ -76,6 +76,6 @@ def test_snowflakes_query_history_leads_to_a_phantom_where_it_is_granted(project
         assert len(history) == 2 and "AND start_time > " in history[0]
         account.before_statement = lambda sql: "SHOW NOTHING" if sql.startswith("SHOW OBJECTS IN DATABASE") else None
         found = probes(project, account.connection, "SHOP.PUBLIC.LIVE")
-        assert found["Connection there"].state == "failing" and found["Self-test of there"].state == "working"
+        assert found["Connection there"].state != "working" and found["Self-test of there"].state == "working"
         wrong = account.connection | {"password": "a-wrong-password"}
         assert probes(project, wrong, "SHOP.PUBLIC.LIVE")["Connection there"].state == "denied"

@@ -16,7 +16,7 @@ SUMS = "sums"
 """Stands beside the types, for the arithmetic that all of them need."""
 
 
-class Case(NamedTuple):
+class KnownValue(NamedTuple):
     type: str
     sql: str
     text: str | None
@@ -26,11 +26,11 @@ class Case(NamedTuple):
     """What is fetched, where that is not `text`."""
 
 
-def _cast(type_name: str, written: str, text: str, form: Form | None = None) -> Case:
-    return Case(type_name, f"CAST({literal(written)} AS {type_name})", text, form)
+def _cast(type_name: str, written: str, text: str, form: Form | None = None) -> KnownValue:
+    return KnownValue(type_name, f"CAST({literal(written)} AS {type_name})", text, form)
 
 
-def _float(written: str, text: str, form: Form | None = None) -> Case:
+def _float(written: str, text: str, form: Form | None = None) -> KnownValue:
     return _cast("FLOAT", written, text, form)._replace(value=float(written))
 
 
@@ -50,7 +50,7 @@ CASES = (
     _float("-inf", "-inf"),
     _cast("VARCHAR", _TEXT, _TEXT),
     _cast("VARCHAR", "", ""),
-    Case("VARCHAR", "CAST(NULL AS VARCHAR)", None),
+    KnownValue("VARCHAR", "CAST(NULL AS VARCHAR)", None),
     _cast("BOOLEAN", "true", "true"),
     _cast("DATE", "1969-12-31", "-86400000000"),
     _cast("TIMESTAMP_NTZ", "2026-01-02 03:04:05.678901", "1767323045678901"),
@@ -58,18 +58,18 @@ CASES = (
     _cast("TIMESTAMP_TZ", "2026-01-02 08:34:05.678901+05:30", "1767323045678901"),
     _cast("TIMESTAMP_LTZ", "2026-01-02 03:04:05.678901+00:00", "1767323045678901"),
     _cast("TIME", "23:59:59.000001", "86399000001"),
-    Case("BINARY", "TO_BINARY('00FF', 'HEX')", "00ff"),
-    Case(
+    KnownValue("BINARY", "TO_BINARY('00FF', 'HEX')", "00ff"),
+    KnownValue(
         "VARIANT",
         """PARSE_JSON('{"b": [1, null, "x"], "a": 1.234567890123e-7}')""",
         '{"a":1.234567890123e-7,"b":[1,null,"x"]}',
     ),
-    Case("OBJECT", "OBJECT_CONSTRUCT('t', CAST('20:57:01.123456' AS TIME))", '{"t":"20:57:01.123456"}'),
-    Case("ARRAY", "ARRAY_CONSTRUCT(1, 2)", "[1,2]"),
-    Case("MAP", """CAST(PARSE_JSON('{"k": 1}') AS MAP(VARCHAR, NUMBER))""", '{"k":1}'),
-    Case("VECTOR", "CAST(ARRAY_CONSTRUCT(1.5, -2.25) AS VECTOR(FLOAT, 2))", "[1.5,-2.25]"),
-    Case("GEOGRAPHY", "TO_GEOGRAPHY('POINT(1 2)')", f"0101000000{_POINT}"),
-    Case("GEOMETRY", "TO_GEOMETRY('SRID=4326;POINT(1 2)')", f"0101000020e6100000{_POINT}"),
+    KnownValue("OBJECT", "OBJECT_CONSTRUCT('t', CAST('20:57:01.123456' AS TIME))", '{"t":"20:57:01.123456"}'),
+    KnownValue("ARRAY", "ARRAY_CONSTRUCT(1, 2)", "[1,2]"),
+    KnownValue("MAP", """CAST(PARSE_JSON('{"k": 1}') AS MAP(VARCHAR, NUMBER))""", '{"k":1}'),
+    KnownValue("VECTOR", "CAST(ARRAY_CONSTRUCT(1.5, -2.25) AS VECTOR(FLOAT, 2))", "[1.5,-2.25]"),
+    KnownValue("GEOGRAPHY", "TO_GEOGRAPHY('POINT(1 2)')", f"0101000000{_POINT}"),
+    KnownValue("GEOMETRY", "TO_GEOMETRY('SRID=4326;POINT(1 2)')", f"0101000020e6100000{_POINT}"),
     _cast("UUID", "0b7e5a3c-1f2d-4c6b-9a8e-7d5c3b1a2f40", "0b7e5a3c-1f2d-4c6b-9a8e-7d5c3b1a2f40"),
 )
 
@@ -94,7 +94,7 @@ def run(session: SnowflakeSession) -> dict[str, str]:
     return session.self_test
 
 
-def _queries(dialect: SnowflakeDialect, case: Case) -> tuple[str, str]:
+def _queries(dialect: SnowflakeDialect, case: KnownValue) -> tuple[str, str]:
     own = data_type(case.type)
     term = Term(case.sql, own, case.form or Form(common(own, own)))
     exported = dialect.export(term) if case.value is not None else dialect.plain(term)
@@ -112,7 +112,7 @@ def _arithmetic(dialect: SnowflakeDialect) -> dict[str, int]:
     }
 
 
-def _outcome(case: Case, exported: Any, hashed: Any) -> Outcome:
+def _outcome(case: KnownValue, exported: Any, hashed: Any) -> Outcome:
     own, text = data_type(case.type), case.text
     if case.value is not None:
         is_right = isinstance(exported, float) and repr(exported + 0.0) == repr(case.value + 0.0)
