@@ -66,7 +66,7 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
         try:
             internals.require_shared_ledger(app.settings, context.instance)
             scanned = app.checks.run(app.copies.check(name), context.log.info)
-            results = {check: check_result(aspects[check], scanned, app.settings) for check in selected}
+            results = {check: check_result(aspects[check], scanned, app.project.with_declared()) for check in selected}
             announce_published(context.instance, scanned)
             if scanned.released:
                 context.log.info(f"Released {', '.join(scanned.released)}.")

@@ -60,7 +60,9 @@ def scan_job(app: App, defined: Mapping[str, CopyChecks]) -> dg.JobDefinition:
                 aspects = checks[name].aspects
                 try:
                     scanned = outcome.result()
-                    results = {check: check_result(aspects[check], scanned, app.settings) for check in aspects}
+                    results = {
+                        check: check_result(aspects[check], scanned, app.project.with_declared()) for check in aspects
+                    }
                 except Exception as error:
                     failures.append(why := unexpected(f"The scan of {name}", error))
                     scanned, results = None, dict.fromkeys(aspects, could_not_check(why))
