@@ -17,7 +17,7 @@ $(UV):
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.13.15
 
 .venv/.installed: pyproject.toml constraints.txt | $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[datahub,postgres,snowflake]'
+	$(UV) pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[datahub,delta,mysql,postgres,snowflake]'
 	@touch $@
 
 .venv/.dev: .venv/.installed

@@ -35,6 +35,15 @@ copies:
     key: customer_id
     max_lag: 15m
 
+sources:
+  revenue_live:
+    table: shop.sales.revenue_live
+    fresh_within: 30d
+    watermark: order_day
+    max_row_drop: 50%
+    rules:
+      amount: {min: 0, not_null: true}
+
 intermediate: ["stg_*"] # only other assets read these: they carry a fault, and aren't held
 
 dbt:

@@ -48,8 +48,11 @@ def fix() -> list[str]:
     tables = _tables()
     with warehouse() as cursor:
         columns = [row[0].lower() for row in cursor.execute(f"describe table {SOURCES['revenue_copy']}")]
+        [(orders, lowest)] = cursor.execute(f"select count(*), min(amount) from {SOURCES['revenue_copy']}").fetchall()
     faults = {
         "dropped-column": "discount_pct" not in columns,
+        "bad-source": lowest < 0,
+        "stalled-source": orders < ORDERS,
         "phantom": "revenue_extract" in tables,
         "stopped-share": "customers_snapshot" in tables,
     }

@@ -31,6 +31,7 @@ class Sentinel:
 
     def diff(self, name: str) -> "Comparison":
         """Compare one copy with its source, and change nothing. `to_dict()` gives what `sentinel diff --json` does."""
+        self._app.wildcards.expand(if_due=True)
         return self._app.copies.diff(name)
 
     def guard(self, defs: "Definitions", *, checks: bool = True) -> "Definitions":

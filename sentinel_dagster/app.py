@@ -4,16 +4,21 @@ A service is made, and its module imported, when it is first asked for, so that 
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from sentinel_dagster.checks.copy import Copies, CopyCheck, CopyResult
 from sentinel_dagster.checks.loads import Loads
 from sentinel_dagster.checks.runner import CheckRunner, Scanned
+from sentinel_dagster.checks.source import SourceCheck, SourceResult
 from sentinel_dagster.checks.stored_samples import StoredSamples
+from sentinel_dagster.checks.wildcards import Wildcards
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment import Gate, ProjectGraph, Recorder
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import Heartbeats
 from sentinel_dagster.ledger import Ledger, Transaction
 from sentinel_dagster.ledger.writer import WritableLedger
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
     from sentinel_dagster.diagnosis import Runs
     from sentinel_dagster.diagnosis.service import Diagnoser
     from sentinel_dagster.discovery.phantoms import PhantomSearch
+    from sentinel_dagster.engines import Table
     from sentinel_dagster.integrations.datahub.events import CatalogEvents
     from sentinel_dagster.integrations.datahub.lineage import CatalogLineage
     from sentinel_dagster.integrations.datahub.sync import CatalogSync
@@ -53,15 +59,20 @@ class App:
         kept = settings.model_copy(update={"state": state}) if state else settings
         self._ledger = WritableLedger(kept, clock)
         self.ledger: Ledger = self._ledger
-        self.graphs = ProjectGraph(settings.folder / "cache" / "lineage", settings.copies, settings.intermediate)
+        self.graphs = ProjectGraph(settings.folder / "cache" / "lineage", settings)
         self.project = Project(settings, self.ledger, self.graphs)
         self.recorder = Recorder(settings, self._ledger, self.graphs, self._find_cause)
         self.copies = Copies(self.project, self._ledger, VersionReader(settings), lambda: self.protection)
         if not state:  # A dry run publishes nothing.
             self.copies.publishing = self._published_check
-        self.loads = Loads(settings, self._ledger)
+        self.loads = Loads(self.project, self._ledger)
+        self.wildcards = Wildcards(settings, self._ledger, self.recorder, self.copies.versions, self.copies.budgets)
         self.stored_samples = StoredSamples(self.project, self.ledger, self.recorder, lambda: self.protection)
-        self.checks = CheckRunner(self._ledger, self.recorder, self.loads, self.project.graph, self.copies.checks)
+        self.checks = CheckRunner(
+            self._ledger, self.recorder, self.loads, self.project.graph, self.all_checks, self.wildcards.expand
+        )
+        if not state:
+            self.copies.source_fault = self._source_fault
         self.gate = Gate(settings, self.ledger, self.graphs, self.recorder, self.checks, self._file_events)
         self.heartbeats = Heartbeats(self._ledger, settings.overdue_after)
 
@@ -72,6 +83,30 @@ class App:
         self.catalog_lineage.extend()
         self.lessons.learn()  # while the table is known to be right
         return self.checks.outcome(name, scanned.sequence, scanned.result, scanned.released)
+
+    def scan_source(self, check: str, progress: Progress = quietly) -> Scanned[SourceResult]:
+        """As `scan`, by the id of a source's check."""
+        scanned = self.checks.run(self.source_checks()[check], progress)
+        self.catalog_lineage.extend()
+        return self.checks.outcome(check, scanned.sequence, scanned.result, scanned.released)
+
+    def source_checks(self) -> dict[str, SourceCheck]:
+        if not self.settings.sources:
+            return {}
+        settings, graph = self.project.with_declared(), self.project.graph(roughly=True)
+        sources = {SOURCE_CHECK + name: source for name, source in settings.sources.items()}
+        return {check: SourceCheck(check, source, settings, graph, self.copies) for check, source in sources.items()}
+
+    def all_checks(self) -> dict[str, CopyCheck | SourceCheck]:
+        return {**self.source_checks(), **self.copies.checks()}
+
+    def _source_fault(self, name: str, table: "Table | None") -> str | None:
+        if not (check_id := self.project.with_declared().source_check_of(name)):
+            return None
+        self.checks.ensure_current(check_id)
+        with self.ledger.read() as tx:
+            scan, found = tx.scans.get(check=check_id), tx.findings.all(origin=check_id)
+        return self.source_checks()[check_id].obstacle(name, table, scan, found)
 
     def poller(self) -> "VersionPoller":
         from sentinel_dagster.compare.poller import VersionPoller
@@ -95,6 +130,8 @@ class App:
     def examine(self) -> "Iterator[Probe]":
         from sentinel_dagster.doctor import examine
 
+        with suppress(SentinelError):  # The probes of its connections say why.
+            self.wildcards.expand()
         return examine(self.project, self._ledger, self.catalog)
 
     @cached_property

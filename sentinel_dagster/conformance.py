@@ -23,7 +23,8 @@ Writer = Callable[[str, pa.Table], str]
 _VALUES = {
     "integer": pa.array([0, -1, 2**63 - 1, -(2**63), None]),
     "decimal": pa.array([*map(Decimal, ("0", "-0.01", "100", "0.5")), None], pa.decimal128(30, 4)),
-    "double": pa.array([0.1 + 0.2, 0.3, 5e-324, float("-inf"), None]),
+    "double": pa.array([0.1 + 0.2, 0.3, 5e-324, -1.7976931348623157e308, None]),
+    "infinity": pa.array([float("inf"), float("-inf"), 0, 1, None]),
     "text": pa.array(["", "NULL", "a, 'b' \\ %", "\u65e5\u672c ", None]),
     "boolean": pa.array([True, False, True, False, None]),
     "binary": pa.array([b"", b"\x00", b"\xff\\", b"~", None]),
@@ -52,7 +53,7 @@ class EngineConformance:
     """
 
     lacks: ClassVar[set[str]] = set()
-    """The types that the engine can't hold: any of decimal, boolean, binary, date, instant, time_of_day and nested."""
+    """What the engine can't hold: any of decimal, infinity, boolean, binary, date, instant, time_of_day and nested."""
     writer: ClassVar[dict[str, Any]] = {}
     """The options that differ in a connection that may write, for an engine with `Staging`."""
 

@@ -32,7 +32,7 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
     yield (ledger := probe("Ledger", lambda: _ledger(project, writable)))
     settings = project.with_declared() if ledger.state != "failing" else project.settings
     connectors, columns = Connectors(settings), set[str]()
-    tables = list(dict.fromkeys(side for copy in settings.copies.values() for side in (copy.source, copy.target)))
+    tables = list(dict.fromkeys(side for entry in settings.checked.values() for side in entry.ends))
     for name in settings.connections:
         yield (listing := _probe_engine(settings, f"Connection {name}", partial(_listing, connectors, name, columns)))
         # One refused login is enough. More could lock the account.

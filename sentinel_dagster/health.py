@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.ledger.records import Heartbeat, Queue
 from sentinel_dagster.ledger.writer import WritableLedger
@@ -47,13 +48,13 @@ def _silent(tx: Transaction, limit: datetime) -> Iterator[HealthProblem]:
 
 
 def _overdue(project: Project, tx: Transaction) -> Iterator[HealthProblem]:
-    names, scans = {*project.graphs.watched(tx), *project.settings.copies}, {s.check: s for s in tx.scans.all()}
+    names, scans = {*project.graphs.watched(tx), *project.settings.checked}, {s.check: s for s in tx.scans.all()}
     wanted = waiting_since(tx)
     if names - scans.keys():
         graphs = project.graphs.active(tx)
         wanted |= {name: graph.stored_at for graph in graphs for name in graph.copies if name not in scans}
     for name in sorted(names):
-        scan, copy, asked = scans.get(name), project.settings.copies.get(name), wanted.get(name)
+        scan, copy, asked = scans.get(name), project.settings.checked.get(name), wanted.get(name)
         grace = (copy and copy.overdue_after) or project.settings.overdue_after
         is_ignored = asked and asked + grace < tx.now and not (scan and scan.started_at >= asked)
         if is_ignored or (scan and scan.overdue_at and scan.overdue_at < tx.now):
@@ -62,7 +63,8 @@ def _overdue(project: Project, tx: Transaction) -> Iterator[HealthProblem]:
             else:
                 said = f"was last checked at {_time(scan.started_at)}" if scan else "has never been checked"
                 said += ", and is overdue. Look at the runs of sentinel_scan, or run `sentinel scan`."
-            yield HealthProblem("overdue", name, f"The copy {name} {said}")
+            subject = f"source {name.removeprefix(SOURCE_CHECK)}" if name.startswith(SOURCE_CHECK) else f"copy {name}"
+            yield HealthProblem("overdue", name, f"The {subject} {said}")
 
 
 def _stuck(tx: Transaction, limit: datetime) -> Iterator[HealthProblem]:

@@ -147,6 +147,15 @@ class TableState:
     duplicate_keys: int = 0
     seen_in_source: tuple[str, ...] = ()
     """Those of its columns that a scan has seen the source have. Any other may be the loader's own."""
+    made_from: tuple[str, str, str] | None = None
+    """Of a copy whose source has a check: that source's asset, and the SQL and dialect that give the copy from it."""
+
+    # What a source's check measures against.
+    source: str = ""
+    families: dict[str, str] = field(default_factory=dict)
+    rows: int | None = None
+    changed_at: datetime | None = None
+    content: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +176,8 @@ class CheckResult:
     deadline: datetime | None = None
     """When lag turns into drift with no further write."""
     metrics: dict[str, float] = field(default_factory=dict)
+    root: str | None = None
+    """An asset upstream whose open incident accounts for its findings on other assets."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.containment.graphs import ProjectGraph, asset_of
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Ledger, Transaction
+from sentinel_dagster.ledger.records import DeclaredCopy
 from sentinel_dagster.lineage import Graph, dbt_nodes
 
 if TYPE_CHECKING:
@@ -20,15 +21,26 @@ if TYPE_CHECKING:
 class Project:
     def __init__(self, settings: Settings, ledger: Ledger, graphs: ProjectGraph) -> None:
         self.settings, self.graphs, self.ledger = settings, graphs, ledger
+        self._declared: tuple[list[DeclaredCopy], Settings] = [], settings
 
     def with_declared(self, tx: Transaction | None = None) -> Settings:
-        """The settings, plus the copies that are declared in DataHub alone. It asks DataHub nothing."""
+        """The settings, plus the copies that wildcards stand for and that DataHub declares, as last listed."""
         settings = self.settings
-        if not (settings.datahub and self.ledger.exists):
+        if not ((settings.datahub or settings.wildcards) and self.ledger.exists):
             return settings
         with nullcontext(tx) if tx else self.ledger.read() as reading:
             declared = [each for each in reading.declared_copies.all() if each.name not in settings.copies]
-        entries = {each.name: CopySettings.model_validate(each.entry) for each in declared}
+        if self._declared[0] != declared:
+            self._declared = declared, self._with(declared)
+        return self._declared[1]
+
+    def _with(self, declared: list[DeclaredCopy]) -> Settings:
+        settings, entries = self.settings, {}
+        for each in declared:
+            if each.wildcard in settings.wildcards and each.urn == settings.wildcards[each.wildcard].pattern:
+                entries[each.name] = settings.member(each.wildcard, each.entry)
+            elif settings.datahub and not each.wildcard:
+                entries[each.name] = CopySettings.model_validate(each.entry).over(*filter(None, [settings.defaults]))
         known = settings.connections.keys()
         usable = {name: e for name, e in entries.items() if {e.source.connection, e.target.connection} <= known}
         return settings.model_copy(update={"copies": settings.copies | usable}) if usable else settings
@@ -43,7 +55,7 @@ class Project:
         return asset_of(self.graph(roughly=True), name, self.with_declared().select([name])[name])
 
     def declared_assets(self, graph: Graph) -> dict[str, str]:
-        """The asset of each copy that DataHub alone declares, or its table's name if it has none."""
+        """The asset of each copy that has no entry of its own, or its table's name if it has none."""
         found = {}
         for name, copy in self.with_declared().copies.items():
             if name not in self.settings.copies:

@@ -16,16 +16,19 @@ CREATE ICEBERG TABLE sentinel_shop.sales.revenue_live (
 
 CREATE TABLE sentinel_shop.sales.customers (customer_id BIGINT, email STRING, segment STRING);
 
+CREATE TABLE sentinel_shop.sales.calendar AS SELECT CAST(DATEADD(DAY, -300, CURRENT_DATE) AS DATE) AS opened;
+
 -- Every order and customer that there will be. The sources start with the first 120,000 and 8,000.
 CREATE VIEW sentinel_shop.sales.seeded_orders AS
 SELECT
     n AS order_id,
     MOD(n * 7919, 8000) AS customer_id,
-    CAST(DATEADD(DAY, CAST(FLOOR(n / 400) AS INT), CAST('2026-01-01' AS DATE)) AS DATE) AS order_day,
+    CAST(DATEADD(DAY, CAST(FLOOR(n / 400) AS INT), opened) AS DATE) AS order_day,
     DECODE(MOD(n * 31, 7), 0, 'APAC', 1, 'LATAM', 2, 'EMEA', 3, 'EMEA', 'AMER') AS region,
     CAST((100 + MOD(n * 104729, 30011)) / 100 AS NUMBER(10, 2)) AS amount,
     CAST(DECODE(MOD(n, 11), 0, 5, 1, 10, 2, 25, 0) AS NUMBER(5, 2)) AS discount_pct
-FROM (SELECT ROW_NUMBER() OVER (ORDER BY SEQ4()) - 1 AS n FROM TABLE(GENERATOR(ROWCOUNT => 200000)));
+FROM (SELECT ROW_NUMBER() OVER (ORDER BY SEQ4()) - 1 AS n FROM TABLE(GENERATOR(ROWCOUNT => 200000))),
+    sentinel_shop.sales.calendar;
 
 CREATE VIEW sentinel_shop.sales.seeded_customers AS
 SELECT

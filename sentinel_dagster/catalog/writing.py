@@ -13,6 +13,7 @@ from sentinel_dagster.catalog.entities import Entity, column_of, plain_path
 from sentinel_dagster.catalog.reader import tag_urn
 from sentinel_dagster.catalog.store import Json, Store, entity_type, update
 from sentinel_dagster.config.datahub import CatalogSettings
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.markdown import escape, table
 from sentinel_dagster.model import Clock, Diagnosis, Finding
@@ -224,10 +225,13 @@ class Writer:
         if "assertions" not in self.options.writes or entity_type(dataset) != "dataset":
             return None
         urn, time = self.assertion_urn(copy, check, dataset), self.stamp(at)["time"]
+        source = copy.removeprefix(SOURCE_CHECK)
         info = {
             "type": "CUSTOM",
             "customAssertion": {"type": "Sentinel", "entity": dataset},
-            "description": f"The copy {copy} matches its source in {check}",
+            "description": f"The source {source} passes in {check}"
+            if source != copy
+            else f"The copy {copy} matches its source in {check}",
             "source": {"type": "EXTERNAL"},
         }
         update(self.store, urn, "assertionInfo", lambda old: old or info)

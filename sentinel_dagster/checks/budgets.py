@@ -40,7 +40,7 @@ class Budgets:
                 used = f"has scanned {in_bytes(spent.bytes_scanned)} today, of {in_bytes(budget.bytes_scanned)}"
             if used:
                 advice = "Raise that, or wait for midnight UTC."
-                return f'The copy was not checked: the connection "{name}" {used} in its `daily_budget`. {advice}'
+                return f'It was not checked: the connection "{name}" {used} in its `daily_budget`. {advice}'
         return None
 
     def warnings(self, costs: Costs) -> list[str]:

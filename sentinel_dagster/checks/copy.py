@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
 
 from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.checks.budgets import Budgets
@@ -13,7 +15,8 @@ from sentinel_dagster.compare import Comparison
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import ConnectionConfig, CopySettings, Settings, TableName
-from sentinel_dagster.containment.graphs import asset_of
+from sentinel_dagster.config.sources import SOURCE_CHECK, SourceSettings
+from sentinel_dagster.containment.graphs import asset_of, source_alias, source_asset_of
 from sentinel_dagster.containment.rules import is_needed
 from sentinel_dagster.engines.cost import Cost
 from sentinel_dagster.errors import SentinelError
@@ -28,8 +31,6 @@ if TYPE_CHECKING:
     from sentinel_dagster.compare.differences import RowSink
     from sentinel_dagster.engines import Table
     from sentinel_dagster.protection import Protection
-
-_DEFAULTS = {name: each.get_default(call_default_factory=True) for name, each in CopySettings.model_fields.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,8 @@ class Copies:
         self.budgets = Budgets(project.settings, ledger)
         self.publishing: Callable[[str, CopySettings, Settings, Graph, Copies], CopyCheck] = CopyCheck
         """Makes the check of a copy that has `publish`."""
+        self.source_fault: Callable[[str, Table | None], str | None] = lambda _name, _table: None
+        """Why a copy's source must not be copied or published now, if so. The table holds the rows in question."""
 
     def checks(self, *names: str) -> dict[str, "CopyCheck"]:
         settings, graph = self.project.with_declared(), self.project.graph(roughly=True)
@@ -193,7 +196,15 @@ class CopyCheck:
             findings=tuple(found),
             fingerprint=fingerprint_of(versions.proofs),
             versions=(versions.source, versions.copy),
-            table=TableState(self.table, columns, schema_digest(comparison), shared, comparison.duplicate_keys, seen),
+            table=TableState(
+                self.table,
+                columns,
+                schema_digest(comparison),
+                shared,
+                comparison.duplicate_keys,
+                seen,
+                self._made_from(comparison),
+            ),
             behind_since=behind.since if behind else None,
             deadline=deadline if deadline and (deadline > now or comparison.verdict is Verdict.LAGGING) else None,
             metrics=metrics,
@@ -201,19 +212,61 @@ class CopyCheck:
         )
 
     def overdue_at(self, scan: Scan) -> datetime:
-        """`guard` refuses a bad schedule."""
-        from croniter import CroniterError, croniter
+        return next_due(scan, self.copy, self.settings)
 
-        scheduled = scan.started_at + timedelta(hours=1)
-        with suppress(CroniterError):
-            scheduled = croniter(self.copy.schedule or self.settings.schedule, scan.started_at).get_next(datetime)
-        due = min(filter(None, [scan.failing_since, scan.deadline, scheduled]))
-        return due + (self.copy.overdue_after or self.settings.overdue_after)
+    @cached_property
+    def source_asset(self) -> str | None:
+        """Where its source has a check."""
+        if not (check := self.settings.source_check_of(self.id)):
+            return None
+        with suppress(SentinelError):  # That check says so.
+            source = self.settings.sources[check.removeprefix(SOURCE_CHECK)]
+            return source_asset_of(self.graph, source, self.settings.copies)
+        return None
+
+    def _made_from(self, comparison: Comparison) -> tuple[str, str, str] | None:
+        from sqlglot import exp
+
+        if not self.source_asset:
+            return None
+        dialect = self.settings.connections[self.copy.source.connection].dialect_name
+        sql, renamed = f"select * from {source_alias(self.source_asset)}", []
+        sql += f" where ({self.copy.where}\n)" if self.copy.where else ""
+        if self.copy.query:
+            query = self.copy.query.replace("{source}", "sentinel_rows").rstrip("; ")
+            sql = f"with sentinel_rows as ({sql}) select * from ({query}\n) as result"
+        for column in comparison.columns:
+            if column.source and column.copy and column.source.lower() != column.copy.lower():
+                renamed.append(
+                    " as ".join(exp.to_identifier(name, True).sql(dialect) for name in (column.source, column.copy))
+                )
+        return (
+            self.source_asset,
+            f"select * rename ({', '.join(renamed)}) from ({sql}) as copied" if renamed else sql,
+            dialect,
+        )
 
 
-def options_digest(copy: CopySettings) -> str:
+def next_due(scan: Scan, entry: CopySettings | SourceSettings, settings: Settings) -> datetime:
+    """`Check.overdue_at`. `guard` refuses a bad schedule."""
+    from croniter import CroniterError, croniter
+
+    scheduled = scan.started_at + timedelta(hours=1)
+    with suppress(CroniterError):
+        scheduled = croniter(entry.schedule or settings.schedule, scan.started_at).get_next(datetime)
+    due = min(filter(None, [scan.failing_since, scan.deadline, scheduled]))
+    return due + (entry.overdue_after or settings.overdue_after)
+
+
+def options_digest(entry: CopySettings | SourceSettings) -> str:
     """Without the defaults, so that a new option voids no stored verdict."""
-    return digest({name: value for name, value in copy if value != _DEFAULTS[name]})[:16]
+    defaults = _defaults(type(entry))
+    return digest({name: value for name, value in entry if value != defaults[name]})[:16]
+
+
+@cache
+def _defaults(model: type[BaseModel]) -> dict[str, object]:
+    return {name: each.get_default(call_default_factory=True) for name, each in model.model_fields.items()}
 
 
 def fingerprint_of(proofs: tuple[str, str] | Unknown) -> str | Unknown:

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
-from sentinel_dagster.config import Settings, TableName
+from sentinel_dagster.config import TableName
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.model import Progress, quietly
+from sentinel_dagster.project import Project
 
 _OWN = "SENTINEL_LOADING"
 """What the step that this process belongs to is loading. A gate inside that step must not wait for it."""
@@ -24,9 +25,9 @@ class Loads:
     """Loads share the lock `loading X`, and readers `reading X`. Each takes its own first, and then waits until
     nobody has the other. Where both wait, the reader gives way."""
 
-    def __init__(self, settings: Settings, ledger: WritableLedger) -> None:
-        self._settings, self._ledger = settings, ledger
-        self._loaded = {self._subject(copy.target) for copy in settings.copies.values()}
+    def __init__(self, project: Project, ledger: WritableLedger) -> None:
+        self._project, self._settings, self._ledger = project, project.settings, ledger
+        self._loaded = {self._subject(copy.target) for copy in self._settings.copies.values()}
 
     @contextmanager
     def loading(self, tables: Collection[TableName]) -> Iterator[None]:
@@ -64,8 +65,9 @@ class Loads:
 
     def being_loaded(self, copies: Iterable[str]) -> set[str]:
         """Those of the copies whose table, or whose source, is."""
-        chosen = {name: self._settings.copies[name] for name in copies if name in self._settings.copies}
-        subjects = {name: self._subjects([copy.source, copy.target]) for name, copy in chosen.items()}
+        checked = self._project.with_declared().checked
+        chosen = {name: checked[name] for name in copies if name in checked}
+        subjects = {name: self._subjects(entry.ends) for name, entry in chosen.items()}
         busy = {each for each in set[str]().union(*subjects.values()) if not self._is_free(f"loading {each}")}
         return {name for name in chosen if busy.intersection(subjects[name])}
 
@@ -82,7 +84,10 @@ class Loads:
 
     def _subjects(self, tables: Iterable[TableName]) -> list[str]:
         """Of those that are copies. A file is locked whole, so it stands for all its tables."""
-        return sorted({self._subject(table) for table in tables} & self._loaded)
+        patterns = [entry.target for entry in self._settings.wildcards.values()]
+        loaded = self._loaded | {self._subject(pattern) for pattern in patterns}
+        own = (t for t in tables if self._subject(t) in loaded or any(t.is_beside(pattern) for pattern in patterns))
+        return sorted(set(map(self._subject, own)))
 
     def _subject(self, table: TableName) -> str:
         return str(self._settings.connections[table.connection].file or table)

@@ -39,10 +39,15 @@ class CheckRunner:
     _loads: Loads
     _graph: Callable[[], Graph]
     _checks: Callable[[], Mapping[str, Check[CheckResult]]]
+    _find_checks: Callable[[], object] = lambda: None
 
     def assets(self) -> dict[str, set[str]]:
+        self._find_checks()
         checks = self._checks()
         found = {name: {check.asset} for name, check in checks.items() if not isinstance(check.asset, Unknown)}
+        for name, check in checks.items():
+            # A gate below a copy waits for its source's verdict, also before a scan has linked the two.
+            found.get(name, set()).update(getattr(check, "copy_assets", {}).values())
         matched = set[str]().union(*found.values())
         for name in checks.keys() - found.keys():
             graph, last = self._graph(), self._last(name)

@@ -143,7 +143,8 @@ def reset(config: Path) -> None:
 def break_(fault: str, config: Path) -> None:
     """Put a fault into the data. Sentinel is not told.
 
-    FAULT is stale, dropped-column, negative-amounts or phantom, or on Snowflake stopped-share.
+    FAULT is stale, dropped-column, negative-amounts, phantom, bad-source or stalled-source, or on Snowflake
+    stopped-share.
     """
     faults = _open(config)[1].FAULTS
     if fault not in faults:

@@ -9,7 +9,7 @@ import click
 
 from sentinel_dagster.checks.copy_findings import describe_change
 from sentinel_dagster.cli.options import command, load_app
-from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text
+from sentinel_dagster.cli.terminal import badge, print_json, print_table, progress, say, text, warn
 from sentinel_dagster.compare import Comparison
 from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import counted, in_bytes
@@ -41,6 +41,7 @@ def diff(names: tuple[str, ...], config: Path, as_json: bool, html: Path | None,
     if out and out.suffix.lower() not in WRITERS:
         raise click.BadParameter("its name must end in .parquet or .csv.", param_hint="--out")
     app = load_app(config)
+    warn(*app.wildcards.expand(), *(finding.summary for finding in app.wildcards.notes()), stderr=True)
     settings = app.project.with_declared()
     chosen, results = settings.select(names), []
     with row_file(out) if out else nullcontext() as rows:

@@ -24,7 +24,7 @@ def status(notify: bool, forget_sensors: bool, config: Path, as_json: bool) -> N
             app.heartbeats.forget()
         with app.ledger.read() as tx:
             found, sensors = problems(app.project, tx), tx.heartbeats.count()
-            unscanned = sorted(app.settings.copies.keys() - set(tx.scans.keys()))
+            unscanned = sorted(app.project.with_declared(tx).checked.keys() - set(tx.scans.keys()))
     except SentinelError as error:
         if notify:
             app.notifier.tell_outage(error, {})

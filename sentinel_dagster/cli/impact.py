@@ -1,6 +1,7 @@
 """`sentinel impact`, `gaps` and `discover`."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def impact(target: str, change: str | None, asked: str | None, as_json: bool, co
 def _locate(target: str, project: Project) -> tuple[str, list[str]]:
     """The asset and column that TABLE[.COLUMN] names. Both may have dots, so the longest table name wins."""
     graph, parts = project.graph(), target.split(".")
-    assets = {name: project.asset_of(name) for name in project.settings.copies}
+    assets = {name: project.asset_of(name) for name in project.with_declared().copies}
     for length in range(len(parts), 0, -1):
         table, column = ".".join(parts[:length]), ".".join(parts[length:])
         if any(f"/{name.lower()}".endswith(f"/{table.lower()}") for name in graph.nodes):
@@ -60,7 +61,7 @@ def _locate(target: str, project: Project) -> tuple[str, list[str]]:
         else:
             found = {
                 assets[name]: {old.lower(): new for old, new in copy.rename.items()}.get(column.lower(), column)
-                for name, copy in project.settings.copies.items()
+                for name, copy in project.with_declared().copies.items()
                 if name.lower() == table.lower()
                 or any(f".{side}".lower().endswith(f".{table.lower()}") for side in (copy.source, copy.target))
             }
@@ -120,7 +121,9 @@ def gaps(everything: bool, as_json: bool, config: Path) -> None:
     """Rank missing lineage, keys, intermediate assets and owners by the decisions that they spoil."""
     app = open_project(config)
     with progress() as report:
-        copies = {app.project.asset_of(name): bool(copy.key) for name, copy in app.settings.copies.items()}
+        copies = {
+            app.project.asset_of(name): bool(copy.key) for name, copy in app.project.with_declared().copies.items()
+        }
         found = lineage.gaps(app.project.graph(), copies, report)
     if as_json:
         print_json({"gaps": [asdict(gap) for gap in found]})
@@ -136,21 +139,27 @@ def gaps(everything: bool, as_json: bool, config: Path) -> None:
 
 @command(json=True)
 def discover(config: Path, as_json: bool) -> None:
-    """Propose `copies:` entries for tables that copy others and are not declared yet.
+    """Propose `copies:` entries for undeclared copies, and `sources:` limits from their sources' history.
 
     Prints YAML to paste into sentinel.yaml, and changes nothing. Exits 2 if something could not be looked at.
     """
     app = load_app(config)
     with progress() as report:
-        found = search.discover(app.settings, app.project.dbt_manifest, report)
+        with suppress(SentinelError):  # Listing the connections says why.
+            app.wildcards.expand()
+        found = search.discover(app.project.with_declared(), app.project.dbt_manifest, report)
     if as_json:
         entries = [
             {"name": name, "entry": each.entry(), "confidence": each.confidence, "evidence": each.evidence}
             for name, each in found.proposals.items()
         ]
-        print_json({"proposals": entries, "listed": found.listed, "notes": found.notes, "errors": found.errors})
+        sources = [{"name": name, "entry": s.entry(), "evidence": s.evidence} for name, s in found.sources.items()]
+        rest = {"listed": found.listed, "notes": found.notes, "errors": found.errors}
+        print_json({"proposals": entries, "sources": sources, **rest})
     else:
         click.echo(proposals.as_yaml(found.proposals), nl=False)
+        if found.sources:
+            click.echo("\n" + proposals.as_yaml(found.sources, section="sources"), nl=False)
         listed = ", ".join(f"{tables:,} in {connection}" for connection, tables in found.listed.items())
         lines = [*found.notes, f"Tables listed: {listed or 'none'}. Entries proposed: {len(found.proposals):,}."]
         if found.proposals:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
@@ -10,14 +11,17 @@ from sentinel_dagster.api import read_project
 from sentinel_dagster.app import App
 from sentinel_dagster.checks.copy import CopyResult
 from sentinel_dagster.checks.runner import Scanned
+from sentinel_dagster.checks.source import SourceResult
 from sentinel_dagster.cli import diff
 from sentinel_dagster.cli.catalog import show_writes
 from sentinel_dagster.cli.holds import show_holds
 from sentinel_dagster.cli.incidents import narrating, show_diagnosis
 from sentinel_dagster.cli.options import command, load_app
 from sentinel_dagster.cli.terminal import badge, print_json, progress, say, text, warn
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment.rules import not_held
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, counted
+from sentinel_dagster.model import Progress, Verdict
 from sentinel_dagster.reports.views import incident_json
 
 
@@ -27,11 +31,11 @@ from sentinel_dagster.reports.views import incident_json
 def scan(names: tuple[str, ...], dry_run: bool, config: Path, as_json: bool) -> None:
     """Run the whole loop once: compare, hold or release, diagnose, write back.
 
-    Exits 1 if a copy has drifted or its incident stays open, and 2 if one could not be checked.
+    Exits 1 if a copy has drifted, or its or a source's incident stays open, and 2 if one could not be checked.
     """
     app = load_app(config)
-    if not app.settings.datahub:  # which may declare more
-        app.settings.select(names)
+    if not (app.settings.datahub or app.settings.wildcards):  # which may declare more
+        app.settings.select_checks(names)
     problem = None
     try:
         with progress("Reading the project's assets"):
@@ -49,7 +53,8 @@ def _dry_run(app: App, names: Sequence[str], *, as_json: bool) -> int:
     with TemporaryDirectory() as folder, progress() as report:
         trial = app.dry_run(folder)
         trial.catalog_events.follow()
-        comparisons = [trial.scan(name, report).result.comparison for name in trial.copies.checks(*names)]
+        trial.wildcards.expand()
+        comparisons = [each.result.comparison for each in _scan_all(trial, names, report)[1]]
         if not names:
             trial.phantoms.run(report)
         if error := trial.catalog_sync.write_back().error:
@@ -60,18 +65,30 @@ def _dry_run(app: App, names: Sequence[str], *, as_json: bool) -> int:
     return diff.exit_code(comparisons)
 
 
+def _scan_all(
+    app: App, names: Sequence[str], report: Progress
+) -> tuple[list[Scanned[SourceResult]], list[Scanned[CopyResult]]]:
+    """A named copy's source is checked too. Sources come first, so that no copy publishes their faults."""
+    settings = app.project.with_declared()
+    checks = settings.select_checks(names)
+    wanted = {*checks, *(settings.source_check_of(name) for name in checks if name in settings.copies)}
+    sources, copies = [app.scan_source(check, report) for check in app.source_checks() if check in wanted], []
+    for name in (name for name in checks if name in settings.copies):
+        report(f"Scanning {name}")
+        copies.append(app.scan(name, report))
+    return sources, copies
+
+
 def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
-    results = []
     with progress() as report:
-        problems = app.catalog_events.follow()
-        for name in app.copies.checks(*names):
-            report(f"Scanning {name}")
-            results.append(app.scan(name, report))
+        problems = app.wildcards.expand() + app.catalog_events.follow()
+        sources, results = _scan_all(app, names, report)
         for incident in app.diagnoser.due(at_once=True):
             report(f"Diagnosing {incident}")
             if error := app.diagnoser.diagnose(incident, narrating(report)).error:
                 problems.append(f"{incident} is not diagnosed yet. {error}")
         results = [app.checks.outcome(each.check, each.sequence, each.result, each.released) for each in results]
+        sources = [app.checks.outcome(each.check, each.sequence, each.result, each.released) for each in sources]
         warn(app.notifier.notify(), stderr=True)
         if not names and not any(scanned.result.comparison.error for scanned in results):
             problems += app.phantoms.run(report)
@@ -81,6 +98,7 @@ def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
     with app.ledger.read() as tx:
         phantoms = tx.findings.all(origin="phantom")
         reported = [finding for finding in tx.findings.all() if finding.origin.startswith("datahub:")]
+    uncopied = app.wildcards.notes()
     if as_json:
         copies = [
             each.result.comparison.to_dict()
@@ -89,12 +107,18 @@ def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
             for each in results
         ]
         listed = [{"table": f.asset, "summary": f.summary, "entry": f.evidence.get("entry")} for f in phantoms]
+        problems += [finding.summary for finding in uncopied]
         write_back = {"waiting": delivered.waiting, "error": delivered.error}
-        print_json({"phantoms": listed, "warnings": problems, "copies": copies, "write_back": write_back})
+        print_json(
+            {"phantoms": listed, "warnings": problems, "copies": copies, "write_back": write_back}
+            | ({"sources": [*map(_source_json, sources)]} if sources else {})
+        )
     else:
+        for source in sources:
+            _show_source(app, source)
         for scanned in results:
             _show(app, scanned)
-        for finding in (*phantoms, *reported):
+        for finding in (*uncopied, *phantoms, *reported):
             summary = f"{finding.asset}: {finding.summary}" if finding in reported else finding.summary
             say(badge(finding.severity.value), text(finding.kind, "bold"), summary)
             say(text(f"  {finding.clears_when}", "cyan"))
@@ -105,13 +129,44 @@ def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
             warn(f"{delivered.error} The write-back is kept, and will be retried.")
         elif delivered.done:
             say(text(f"Written back to {app.catalog.name}.", "dim"))
-    return diff.exit_code([each.result.comparison for each in results]) or int(any(each.incident for each in results))
+    if any(each.result.error for each in sources):
+        return 2
+    is_open = any(each.incident for each in results) or any(each.incident for each in sources)
+    return diff.exit_code([each.result.comparison for each in results]) or int(is_open)
+
+
+def _verdict(scanned: Scanned[SourceResult]) -> str:
+    return {Verdict.ERROR: "error", Verdict.DRIFTED: "failed"}.get(scanned.result.verdict, "passed")
+
+
+def _source_json(scanned: Scanned[SourceResult]) -> dict[str, object]:
+    return {
+        "name": scanned.check.removeprefix(SOURCE_CHECK),
+        "verdict": _verdict(scanned),
+        "error": scanned.result.error,
+        "findings": [{"kind": f.kind, "severity": f.severity, "summary": f.summary} for f in scanned.findings],
+        "stats": scanned.result.metrics,
+        "incident": scanned.incident and incident_json(scanned.incident),
+        "released": scanned.released,
+    }
+
+
+def _show_source(app: App, scanned: Scanned[SourceResult]) -> None:
+    name, result = scanned.check.removeprefix(SOURCE_CHECK), scanned.result
+    say(text(name, "bold"), badge(_verdict(scanned)), result.error or f"the source has {counted(result.rows, 'row')}")
+    for finding in (finding for finding in scanned.findings if not finding.incident):
+        say(" ", badge("warn"), finding.summary)
+    _show_outcome(app, scanned)
 
 
 def _show(app: App, scanned: Scanned[CopyResult]) -> None:
     diff.show(scanned.result.comparison)
     if scanned.result.serving and not scanned.incident:
         say(f"  {scanned.result.serving}")
+    _show_outcome(app, scanned)
+
+
+def _show_outcome(app: App, scanned: Scanned[Any]) -> None:
     if incident := scanned.incident:
         say()
         about = f"on {incident.asset}, risk {incident.risk.get('score')} of 100"

@@ -21,6 +21,8 @@ _COLOURS = {
     **dict.fromkeys(["in_sync", "continue", "resolved", "released", "approved", "applied", "current"], "green"),
     **dict.fromkeys(["lagging", "review", "warn", "exposed", "flagged", "waiting", "needs proof", "no"], "yellow"),
     **dict.fromkeys(["waits", "carries"], "yellow"),
+    "passed": "green",
+    "failed": "red",
     **dict.fromkeys(["drifted", "hold", "open", "error", "uncertified", "blocked", "rolled back", "failing"], "red"),
 }
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")

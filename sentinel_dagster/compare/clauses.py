@@ -55,6 +55,15 @@ def enclosed(option: str, sql: str, dialect: str) -> str:
     return f"({sql}\n)"
 
 
+def with_source(query: str, rows: str, dialect: str) -> str:
+    """An `enclosed` query, in which {source} has those rows. MariaDB hides one WITH from another inside it."""
+    _, first, second, *_ = sqlglot.tokenize(query, dialect)
+    if first.token_type is not TokenType.WITH:
+        return f"(WITH {SOURCE} AS ({rows}) SELECT * FROM {query} AS result)"
+    end = (second if second.token_type is TokenType.RECURSIVE else first).end + 1
+    return f"{query[:end]} {SOURCE} AS ({rows}),{query[end:]}"
+
+
 @lru_cache(maxsize=4096)
 def is_stable(sql: str, dialect: str) -> bool:
     """Whether the same table always gives the same result, if no function is redefined. When in doubt, no."""

@@ -11,6 +11,7 @@ from sentinel_dagster.compare.differences import Differences, RowSink
 from sentinel_dagster.compare.fingerprint import version_of
 from sentinel_dagster.compare.idle_options import idle_options
 from sentinel_dagster.compare.lag import LagFinder
+from sentinel_dagster.compare.loaded import as_loaded, with_times
 from sentinel_dagster.compare.memory import Memory
 from sentinel_dagster.compare.movement import Judge
 from sentinel_dagster.compare.plan import Pair, make_plan
@@ -89,12 +90,13 @@ class Comparer:
         theirs, ours = stack.enter_context(self.reader.connectors.open_together(options.target, options.source))
         clusters = _clusters(options, ours, theirs)
         source = Selection.of(ours, "where", options.where, options.query)
+        options = as_loaded(options, source.fields, theirs)
         copy = Selection.of(theirs, "copy_where", options.copy_where)
         partitions = (table.partition_column() for table in (ours, theirs) if isinstance(table, DataFiles))
         plan = make_plan(
             options,
             source.fields,
-            copy.fields,
+            with_times(options, source.fields, theirs),
             seen_in_both=seen,
             earlier_name=ours.earlier_name if isinstance(ours, WriteHistory) else lambda _: None,
             partitioned_by=next(filter(None, partitions), None),

@@ -1,11 +1,12 @@
 """Matches the columns of two tables, and decides how each pair is compared."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from sentinel_dagster.compare.result import Column, SchemaChange
 from sentinel_dagster.config import Allowance, CopySettings
-from sentinel_dagster.engines import Family, Field, Form
+from sentinel_dagster.engines import DataType, Family, Field, Form, Kind
 from sentinel_dagster.engines.datatypes import are_comparable, common
 from sentinel_dagster.errors import SentinelError, suggest
 
@@ -64,7 +65,7 @@ def make_plan(
     keys_by_length: bool,
     json_digits: int = 17,
 ) -> Plan:
-    matches = _match(source, copy, options.rename)
+    matches = [_with_booleans_as_numbers(match) for match in _match(source, copy, options.rename)]
 
     def need(option: str, name: str) -> Match:
         if found := _find(name, matches):
@@ -83,7 +84,7 @@ def make_plan(
         if match in ignored or match.name in tolerances:
             raise SentinelError(f'The key column "{match.name}" can\'t be under `ignore` or `tolerance`.')
     # Part of a key says nothing about which row is which.
-    key = key if all(map(_is_comparable, key)) else []
+    key = key if all(_is_comparable(match, options) for match in key) else []
 
     pairs, columns, schema = [], [], []
     for match in matches:
@@ -91,11 +92,11 @@ def make_plan(
         left_out = match in ignored or bool(chosen and match not in chosen and not in_key)
         if match.source and match.copy and not left_out:
             _require_readable(match, "Put it under `ignore` to compare the others.")
-        compared = not left_out and _is_comparable(match)
+        compared = not left_out and _is_comparable(match, options)
         ours, theirs = match.source, match.copy
         source_name, source_type = (ours.name, ours.type.name) if ours else (None, None)
         copy_name, copy_type = (theirs.name, theirs.type.name) if theirs else (None, None)
-        position = copy.index(theirs) if theirs else None
+        position = [field.name for field in copy].index(theirs.name) if theirs else None
         columns.append(Column(source_name, copy_name, source_type, copy_type, compared, left_out, position))
         if compared and ours and theirs:
             tolerance = tolerances.get(match.name)
@@ -161,8 +162,21 @@ def _match(source: Sequence[Field], copy: Sequence[Field], rename: dict[str, str
     ]
 
 
-def _is_comparable(match: Match) -> bool:
-    return bool(match.source and match.copy and are_comparable(match.source.type, match.copy.type))
+def _with_booleans_as_numbers(match: Match) -> Match:
+    def beside(field: Field | None, other: Field | None) -> Field | None:
+        if not (field and other and field.type.kind is Kind.BOOLEAN and other.type.may_be_boolean):
+            return field
+        number = f"(CASE WHEN {field.sql} THEN 1 WHEN NOT {field.sql} THEN 0 END)"
+        return replace(field, type=DataType(Kind.INTEGER, 1, name=field.type.name), sql=number)
+
+    return Match(match.name, beside(match.source, match.copy), beside(match.copy, match.source))
+
+
+def _is_comparable(match: Match, options: CopySettings) -> bool:
+    if not (match.source and match.copy):
+        return False
+    is_written_as_json = match.source.type.family is Family.NESTED and match.copy.type.kind is Kind.TEXT
+    return are_comparable(match.source.type, match.copy.type) or bool(options.loader and is_written_as_json)
 
 
 def _require_readable(match: Match, advice: str) -> None:

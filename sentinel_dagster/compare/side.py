@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from sentinel_dagster.compare.cache import Cache
-from sentinel_dagster.compare.clauses import SOURCE, called_names, enclosed, is_stable
+from sentinel_dagster.compare.clauses import called_names, enclosed, is_stable, with_source
 from sentinel_dagster.compare.plan import Match, Plan
 from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, Numbers, Shape, Sums, Suspects, sums_sql
 from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Table
@@ -88,7 +88,7 @@ class Selection:
             sql = f"(SELECT * FROM {sql} WHERE {self.where}) AS {alias}"
         if self.query:
             columns = ", ".join(field.sql for field in self.table.fields if not field.unreadable)
-            sql = f"(WITH {SOURCE} AS (SELECT {columns} FROM {sql}) SELECT * FROM {self.query} AS result) AS result"
+            sql = f"{with_source(self.query, f'SELECT {columns} FROM {sql}', self.table.dialect.name)} AS result"
         return sql
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, Settings, TableName
+from sentinel_dagster.config.sources import SourceSettings
 from sentinel_dagster.engines import Connectors, Table, Version
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.masking import load_salt, scrub
@@ -33,9 +34,9 @@ class VersionReader:
         pinned.connectors = self.connectors.pinning(*tables)
         return pinned
 
-    def of(self, options: CopySettings) -> Versions:
+    def of(self, options: CopySettings | SourceSettings) -> Versions:
         """As of now. The proofs cover the two tables. Only a scan's own say whether the copy's SQL reads more."""
-        tables = dict.fromkeys((options.source, options.target))
+        tables = dict.fromkeys(options.ends)
         found: dict[TableName, Version] = {}
         for connection in dict.fromkeys(name.connection for name in tables):
             own = [name for name in tables if name.connection == connection]
@@ -44,7 +45,7 @@ class VersionReader:
                 with self.translated(), self.connectors[connection].connected():
                     told = self.connectors[connection].versions(rest)
                     found |= {name: told.get(name) or self.read(name) for name in rest}
-        return Versions.of(found[options.source], found[options.target])
+        return Versions.of(*(found[table] for table in options.ends))
 
     def remembered(self, connection: str, names: Iterable[TableName]) -> dict[TableName, Version]:
         stamps = self.settings.connections[connection].stamps(self.settings.root, names)

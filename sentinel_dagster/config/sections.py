@@ -3,20 +3,23 @@
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
+from sentinel_dagster.config.loaders import LoaderName
 from sentinel_dagster.config.values import (
     Allowance,
     Amount,
     AnyCase,
+    BadOptionError,
     Duration,
     LocalPath,
     Names,
     OneOrMore,
     Section,
     Table,
+    TableName,
 )
 from sentinel_dagster.model import ActionKind, Answer, Asker, Severity
 
@@ -186,6 +189,40 @@ class CopySettings(Section):
     min_interval: Duration = timedelta(0)
     overdue_after: Duration | None = None
 
-    # The context of an approval in ledger format 0002 is a digest of this model's repr, which had neither.
+    # The context of an approval in ledger format 0002 is a digest of this model's repr, which had none of these.
     publish: Table | None = Field(default=None, repr=False)
     publish_group: str | None = Field(default=None, repr=False)
+    loader: Annotated[LoaderName | None, AnyCase] = Field(default=None, repr=False)
+
+    # Of a wildcard
+    exclude: Names = Field(default=(), repr=False)
+    tables: dict[str, "CopyOptions"] = Field(default_factory=dict, repr=False)
+
+    @property
+    def ends(self) -> tuple[TableName, TableName]:
+        return self.source, self.target
+
+    @property
+    def pattern(self) -> str:
+        return f"{self.source} {self.target}"
+
+    def over(self, *defaults: "CopySettings") -> "CopySettings":
+        """With each option that it does not set taken from the first of these that does."""
+        given = {name: getattr(each, name) for each in (*defaults[::-1], self) for name in each.model_fields_set}
+        return CopySettings.model_construct(**given)
+
+
+class CopyOptions(CopySettings):
+    """Some of a copy's options: `defaults`, or those of one table of a wildcard."""
+
+    source: Table | None = None  # type: ignore[assignment]
+    target: Table | None = Field(default=None, alias="copy")  # type: ignore[assignment]
+
+    @model_validator(mode="after")
+    def _refuse_options_of_one_entry(self) -> Self:
+        for option in sorted(
+            self.model_fields_set & {"source", "target", "publish", "publish_group", "tables", "exclude"}
+        ):
+            written = "copy" if option == "target" else option
+            raise BadOptionError(f"can't have {written}. Give that table an entry of its own under copies.", written)
+        return self

@@ -86,6 +86,18 @@ class TableName:
         names, quoted = zip(*(_name_part(part.strip()) for part in re.findall(_NAME_PART, text)), strict=True)
         return cls(names[0], names[1:], quoted[1:])
 
+    def is_beside(self, other: "TableName") -> bool:
+        """Whether they are in one schema, as far as both names say. Either may leave out leading parts."""
+        pairs = zip(self.parts[-2::-1], other.parts[-2::-1], strict=False)
+        return self.connection == other.connection and all(one.lower() == two.lower() for one, two in pairs)
+
+    def is_same(self, other: "TableName") -> bool:
+        return self.is_beside(other) and self.parts[-1].lower() == other.parts[-1].lower()
+
+    @property
+    def is_pattern(self) -> bool:
+        return "*" in self.parts[-1] and not self.quoted[-1]
+
     def __str__(self) -> str:
         pairs = zip(self.parts, self.quoted, strict=True)
         return ".".join([self.connection, *('"' + p.replace('"', '""') + '"' if q else p for p, q in pairs)])

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from sentinel_dagster.config import CopySettings
+from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.config.sources import SOURCE_CHECK, SourceSettings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger import Transaction
 from sentinel_dagster.lineage import Graph, Node
@@ -21,8 +22,13 @@ _MOST_CACHED = 3
 class ProjectGraph:
     """Safe to share between threads: what it keeps is replaced whole, and checked against the ledger at each use."""
 
-    def __init__(self, cache: Path, copies: Mapping[str, CopySettings], intermediate: Sequence[str] = ()) -> None:
-        self._cache, self._copies, self._intermediate = cache, copies, intermediate
+    def __init__(self, cache: Path, settings: Settings) -> None:
+        self._cache, self._settings, self._copies, self._intermediate = (
+            cache,
+            settings,
+            settings.copies,
+            settings.intermediate,
+        )
         self.idle_selectors: list[str] = []
         """Those under `intermediate` that match no asset of this project."""
         self.own: StoredGraph | None = None
@@ -33,7 +39,10 @@ class ProjectGraph:
 
     def describe(self, origin: Literal["dagster", "dbt"], nodes: Iterable[Node], *, is_fresh: bool = True) -> None:
         """Say what this process's own project holds. A Dagster process may be running code that is out of date."""
-        nodes, copies = list(nodes), tuple(sorted(self._copies))
+        nodes, copies = (
+            list(nodes),
+            tuple(sorted([*self._settings.checked, *(f"{name}.*" for name in self._settings.wildcards)])),
+        )
         nodes += self._published(nodes)
         graph = Graph(nodes if self._intermediate else ())
         selected = {selector: select(graph, selector) for selector in self._intermediate}
@@ -86,14 +95,20 @@ class ProjectGraph:
 
     def watched(self, tx: Transaction) -> dict[str, str | None]:
         """The checks that some project still runs, each with its asset where that project said which."""
-        found: dict[str, str | None] = dict.fromkeys(tx.declared_copies.keys())
-        return found | {name: graph.copy_assets.get(name) for graph in self._with_own(tx) for name in graph.copies}
+        listed = {name: graph.copy_assets.get(name) for graph in self._with_own(tx) for name in graph.copies}
+        declared = (
+            each.name for each in tx.declared_copies.all() if not each.wildcard or f"{each.wildcard}.*" in listed
+        )
+        return dict.fromkeys(declared) | {name: asset for name, asset in listed.items() if not name.endswith(".*")}
 
     def copy_assets(self, graph: Graph) -> dict[str, str]:
         found = {}
         for name, copy in self._copies.items():
             with suppress(SentinelError):
                 found[name] = asset_of(graph, name, copy)
+        for name, source in self._settings.sources.items():
+            with suppress(SentinelError):
+                found[SOURCE_CHECK + name] = source_asset_of(graph, source, self._copies)
         return found
 
     def _with_own(self, tx: Transaction | None) -> list[StoredGraph]:
@@ -116,6 +131,21 @@ class ProjectGraph:
         for scan in tx.scans.all() if tx else ():
             if scan.table.columns:
                 nodes.append(Node(scan.asset, "external", relation=scan.table.relation, columns=scan.table.columns))
+            if scan.table.made_from:
+                source, sql, dialect = scan.table.made_from
+                nodes.append(Node(source, "external", aliases=((source_alias(source),),)))
+                # It is loaded in spite of wrong values, so that only the readers of those columns are held.
+                nodes.append(
+                    Node(
+                        scan.asset,
+                        "external",
+                        (source,),
+                        sql=(sql,),
+                        dialect=dialect,
+                        intermediate=True,
+                        copied_from=source,
+                    )
+                )
         graph = Graph(nodes, self._cache)
         self._unions = dict(list(self._unions.items())[1 - _MOST_CACHED :]) | {key: (shapes, graph)}
         return graph
@@ -172,6 +202,28 @@ def asset_of(graph: Graph, name: str, copy: CopySettings) -> str:
         return found or copy.target.parts[-1]
     except SentinelError as error:
         raise SentinelError(f"copies.{name} can't be matched to an asset. {error} Set its `asset:` option.") from None
+
+
+def source_asset_of(graph: Graph, source: SourceSettings, copies: Mapping[str, CopySettings]) -> str:
+    """The asset that a source's table is. Where the project has none, the table's name in sentinel.yaml."""
+    if source.asset:
+        return asset_of(
+            graph, "", CopySettings.model_construct(source=source.table, target=source.table, asset=source.asset)
+        )
+    for name, copy in copies.items():
+        if copy.target.is_same(source.table):
+            return asset_of(graph, name, copy)
+    found = None
+    with suppress(SentinelError):
+        found = graph.find_table(source.table.parts)
+    # Found by its name alone, it may be a copy of the table, or a model made from one.
+    own = {asset_of(graph, name, copy) for name, copy in copies.items() if copy.source.is_same(source.table)}
+    return found if found and own.isdisjoint([found, *graph.upstream(found)]) else str(source.table)
+
+
+def source_alias(asset: str) -> str:
+    """What a copy's SQL calls its source. Their own names are often the same, in two engines."""
+    return f"sentinel_source_{digest(asset)[:12]}"
 
 
 def published_asset_of(graph: Graph, name: str, copy: CopySettings) -> str:

@@ -106,7 +106,11 @@ class Recorder:
             held = {hold.asset for hold in tx.active_holds()}
             self._report_result(recording, scan, [each for each in result.findings if each.asset == scan.asset])
             for asset in sorted({each.asset for each in (*earlier, *result.findings)} - {scan.asset}):
-                own = next((each.incident for each in tx.findings.all(asset=scan.asset) if each.incident), None)
+                above = (each for name in (scan.asset, result.root) if name for each in tx.findings.all(asset=name))
+                # What a corrected source has left in a copy stays in the source's incident.
+                own = next(
+                    (each.incident for each in (*above, *(earlier if scan.table.source else ())) if each.incident), None
+                )
                 found, root = [each for each in result.findings if each.asset == asset], own and tx.incident(own).asset
                 recording.report(asset, scan.check, found, root=root, right=(scan.passed_at, scan.passed_sequence))
             recording.reconcile()
@@ -260,7 +264,7 @@ class Recorder:
             for graph in (graph for graph in tx.graphs.all(state="replaced") if graph.stored_at < limit):
                 tx.graphs.remove(graph)
             recent = (scan.check for scan in tx.scans.all() if scan.started_at >= limit)
-            kept = tuple(map(blob_prefix, {*self._settings.copies, *recent}))
+            kept = tuple(map(blob_prefix, {*self._settings.copies, *tx.declared_copies.keys(), *recent}))
             for name in tx.blobs.keys():  # noqa: SIM118
                 if "-" in name and not name.startswith(kept):
                     tx.blobs.clear(name=name)

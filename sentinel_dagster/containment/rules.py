@@ -43,7 +43,9 @@ def after_run(last: Scan | None, started: Scan, result: CheckResult) -> Scan:
         in_dagster=False,
         seconds=result.metrics.get("seconds", 0.0),
     )
-    scan = replace(scan, shape=digest(scan.asset, scan.table.relation, scan.table.columns)[:16])
+    scan = replace(
+        scan, shape=digest(scan.asset, scan.table.relation, scan.table.columns, *(scan.table.made_from or ()))[:16]
+    )
     if result.error:
         return replace(scan, failing_since=scan.failing_since or scan.started_at)
     if any(finding.severity is Severity.ERROR for finding in result.findings):

@@ -41,6 +41,7 @@ _CAUSES = {
     "column_retyped": "(root: the table that changed the type)",
     "source_backfilled": "the source rewrote or added old rows (root: the source)",
     "source_rolled_back": "the source went back to an earlier state (root: the source)",
+    "source_fault": "a source fails its own check: it stalled, lost rows or has wrong values (root: the source)",
     "upstream_fault": "it comes from a fault in an asset upstream (root: that asset)",
     "model_changed": "an edit to a model's code (root: that model)",
     "build_failed": "a build failed for a reason of its own",

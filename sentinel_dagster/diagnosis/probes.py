@@ -44,7 +44,7 @@ def renames(queries: Queries, link: Link, only_in_copy: Sequence[str], only_in_s
         with queries.open(asset) as table:
             for name in names[:10]:
                 if (field := _field(table, name)) and field.type.family is not Family.NESTED:
-                    sql = f"CAST({field.sql} AS INTEGER)" if field.type.family is Family.BOOLEAN else field.sql
+                    sql = table.dialect.cast(field.sql, "INT") if field.type.family is Family.BOOLEAN else field.sql
                     aggregates = "COUNT(*)", f"COUNT(DISTINCT {sql})", f"MIN({sql})", f"MAX({sql})"
                     rows, distinct, low, high = _row(table, *aggregates)
                     found[name] = (int(rows), field.type.family, int(distinct), _ordered(low), _ordered(high))
@@ -95,7 +95,7 @@ def place_of_missing(queries: Queries, link: Link, samples: Sequence[Mapping[str
             elif field.name.lower() in declared:
                 grows = "1"
             else:
-                grows = f"CORR({key.sql}, EXTRACT(EPOCH FROM {field.sql}))" if key else "0"
+                grows = table.dialect.correlation(key.sql, field.sql) if key else "0"
             newest, score = map(_ordered, _row(table, f"MAX({field.sql})", grows))
             if isinstance(newest, float) and isinstance(score, float) and score >= _MIN_CORRELATION:
                 places[field.name] = "among" if all(value < newest for value in values) else "after"

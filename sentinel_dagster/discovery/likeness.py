@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sentinel_dagster.config import ConnectionConfig, Settings, TableName
+from sentinel_dagster.config.loaders import LOADERS, LoaderName, recognised
 from sentinel_dagster.engines import Listing
 
 
@@ -71,13 +72,34 @@ def is_loader_column(name: str) -> bool:
     return name.startswith("_")
 
 
+def bare(name: str) -> str:
+    """What stays of a name when a loader changes its case and its underscores."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def loader_of(table: Listing) -> LoaderName | None:
+    return recognised([field.name for field in table.fields])
+
+
+def without_loaders_own(listings: Sequence[Listing]) -> list[Listing]:
+    """Without the staging and bookkeeping tables of the loaders that write to each connection."""
+    seen = {(table.name.connection, loader) for table in listings if (loader := loader_of(table))}
+    return [
+        table
+        for table in listings
+        if not any(
+            where == table.name.connection and LOADERS[loader].owns_table(table.name.parts) for where, loader in seen
+        )
+    ]
+
+
 def lookalikes(listings: Sequence[Listing], connection: ConnectionOf) -> Iterator[Likeness]:
     """Each pair once."""
     shapes = [
-        {(field.name.lower(), field.type.family) for field in listing.fields if not is_loader_column(field.name)}
+        {(bare(field.name), field.type.family) for field in listing.fields if not is_loader_column(field.name)}
         for listing in listings
     ]
-    stems = [tuple(w for w in _words(listing) if w not in _COPY_WORDS | _SOURCE_WORDS) for listing in listings]
+    stems = ["".join(w for w in _words(listing) if w not in _COPY_WORDS | _SOURCE_WORDS) for listing in listings]
     having: dict[object, list[int]] = defaultdict(list)
     for index, shape in enumerate(shapes):
         for feature in (*shape, stems[index]):
@@ -96,6 +118,7 @@ def lookalikes(listings: Sequence[Listing], connection: ConnectionOf) -> Iterato
 
 def _direction(one: Listing, other: Listing, connection: ConnectionOf) -> tuple[Listing, Listing, str | None]:
     signs: dict[str, Callable[[Listing], int]] = {
+        "a loader has marked it": lambda table: bool(loader_of(table)),
         "its name says so": lambda table: bool(_COPY_WORDS.intersection(_words(table))),
         "it has a loader's columns": lambda table: any(is_loader_column(field.name) for field in table.fields),
         "the other is named as a source": lambda table: _SOURCE_WORDS.isdisjoint(_words(table)),

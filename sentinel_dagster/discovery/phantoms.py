@@ -14,6 +14,7 @@ from sentinel_dagster.catalog.reader import Reader
 from sentinel_dagster.checks.budgets import Budgets
 from sentinel_dagster.compare import Comparer
 from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.config.loaders import LOADERS
 from sentinel_dagster.containment import Recorder
 from sentinel_dagster.discovery.history import written_from
 from sentinel_dagster.discovery.likeness import Inventory, is_loader_column, lookalikes
@@ -96,10 +97,13 @@ class PhantomSearch:
         local, settings = _local_tables(self.project.settings), self.project.with_declared()
         with self.ledger.write() as tx:
             tx.task_runs.put(TaskRun("search", tx.now, tables=local))
+            had_one = {finding.asset.partition(".")[0] for finding in tx.findings.all(origin=PHANTOM)}
         problems: list[str] = []
         listed: dict[str, list[Listing]] = {}
         for connection in self.project.settings.connections if self.project.settings.find_phantoms else ():
             progress(f"Looking for phantom copies in {connection}")
+            if (file := settings.connections[connection].file) and not file.exists() and connection not in had_one:
+                continue  # Its loader has yet to make it.
             if self.budgets.refusal([connection]):
                 problems.append(f'The connection "{connection}" has used up its `daily_budget`.')
                 continue
@@ -124,7 +128,9 @@ class PhantomSearch:
         sources = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.source)}
         copies = {t.name: t for copy in settings.copies.values() for t in inventory.declared(copy.target)}
         tables = (copy.publish for copy in settings.copies.values() if copy.publish)
-        known = {*sources, *copies, *(t.name for table in tables for t in inventory.declared(table))}
+        loaders = [LOADERS[copy.loader] for copy in settings.copies.values() if copy.loader]
+        working = (t.name for t in inventory.listings if any(loader.owns_table(t.name.parts) for loader in loaders))
+        known = {*sources, *copies, *working, *(t.name for table in tables for t in inventory.declared(table))}
         signs = list(by_columns(inventory, [*sources.values()], [*copies.values()]))
         for original in (sources | copies).values():
             try:

@@ -34,15 +34,30 @@ class Proposal:
         return {"source": _written(self.source.name), "copy": _written(self.copy.name), **self.options}
 
 
-def as_yaml(proposals: Mapping[str, Proposal], *, with_evidence: bool = True) -> str:
-    """A `copies:` section, with each entry's evidence as comments above it."""
+@dataclass(frozen=True)
+class SourceProposal:
+    """An entry of `sources:`."""
+
+    table: TableName
+    evidence: tuple[str, ...]
+    options: Mapping[str, Any]
+
+    def entry(self) -> dict[str, Any]:
+        return {"table": _written(self.table), **self.options}
+
+
+def as_yaml(
+    proposals: Mapping[str, Proposal | SourceProposal], *, with_evidence: bool = True, section: str = "copies"
+) -> str:
+    """With each entry's evidence as comments above it."""
     blocks = []
     for name, proposal in proposals.items():
-        comments = _comments([f"Confidence: {proposal.confidence}.", *proposal.evidence]) if with_evidence else ""
+        confidence = [f"Confidence: {proposal.confidence}."] if isinstance(proposal, Proposal) else []
+        comments = _comments([*confidence, *proposal.evidence]) if with_evidence else ""
         document = {name: _literal(proposal.entry())}
         entry = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1e9, allow_unicode=True)
         blocks.append(textwrap.indent(comments + entry, "  "))
-    return "copies:\n" + "\n".join(blocks) if blocks else "copies: {}\n"
+    return f"{section}:\n" + "\n".join(blocks) if blocks else f"{section}: {{}}\n"
 
 
 class _Dumper(yaml.SafeDumper):
@@ -67,7 +82,7 @@ def _literal(value: Any) -> Any:
         return {name: _literal(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_literal(item) for item in value]
-    return value.replace("${", "${SENTINEL_DOLLAR:-$}{")
+    return value.replace("${", "${SENTINEL_DOLLAR:-$}{") if isinstance(value, str) else value
 
 
 def _written(name: TableName) -> str:
@@ -78,7 +93,7 @@ def _written(name: TableName) -> str:
 _RECENT_COMMITS = 200
 _FEWEST_GAPS = 3
 # An overwrite is two commits, and a load may be many.
-_ONE_WRITE = timedelta(seconds=30)
+ONE_WRITE = timedelta(seconds=30)
 _ROUND = ("5m", "15m", "30m", "1h", "2h", "3h", "6h", "12h", "18h", "1d", "36h")
 
 
@@ -90,7 +105,7 @@ def usual_gap(connectors: Connectors, name: TableName) -> timedelta | None:
         earlier = table.earlier(timedelta(0), now(), None) if isinstance(table, TimeTravel) else ()
         written = (table.written_at, *(past.table.written_at for past in islice(earlier, _RECENT_COMMITS)))
     times = sorted(filter(None, written))
-    gaps = sorted(after - before for before, after in pairwise(times) if after - before > _ONE_WRITE)
+    gaps = sorted(after - before for before, after in pairwise(times) if after - before > ONE_WRITE)
     return gaps[math.ceil(0.9 * len(gaps)) - 1] if len(gaps) >= _FEWEST_GAPS else None
 
 

@@ -9,9 +9,19 @@ from itertools import count
 from typing import Any
 
 from sentinel_dagster.config import Settings, TableName
+from sentinel_dagster.config.loaders import LOADERS
 from sentinel_dagster.discovery.dbt import DbtProject
-from sentinel_dagster.discovery.likeness import Inventory, Likeness, is_loader_column, lookalikes
-from sentinel_dagster.discovery.proposals import Proposal, in_words, usual_gap, with_margin
+from sentinel_dagster.discovery.likeness import (
+    Inventory,
+    Likeness,
+    bare,
+    is_loader_column,
+    loader_of,
+    lookalikes,
+    without_loaders_own,
+)
+from sentinel_dagster.discovery.limits import propose_limits
+from sentinel_dagster.discovery.proposals import Proposal, SourceProposal, in_words, usual_gap, with_margin
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.datatypes import are_comparable
 from sentinel_dagster.errors import SentinelError
@@ -22,6 +32,7 @@ from sentinel_dagster.model import Progress, quietly
 @dataclass
 class Discovery:
     proposals: dict[str, Proposal] = field(default_factory=dict)
+    sources: dict[str, SourceProposal] = field(default_factory=dict)
     listed: dict[str, int] = field(default_factory=dict)
     """How many tables each connection showed."""
     notes: list[str] = field(default_factory=list)
@@ -43,7 +54,7 @@ def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], prog
             listings += [table for table in tables if not table.error]
             found.notes += [table.error for table in tables if table.error]
             found.listed[connection] = len(tables)
-    inventory = Inventory(settings, listings)
+    inventory = Inventory(settings, without_loaders_own(listings))
     project = DbtProject({"nodes": {}}, settings.root, inventory)
     if settings.dbt:
         progress("Reading the dbt project")
@@ -69,6 +80,16 @@ def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], prog
             except SentinelError as error:
                 found.errors.append(f"{pair.copy.name} has no max_lag. {scrub(str(error), settings.secrets)}")
             found.proposals[_name(pair.copy.name, {*settings.copies, *found.proposals})] = proposal
+
+    copied = [*(each.source for each in settings.copies.values()), *(p.source.name for p in found.proposals.values())]
+    for table in dict.fromkeys(copied):
+        if not any(table.is_same(each.table) for each in (*settings.sources.values(), *found.sources.values())):
+            progress(f"Reading the history of {table}")
+            try:
+                if limits := propose_limits(connectors, table):
+                    found.sources[_name(table, {*settings.sources, *found.sources})] = limits
+            except SentinelError as error:
+                found.errors.append(f"{table} has no limits. {scrub(str(error), settings.secrets)}")
     return found
 
 
@@ -101,6 +122,12 @@ def _by_likeness(
 
 def _propose(pair: Likeness) -> Proposal:
     ours, theirs = ({field.name.lower(): field for field in table.fields} for table in (pair.source, pair.copy))
+    loader, respelled = loader_of(pair.copy), {bare(name): name for name in ours if name not in theirs}
+    renamed = {name: respelled[bare(name)] for name in theirs if name not in ours and bare(name) in respelled}
+    renamed = {new: old for new, old in renamed.items() if not is_loader_column(new)}
+    theirs = {renamed.get(name, name): field for name, field in theirs.items()}
+    if loader:
+        theirs = {n: field for n, field in theirs.items() if n in ours or not LOADERS[loader].owns_column(n)}
     copied = {field.name: theirs[name].name for name, field in ours.items() if name in theirs}
     alike = ", and so do the tables' names" if pair.named_alike else ""
     evidence = (
@@ -108,6 +135,10 @@ def _propose(pair: Likeness) -> Proposal:
         f"Taken for the copy, as {pair.direction}.",
     )
     proposal = Proposal(pair.source, pair.copy, "medium" if pair.named_alike else "low", copied, evidence)
+    if loader:
+        proposal = proposal.adding(f"It has {loader}'s own columns.", loader=loader)
+    elif names := {ours[old].name: theirs[old].name for old in renamed.values()}:
+        proposal = proposal.adding("Some columns are spelled otherwise.", rename=names)
     added = [field.name for name, field in theirs.items() if name not in ours]
     if loaded := [name for name in added if is_loader_column(name)]:
         proposal = proposal.adding(f"A loader seems to write {', '.join(loaded)}.", ignore=loaded)
@@ -121,8 +152,8 @@ def _propose(pair: Likeness) -> Proposal:
             field.name for name, field in ours.items() if not are_comparable(theirs.get(name, field).type, field.type)
         ],
     }
-    for wording, names in differences.items():
-        proposal = proposal.adding(wording.format(", ".join(names))) if names else proposal
+    for wording, columns in differences.items():
+        proposal = proposal.adding(wording.format(", ".join(columns))) if columns else proposal
     return proposal
 
 

@@ -1,6 +1,6 @@
 """What only some engines can do. A `Table` has an ability by having its methods, and callers ask by `isinstance`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
@@ -116,6 +116,23 @@ class DataFiles(Protocol):
 
     def partition_column(self) -> str | None:
         """The column by which differences are located, unless the copy has `partition_by`."""
+
+
+class ColumnStatistics(NamedTuple):
+    """Of one file. Each is None where the file does not tell."""
+
+    nulls: int | None
+    low: Any = None
+    """The least number, or time in microseconds, that the column has there."""
+    high: Any = None
+
+
+@runtime_checkable
+class FileStatistics(DataFiles, Protocol):
+    """A source's volume, freshness and bounds are checked without reading its files."""
+
+    def statistics(self, part: Part, columns: Collection[str]) -> Mapping[str, ColumnStatistics] | None:
+        """By `Field.sql`. None if some of the file's rows are deleted, so that neither these nor `Part.rows` hold."""
 
 
 @runtime_checkable

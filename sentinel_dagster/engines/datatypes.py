@@ -62,6 +62,8 @@ class DataType:
     """As its engine spells it."""
     has_exponent: bool = field(default=False, repr=False)
     """Whether it is an exact number that its engine may print as 1.5e40."""
+    may_be_boolean: bool = field(default=False, repr=False)
+    """Whether it is an integer that its engine uses for booleans. A boolean is compared with it as 0 or 1."""
 
     @property
     def family(self) -> Family:
@@ -122,7 +124,7 @@ def are_comparable(one: DataType, other: DataType) -> bool:
 def common(one: DataType, other: DataType) -> DataType:
     """The type in which values of two comparable types are compared."""
     kinds = {one.kind, other.kind}
-    if kinds == {Kind.JSON, Kind.TEXT}:
+    if {one.family, other.family} == {Family.NESTED, Family.TEXT}:
         return JSON
     match one.family:
         case Family.NUMBER:

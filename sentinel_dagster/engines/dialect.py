@@ -106,7 +106,8 @@ class Dialect(ABC):
 
     def concat(self, *texts: str) -> str:
         """NULL if any of them is."""
-        return reduce(lambda left, right: exp.DPipe(this=left, expression=right).sql(self.name), texts)
+        parts: list[exp.Expr] = [exp.Var(this=text) for text in texts]
+        return reduce(lambda left, right: exp.DPipe(this=left, expression=right), parts).sql(self.name)
 
     def digest(self, value: str) -> str:
         """The SHA-256 of its text in hexadecimal, which is all that a query may see of a protected column."""
@@ -138,15 +139,21 @@ class Dialect(ABC):
         return term.sql if term.form.type.kind is Kind.INTEGER else self.text(term)
 
     def float_text(self, double: str) -> str:
+        special = {"'0'": "0", "'NaN'": "nan", "'inf'": "inf", "'-inf'": "-inf"}
+        cases = " ".join(f"WHEN {double} = {self.cast(x, 'DOUBLE')} THEN '{text}'" for x, text in special.items())
+        return f"CASE {cases} ELSE {self.finite_float_text(double)} END"
+
+    def finite_float_text(self, double: str) -> str:
         """A float's exact mantissa and exponent. No two engines print floats alike, and not all have a bit cast."""
         one, two = (self.cast(number, "DOUBLE") for number in ("1.4426950408889634", "2"))
         exponent = f"LEAST(GREATEST(FLOOR(LN(NULLIF(ABS({double}), 0)) * {one} + 0.5), -1021), 1023)"
         mantissa = f"{double} / POWER({two}, {exponent}) * 9007199254740992"
         digits, power = (self.cast(self.cast(number, "BIGINT"), "VARCHAR") for number in (mantissa, exponent))
-        exact = self.concat(digits, "'p'", power)
-        special = {"'0'": "0", "'NaN'": "nan", "'inf'": "inf", "'-inf'": "-inf"}
-        cases = " ".join(f"WHEN {double} = {self.cast(x, 'DOUBLE')} THEN '{text}'" for x, text in special.items())
-        return f"CASE {cases} ELSE {exact} END"
+        return self.concat(digits, "'p'", power)
+
+    def correlation(self, number: str, time: str) -> str:
+        """An aggregate."""
+        return f"CORR({number}, EXTRACT(EPOCH FROM {time}))"
 
     def ticks(self, microseconds: str, form: Form) -> str:
         """As text, cut down to the form's unit. MOD keeps the sign, and times before 1970 are cut down too."""

@@ -175,11 +175,13 @@ class LastReport:
 
 @dataclass(frozen=True)
 class DeclaredCopy:
-    """A copy that tags in DataHub declare."""
+    """A copy that tags in DataHub declare, or that a wildcard stands for."""
 
     name: str
     urn: str
+    """Or the wildcard's pattern."""
     entry: dict[str, Any]
+    wildcard: str = ""
 
 
 @dataclass(frozen=True)

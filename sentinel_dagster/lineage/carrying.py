@@ -54,5 +54,7 @@ def contain(
 
 def _can_carry(graph: Assets, name: str, damage: Damage) -> bool:
     """Not if it would keep the bad rows or fail, and not if it is unknown what would be wrong."""
-    keeps_rows = graph.nodes[name].kind not in ("table", "view", "ephemeral") or name in graph.flow(name).tables
+    keeps_rows = (
+        graph.nodes[name].kind not in ("table", "view", "ephemeral", "external") or name in graph.flow(name).tables
+    )
     return damage.decision is Decision.HOLD and not keeps_rows and not damage.wrong.keys() & {EVERYTHING, FAILS}

@@ -79,7 +79,7 @@ class Graph:
 
     def impact(self, asset: str, faults: Sequence[Fault], *, withheld: bool = False) -> Impact:
         """A fault that is `withheld` never reaches the tables to which the asset is published."""
-        if withheld and (tables := [name for name in self.children(asset) if self.nodes[name].published_from == asset]):
+        if withheld and (tables := self._published(asset)):
             return self._impact_without(tables, asset, faults)
         if asset not in self.nodes:
             note = f"Nothing is known about {asset}, so what depends on it can't be told."
@@ -95,6 +95,11 @@ class Graph:
         finally:
             if pause:
                 gc.enable()
+
+    def _published(self, asset: str) -> list[str]:
+        """The tables to which it is published, or its copies are."""
+        copies = [asset, *(name for name in self.children(asset) if self.nodes[name].copied_from == asset)]
+        return [name for copy in copies for name in self.children(copy) if self.nodes[name].published_from == copy]
 
     def _impact_without(self, published: list[str], asset: str, faults: Sequence[Fault]) -> Impact:
         found = self.without_publishing(asset).impact(asset, faults)
@@ -114,11 +119,17 @@ class Graph:
 
     def without_publishing(self, asset: str) -> "Graph":
         """This graph, less the edges from a copy to the tables to which it is published."""
-        tables = [self.nodes[name] for name in self.children(asset) if self.nodes[name].published_from == asset]
+        tables = [self.nodes[name] for name in self._published(asset)]
         if tables and asset not in self._cut:
-            columns = self.nodes[asset].columns
             cut = {
-                n.name: replace(n, parents=(), sql=(), column_lineage=None, unique_id=None, columns=columns)
+                n.name: replace(
+                    n,
+                    parents=(),
+                    sql=(),
+                    column_lineage=None,
+                    unique_id=None,
+                    columns=self.nodes[n.published_from or asset].columns,
+                )
                 for n in tables
             }
             self._cut[asset] = Graph({**self.nodes, **cut}.values(), self._cache and self._cache / "unpublished")

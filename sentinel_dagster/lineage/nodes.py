@@ -61,6 +61,8 @@ class Node:
     """What selectors match, such as `tag:internal`. They are not stored."""
     published_from: str | None = None
     """The copy of which it gets only the states that passed their check."""
+    copied_from: str | None = None
+    """Its source, where that has a check."""
 
     @property
     def has_inputs(self) -> bool:

@@ -17,6 +17,7 @@ from sentinel_dagster.publishing.records import Served
 from sentinel_dagster.signing import digest
 
 if TYPE_CHECKING:
+    from sentinel_dagster.engines import Table
     from sentinel_dagster.publishing.publisher import Found, Publisher, Staged
 
 _RETRY_AFTER = timedelta(minutes=1)
@@ -32,6 +33,7 @@ class _Attempt:
     """Whether the published table has the state that was just checked."""
     obstacle: str | None = None
     """Why a state that passed is not published."""
+    is_source_at_fault: bool = False
 
 
 @dataclass
@@ -90,7 +92,7 @@ class PublishedCopyCheck(CopyCheck):
                 confirmed = replace(served, state=current.state, round=current.round)
                 publisher.note(self.id, replace(found.publication, current=confirmed))
                 attempt.is_current = True
-            elif obstacle := self._obstacle(found, served, result.asset):
+            elif obstacle := self._source_obstacle(attempt, tables[0]) or self._obstacle(found, served, result.asset):
                 attempt.obstacle = obstacle
             else:
                 progress(f"{self.id}: staging the state that passed")
@@ -100,6 +102,11 @@ class PublishedCopyCheck(CopyCheck):
                 except SentinelError as error:
                     attempt.obstacle = str(error)
         return attempt
+
+    def _source_obstacle(self, attempt: _Attempt, copy: "Table") -> str | None:
+        obstacle = self.copies.source_fault(self.id, copy)
+        attempt.is_source_at_fault = obstacle is not None
+        return obstacle
 
     def _noting_emptiness(self, found: "Found", empty_at: datetime | None) -> "Found":
         since = empty_at and (found.publication.empty_since or empty_at)
@@ -166,7 +173,14 @@ class PublishedCopyCheck(CopyCheck):
         if attempt.obstacle:
             fingerprint, retry = Unknown(attempt.obstacle), self.copies.ledger.clock() + _RETRY_AFTER
             deadline = min(deadline or retry, retry)
-        return replace(result, findings=tuple(findings), deadline=deadline, fingerprint=fingerprint, serving=serving)
+        return replace(
+            result,
+            findings=tuple(findings),
+            deadline=deadline,
+            fingerprint=fingerprint,
+            serving=serving,
+            root=self.source_asset,
+        )
 
     def _unpublished(self, attempt: _Attempt, found: "Found") -> Finding:
         summary = f"{self.copy.publish} has no checked data. {attempt.obstacle or 'The copy has to pass first.'}"
@@ -211,6 +225,8 @@ class PublishedCopyCheck(CopyCheck):
         due = since + self.copy.max_lag if since and now < since + self.copy.max_lag else None
         # A difference that the copy may have with only a warning must not hold its readers by keeping it unpublished.
         only_warns = not attempt.obstacle and all(each.severity is Severity.WARN for each in attempt.result.findings)
+        # Nor must values in which it differs from a source that is wrong.
+        only_warns |= attempt.is_source_at_fault and not (against.missing or against.extra)
         findings = [
             replace(
                 finding,

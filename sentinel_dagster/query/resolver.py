@@ -42,7 +42,7 @@ class TableResolver:
             upstream_copy = self._by_target.get(str(copy.source).lower())
             source = self._asset_of(upstream_copy) if upstream_copy else None
             with suppress(SentinelError):
-                source = source or self.graph.find_table(copy.source.parts)
+                source = source or self.node(asset).copied_from or self.graph.find_table(copy.source.parts)
             # Found by its name alone, it may be the copy, or a model made from it.
             if source is None or source == asset or asset in self.graph.upstream(source):
                 source = str(copy.source)

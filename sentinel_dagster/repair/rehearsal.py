@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from sentinel_dagster.checks.copy import Copies
 from sentinel_dagster.checks.runner import CheckRunner
 from sentinel_dagster.config import Settings
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment.rules import carriers
 from sentinel_dagster.diagnosis import propose
 from sentinel_dagster.diagnosis.budget import Accounts
@@ -80,7 +81,9 @@ class _Rehearsal:
         self.settings, self.graph, self.accounts = project.with_declared(), project.graph(), repairs.accounts
         self.manifest = project.dbt_manifest() if self.settings.dbt else {}
         # Findings with one root share an incident, and the root comes first.
-        self.name = next(iter(_copies(self.settings, incident)), None)
+        sources = {finding.origin for finding in incident.findings}
+        below = (name for name in self.settings.copies if self.settings.source_check_of(name) in sources)
+        self.name = next(iter([*_copies(self.settings, incident), *below]), None)
         self.asset = project.asset_of(self.name) if self.name else incident.asset
         self.before = self.copies.diff(self.name, progress) if self.name else None
         if self.before and self.before.error:
@@ -101,6 +104,8 @@ class _Rehearsal:
         found += [self._statement(sql, request.by, request.asker) for sql in request.statements]
         if request.from_claude:
             found += self._from_claude()
+        if not found and self.incident.findings[0].origin.startswith(SOURCE_CHECK):
+            return []  # The fault is in a table that Sentinel never writes.
         if not found:
             raise SentinelError(f"Sentinel knows no repair for this. {self.incident.findings[0].clears_when}")
         return found
@@ -129,6 +134,8 @@ class _Rehearsal:
         )
         judged_on, proof = self.approvals.contexts.read(action), list[Invariant]()
         try:
+            if self.name and action.kind in FROM_SOURCE and (fault := self.copies.source_fault(self.name, None)):
+                raise SentinelError(f"It would copy a fault. {fault}")
             proof.extend(self._invariants(action, candidate.files))
         except SentinelError as error:
             proof.append(Invariant("the rehearsal runs", False, str(error)))

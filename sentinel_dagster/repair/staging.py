@@ -106,6 +106,8 @@ class Stage:
 
     def _from_source(self, dropped: Sequence[str], added: Sequence[str]) -> None:
         area, staged, quote = self.area, self.area.place(self.table), self.area.dialect.quote
+        if self.options.loader:
+            raise SentinelError(f"{self.options.loader} keeps its own columns and state. Have it load the table again.")
         if policy := self.source.table.possible_policy():
             raise SentinelError(
                 f"{policy} may hide rows or values of {self.options.source}, and a repair would copy that."

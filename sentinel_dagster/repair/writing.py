@@ -71,6 +71,8 @@ class TableWriter:
 
     def _repairing(self, area: StagingArea, action: Action) -> PreparedWrite:
         name, details = action.details["copy"], action.details
+        if action.kind in FROM_SOURCE and (fault := self.copies.source_fault(name, None)):
+            raise self.approvals.refusal(action, f"It would copy a fault. {fault}")
         with stage_of(area, name, self.copies.diff(name), self.copies.masker(name)) as stage:
             state = stage.make(action.kind, details, is_approved=True)
             if action.kind in FROM_SOURCE:

@@ -111,7 +111,7 @@ def coverage(page: _Context) -> Response:
 
 @router.get("/gaps")
 def gaps(page: _Context) -> Response:
-    counted = page.request.app.state.gaps.count(page.app.project.graph(), page.settings)
+    counted = page.request.app.state.gaps.count(page.app.project.graph(), page.app.project.with_declared())
     return page.render("gaps.html", gaps=Page.of(counted.result(), page.number) if wait([counted], 0.4).done else None)
 
 

@@ -5,12 +5,19 @@ from uuid import uuid4
 import pytest
 
 from tests.compare.engines import Site
+from tests.standins import mysql as mysql_server
 from tests.standins import postgres as postgres_server
 
 
 @pytest.fixture(scope="session")
 def postgres(program):
     with postgres_server.postgres(program(*postgres_server.INITDB)) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mysql(program):
+    with mysql_server.mysql(program(*mysql_server.SERVER)) as url:
         yield url
 
 

@@ -15,6 +15,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from sentinel_dagster.compare import Comparer
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.masking import Masker
+from tests.standins import mysql
 
 MASKER = Masker(b"salt")
 _TYPES = {
@@ -30,6 +31,15 @@ _TYPES = {
     "time64[us]": ("time", "TIME"),
     "timestamp[us]": ("timestamp", "TIMESTAMP_NTZ"),
     "timestamp[us, tz=UTC]": ("timestamptz", "TIMESTAMP_TZ"),
+}
+_MYSQL_TYPES = {
+    "text": "longtext",
+    "bytea": "longblob",
+    "real": "float",
+    "time": "time(6)",
+    "timestamp": "datetime(6)",
+    "timestamptz": "datetime(6)",
+    "jsonb": "json",
 }
 
 
@@ -120,14 +130,22 @@ class Site:
         with psycopg.connect(self.server("postgres"), autocommit=True) as session:
             session.execute(sql)
 
+    def mysql(self, *statements):
+        self.connection("mysql")
+        with mysql.connect(self.server("mysql")) as session, session.cursor() as cursor:
+            for sql in statements:
+                cursor.execute(sql)
+
     def connection(self, engine):
         """Its entry under `connections:`."""
         if engine == "iceberg":
             _ = self.lake
         elif engine == "duckdb":
             self.connections["duckdb"] = {"type": "duckdb", "path": "shop.duckdb"}
-        elif engine == "postgres":
-            self.connections.setdefault("postgres", {"type": "postgres", "url": self.server("postgres")})
+        elif engine == "delta":
+            self.connections.setdefault("delta", {"type": "delta", "path": "delta"})
+        elif engine in ("postgres", "mysql"):
+            self.connections.setdefault(engine, {"type": engine, "url": self.server(engine)})
         else:
             self.connections.setdefault(engine, self.server(engine).connection)
         return self.connections[engine]
@@ -156,6 +174,13 @@ class Site:
             return f"duckdb.main.{name}"
         if engine == "postgres":
             return self._put_in_postgres(name, table)
+        if engine == "mysql":
+            return self._put_in_mysql(name, table)
+        if engine == "delta":
+            from deltalake import write_deltalake
+
+            write_deltalake(self.root / "delta" / "shop" / name, table, mode="overwrite", schema_mode="overwrite")
+            return f"delta.shop.{name}"
         account = self.server(engine)
         if engine == "live":
             load_with_sql(account.execute, name, table)
@@ -167,6 +192,14 @@ class Site:
             )
             account.load(name.upper(), f"SELECT {columns} FROM rows", table)
         return f"{engine}.{name}"
+
+    def _put_in_mysql(self, name, table):
+        types = {field.name.replace("`", "``"): _type(field, "postgres") for field in table.schema}
+        columns = ", ".join(f"`{column}` {_MYSQL_TYPES.get(kind, kind)}" for column, kind in types.items())
+        self.mysql(f"DROP TABLE IF EXISTS {name}", f"CREATE TABLE {name} ({columns})")
+        with mysql.connect(self.server("mysql")) as session, session.cursor() as cursor:
+            cursor.executemany(f"INSERT INTO {name} VALUES ({', '.join(['%s'] * len(types))})", list(_records(table)))
+        return f"mysql.shop.{name}"
 
     def _put_in_postgres(self, name, table):
         import psycopg

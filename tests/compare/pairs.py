@@ -9,7 +9,13 @@ _NAMES = ("iceberg", "duckdb", "postgres", "snowflake")
 
 
 def _marks(*engines):
-    return [pytest.mark.live] if "live" in engines else [SERVERS] if {"postgres", "snowflake"} & set(engines) else []
+    return (
+        [pytest.mark.live]
+        if "live" in engines
+        else [SERVERS]
+        if {"mysql", "postgres", "snowflake"} & set(engines)
+        else []
+    )
 
 
 def engines(*names):

@@ -1,3 +1,3 @@
-from tests.compare.conftest import live, postgres, site, snowflake
+from tests.compare.conftest import live, mysql, postgres, site, snowflake
 
-__all__ = ["live", "postgres", "site", "snowflake"]
+__all__ = ["live", "mysql", "postgres", "site", "snowflake"]

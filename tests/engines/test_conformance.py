@@ -29,6 +29,17 @@ class TestIceberg(BuiltIn):
     engine = "iceberg"
 
 
+class TestDelta(BuiltIn):
+    engine = "delta"
+    lacks: ClassVar = {"time_of_day"}
+
+
+@SERVERS
+class TestMySQL(BuiltIn):
+    engine = "mysql"
+    lacks: ClassVar = {"infinity"}
+
+
 @SERVERS
 class TestPostgres(BuiltIn):
     engine = "postgres"

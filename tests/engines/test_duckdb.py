@@ -12,7 +12,7 @@ import pytest
 from sentinel_dagster import SentinelError
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines import Connectors
-from sentinel_dagster.engines.duckdb import files
+from sentinel_dagster.engines.duckdb import engine, files
 from sentinel_dagster.engines.duckdb.files import open_file
 from tests.compare.engines import counts
 
@@ -89,7 +89,8 @@ def test_views_and_keys_are_listed_and_compared(site):
     assert found == [("duckdb.main.a", ("id",), ["number", "text"]), ("duckdb.main.b", (), ["number", "text"])]
 
 
-def test_a_file_that_is_replaced_while_it_is_open_is_never_read_as_the_new_one(project):
+def test_a_file_that_is_replaced_while_it_is_open_is_never_read_as_the_new_one(project, monkeypatch):
+    monkeypatch.setattr(engine, "snapshot_of", lambda *_: None)
     app = project.app()
     copy = app.settings.copies["orders"]
     before = app.copies.versions.of(copy)
@@ -103,9 +104,21 @@ def test_a_file_that_is_replaced_while_it_is_open_is_never_read_as_the_new_one(p
     assert app.copies.versions.of(copy).copy != before.copy
 
 
-def test_readers_that_overlap_still_let_go_of_the_file(site, monkeypatch):
+def test_a_loader_may_write_while_a_table_is_read_and_the_reader_keeps_its_state(site):
+    table = TableName.parse(site.put("duckdb", "select 1 id"))
+    site.declare(str(table), str(table))
+    connectors, insert = Connectors(site.settings()), f"insert into {table.parts[-1]} values (2)"
+    loader = [sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1]).execute(sys.argv[2])"]
+    with connectors.open(table) as before:
+        subprocess.run([*loader, site.root / "shop.duckdb", insert], check=True)
+        with connectors.open(table) as after:
+            assert [each.fetch(f"select count(*) from {each.sql}") for each in (before, after)] == [[(1,)], [(2,)]]
+
+
+def test_readers_of_a_large_file_that_overlap_still_let_go_of_it(site, monkeypatch):
     monkeypatch.setattr(files, "_LONGEST_BUSY", 0)
     table = TableName.parse(site.put("duckdb", "select 1 id"))
+    site.connections["duckdb"]["snapshot_up_to"] = "1kB"
     site.declare(str(table), str(table))
     connectors, order = Connectors(site.settings()), []
 

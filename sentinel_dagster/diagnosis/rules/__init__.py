@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.diagnosis.evidence import UNKNOWN, Case, Conclusion, EvidenceSet, proven
 from sentinel_dagster.diagnosis.gathering import Facts, gather
 from sentinel_dagster.diagnosis.rules import failures, rows, schema
@@ -28,6 +29,12 @@ def diagnose(case: Case, evidence: EvidenceSet) -> Diagnosis:
 
 def _by_kind(facts: Facts) -> Conclusion | None:
     finding, link = facts.finding, facts.link
+    if finding.origin.startswith(SOURCE_CHECK):
+        columns = tuple(column for fault in finding.faults for column in fault.columns)
+        summary = f"{finding.summary} The fault starts in the source, so refreshing from it cures nothing yet."
+        if finding.asset != (root := facts.case.incident.asset):
+            summary = finding.summary
+        return Conclusion("source_fault", root, "high", summary, finding.clears_when, None, columns)
     match finding.kind:
         case "schema" if link:
             return schema.renamed(facts, link) or schema.dropped(facts, link) or schema.retyped(facts, link)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from pydantic import ByteSize
+
 from sentinel_dagster.config import ConnectionConfig, Duration, LocalPath, TableName
 
 FileState = tuple[str, datetime]
@@ -14,6 +16,8 @@ FileState = tuple[str, datetime]
 class DuckDBConnection(ConnectionConfig):
     path: LocalPath
     lock_timeout: Duration = timedelta(seconds=30)
+    snapshot_up_to: ByteSize = ByteSize(256_000_000)
+    """A file up to this size is read from a private copy, so that a scan never locks a loader out."""
 
     flow_rank = 3
 

@@ -1,5 +1,6 @@
 """Reads a DuckDB file, and has it open no longer than that takes."""
 
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from math import inf
@@ -9,6 +10,7 @@ import duckdb
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.duckdb.config import DuckDBConnection, FileState, file_stamp
 from sentinel_dagster.engines.duckdb.files import OpenFile, open_file, shared_file
+from sentinel_dagster.engines.duckdb.snapshots import snapshot_of
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.table import Listing, MissingTableError, Table
@@ -71,7 +73,7 @@ class DuckDBEngine(Engine):
     @contextmanager
     def open_together(self, names: Sequence[TableName]) -> Iterator[list[Table]]:
         with self._database() as (database, shared, file), ExitStack() as stack:
-            state, tables = file_stamp(file.path), list[Table]()
+            state, tables = file.state or file_stamp(file.path), list[Table]()
             database.begin()
             for name in names:
                 with translated(name):
@@ -90,8 +92,13 @@ class DuckDBEngine(Engine):
     @contextmanager
     def _database(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, bool, OpenFile]]:
         path, timeout = self.connection.path, self.connection.lock_timeout
+        deadline = time.monotonic() + timeout.total_seconds()
+        if snapshot := snapshot_of(path, self.connection.snapshot_up_to, deadline):
+            with snapshot.cursor() as database:
+                yield database, False, snapshot.file
+            return
         with shared_file(path, timeout) as file:
-            database, shared = open_file(path, read_only=True, timeout=timeout)
+            database, shared = open_file(path, read_only=True, timeout=timeout, deadline=deadline)
             with database:
                 yield database, shared, file
 

@@ -13,6 +13,7 @@ from typing import Any
 import duckdb
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
+from sentinel_dagster.engines.duckdb.config import FileState
 from sentinel_dagster.engines.workspace.table import OFFLINE, limit_memory
 from sentinel_dagster.errors import SentinelError
 
@@ -26,7 +27,9 @@ _busy_since: dict[Path, float] = {}
 _closed_at: dict[Path, float] = {}
 
 
-def open_file(path: Path, *, read_only: bool, timeout: timedelta) -> tuple[duckdb.DuckDBPyConnection, bool]:
+def open_file(
+    path: Path, *, read_only: bool, timeout: timedelta, deadline: float = inf
+) -> tuple[duckdb.DuckDBPyConnection, bool]:
     """Open a file in UTC and without extension downloads, waiting while another process has it locked.
 
     Gives the connection, and whether its database is one that other code in this process opened.
@@ -35,7 +38,7 @@ def open_file(path: Path, *, read_only: bool, timeout: timedelta) -> tuple[duckd
         raise SentinelError(f"The DuckDB file {path} does not exist. Check the connection's path, or build it first.")
     while_locked = Retrying(
         retry=retry_if_exception(lambda error: _holder(error) is not None),
-        stop=stop_after_delay(timeout),
+        stop=stop_after_delay(min(timeout.total_seconds(), deadline - time.monotonic())),
         wait=wait_exponential(0.02, max=0.25, exp_base=1.5),
         reraise=True,
     )
@@ -49,8 +52,11 @@ def open_file(path: Path, *, read_only: bool, timeout: timedelta) -> tuple[duckd
             "Close it there, or raise the connection's lock_timeout.",
             transient=True,
         ) from None
-    database.execute("SET SESSION TimeZone = 'UTC'; SET SESSION enable_progress_bar = false")
-    return database, shared
+    return in_utc(database), shared
+
+
+def in_utc(database: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    return database.execute("SET SESSION TimeZone = 'UTC'; SET SESSION enable_progress_bar = false")
 
 
 def _holder(error: BaseException) -> str | None:
@@ -87,11 +93,13 @@ class OpenFile:
     """In megabytes for each of DuckDB's threads, as `wanted` is."""
     listing: tuple[str, list[tuple[str, str, str, bool, bool]]] = ("", [])
     """Its tables, with the stamp that they were listed under."""
+    state: FileState | None = None
+    """Of a snapshot: the file's, when that was taken."""
 
     @property
     def is_replaced(self) -> bool:
         """If so, the database still has the old file's rows."""
-        return _inode(self.path) != self.inode
+        return not self.state and _inode(self.path) != self.inode
 
     @contextmanager
     def memory_for(self, database: duckdb.DuckDBPyConnection, megabytes: int) -> Iterator[None]:

@@ -5,13 +5,26 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry, ManifestFile
 from pyiceberg.table import Table
 from pyiceberg.table.delete_file_index import DeleteFileIndex
 from pyiceberg.table.snapshots import Snapshot
-from pyiceberg.types import IntegerType, LongType, NestedField, StringType
+from pyiceberg.types import (
+    DateType,
+    DecimalType,
+    DoubleType,
+    IntegerType,
+    LongType,
+    NestedField,
+    PrimitiveType,
+    StringType,
+    TimestampType,
+    TimestamptzType,
+)
 
-from sentinel_dagster.engines.abilities import Part
+from sentinel_dagster.engines.abilities import ColumnStatistics, Part
+from sentinel_dagster.engines.dialect import DAY
 from sentinel_dagster.errors import SentinelError
 
 _MOST_ENTRIES = 50_000
@@ -40,6 +53,21 @@ def bounds(part: DataPart, field: NestedField) -> tuple[Any, Any] | None:
     if isinstance(field.field_type, IntegerType | LongType):
         return int.from_bytes(low, "little", signed=True), int.from_bytes(high, "little", signed=True)
     return (low, high) if isinstance(field.field_type, StringType) else None
+
+
+def statistics(part: DataPart, field: NestedField) -> ColumnStatistics:
+    file, column, kind = part.entry.data_file, field.field_id, field.field_type
+    nulls = (file.null_value_counts or {}).get(column)
+    low, high = ((known or {}).get(column) for known in (file.lower_bounds, file.upper_bounds))
+    has_order = isinstance(
+        kind, (IntegerType, LongType, DoubleType, DecimalType, DateType, TimestampType, TimestamptzType)
+    )
+    if low is None or high is None or not has_order or not isinstance(kind, PrimitiveType):
+        return ColumnStatistics(nulls)
+    values: list[Any] = [from_bytes(kind, bound) for bound in (low, high)]
+    if any(value != value for value in values):  # An old writer's NaN.
+        return ColumnStatistics(nulls)
+    return ColumnStatistics(nulls, *(value * DAY if isinstance(kind, DateType) else value for value in values))
 
 
 class Manifests:

@@ -1,17 +1,12 @@
 """DuckDB's SQL that reads Iceberg data files: columns by field id, less the deleted rows."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
-import duckdb
 import pyarrow.parquet as pq
-from fsspec import AbstractFileSystem
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.table import Table
@@ -27,43 +22,8 @@ from sentinel_dagster.engines.iceberg.manifests import DataPart, scope
 from sentinel_dagster.engines.iceberg.schema import absent, fields_of, projected
 from sentinel_dagster.engines.iceberg.stored import Stored, stored_file
 from sentinel_dagster.engines.workspace.dialect import literal
-from sentinel_dagster.engines.workspace.table import scratch
+from sentinel_dagster.engines.workspace.files import not_among, per_file, read_parquet, union
 from sentinel_dagster.errors import SentinelError
-
-
-class _RemoteFiles(AbstractFileSystem):  # type: ignore[misc]
-    """Lets DuckDB read through pyiceberg, which has the credentials, and needs no extension downloaded."""
-
-    protocol = "fileio"
-    cachable = False
-
-    def __init__(self, io: FileIO) -> None:
-        super().__init__()
-        self._io = io
-
-    def _location(self, path: str) -> tuple[int, str]:
-        size, _, location = self._strip_protocol(path).partition("-")
-        return int(size), bytes.fromhex(location).decode()
-
-    def _open(self, path: str, mode: str = "rb", **options: Any) -> Any:
-        return self._io.new_input(self._location(path)[1]).open()
-
-    def info(self, path: str, **options: Any) -> dict[str, Any]:
-        return {"name": path, "size": self._location(path)[0], "type": "file"}
-
-    def modified(self, path: str) -> datetime:
-        return datetime.fromtimestamp(0, UTC)
-
-
-@contextmanager
-def file_database(io: FileIO, columns: int, location: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    with scratch(384 + 2 * columns) as database:
-        if not _is_remote(location):
-            # Reading row groups ahead takes hundreds of megabytes, and only pays over a network.
-            database.execute("SET read_ahead_depth = 0")
-        database.register_filesystem(_RemoteFiles(io))
-        yield database
-        database.unregister_filesystem(_RemoteFiles.protocol)
 
 
 class FileReader:
@@ -94,7 +54,7 @@ class FileReader:
             if numbered:
                 nulls.append(f"0 AS {PART}")
             selects = [f"SELECT {', '.join(nulls)} WHERE false"]
-        return f"({_union(selects)})"
+        return f"({union(selects)})"
 
     def _read_footers(self, files: Iterable[DataFile]) -> None:
         def footer(path: str) -> Any:
@@ -142,7 +102,7 @@ class FileReader:
         files = [part.entry.data_file for part in parts]
         values = [f"{self._value(files[0], f, 'data')} AS {name}" for name, f in self._fields.items()]
         if numbered:
-            values.append(f"{_per_file(map(str, group), 'data')} AS {PART}")
+            values.append(f"{per_file(map(str, group), 'data')} AS {PART}")
         kept = [*self._position_deletes(parts), *self._equality_deletes(parts)]
         return f"SELECT {', '.join(values)} FROM {self._scan(files, 'data')} WHERE {' AND '.join(kept) or 'true'}"
 
@@ -165,10 +125,7 @@ class FileReader:
                 if vector.referenced_data_file in places
             ]
         if selects:
-            yield (
-                f"NOT EXISTS (SELECT 1 FROM ({_union(selects)}) AS gone "
-                "WHERE gone.place = CAST(data.file_index AS INTEGER) AND gone.pos = data.file_row_number)"
-            )
+            yield not_among(selects, "data")
 
     def _equality_deletes(self, parts: Sequence[DataPart]) -> Iterator[str]:
         alike: dict[tuple[tuple[int, ...], int, bool], dict[DataFile, int]] = defaultdict(dict)
@@ -184,13 +141,13 @@ class FileReader:
             if not ids or not self._schemas[files[0].file_path].field_ids.issuperset(ids):
                 raise SentinelError(f"The delete file {files[0].file_path} lacks its key columns. Compact the table.")
             if is_scoped:
-                ours.append(_per_file((literal(scope(file, self._table)) for file in data), "data"))
-                theirs.append(_per_file((literal(scope(file, self._table)) for file in files), "deletes"))
+                ours.append(per_file((literal(scope(file, self._table)) for file in data), "data"))
+                theirs.append(per_file((literal(scope(file, self._table)) for file in files), "deletes"))
             columns = ", ".join(f"{value} AS e{place}" for place, value in enumerate(theirs))
             matches = " AND ".join(f"gone.e{place} IS NOT DISTINCT FROM {value}" for place, value in enumerate(ours))
-            written = _per_file((str(part.entry.sequence_number or 0) for part in parts), "data")
+            written = per_file((str(part.entry.sequence_number or 0) for part in parts), "data")
             yield (
-                f"NOT EXISTS (SELECT 1 FROM (SELECT {columns}, {_per_file(map(str, sequences.values()), 'deletes')} "
+                f"NOT EXISTS (SELECT 1 FROM (SELECT {columns}, {per_file(map(str, sequences.values()), 'deletes')} "
                 f"AS sequence FROM {self._scan(files, 'deletes')}) AS gone "
                 f"WHERE {matches} AND gone.sequence > {written})"
             )
@@ -215,28 +172,9 @@ def _path_to(field_id: int, fields: Sequence[NestedField]) -> list[NestedField]:
     return []
 
 
-def _is_remote(location: str) -> bool:
-    return ":" in location and not location.startswith(("file:", "/"))
-
-
 def _read_parquet(files: Sequence[DataFile], options: str = "") -> str:
-    paths = []
-    for file in files:
-        if not _is_remote(file.file_path):
-            paths.append(re.sub(r"[*?\[]", r"[\g<0>]", re.sub(r"^file:(//)?", "", file.file_path)))
-        else:
-            paths.append(f"fileio://{file.file_size_in_bytes}-{file.file_path.encode().hex()}")
-    # With Hive partitioning, a folder named a=x would override the column a.
-    # Parquet's statistics leave NaN out, and DuckDB would take them to say that there is none.
-    options += ", hive_partitioning = false, can_have_nan = true"
-    return f"read_parquet([{', '.join(map(literal, paths))}]{options})"
+    return read_parquet([(file.file_path, file.file_size_in_bytes) for file in files], options)
 
 
-def _per_file(values: Iterable[str], alias: str) -> str:
-    return f"[{', '.join(values)}][CAST({alias}.file_index AS BIGINT) + 1]"
-
-
-def _union(selects: Sequence[str]) -> str:
-    """As a balanced tree, since DuckDB limits how deep a query nests."""
-    middle = len(selects) // 2
-    return f"({_union(selects[:middle])}) UNION ALL ({_union(selects[middle:])})" if middle else selects[0]
+def open_file(io: FileIO, location: str) -> Any:
+    return io.new_input(location).open()

@@ -1,7 +1,7 @@
 """An Iceberg table at one snapshot."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import cache, partial
@@ -14,11 +14,12 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import IdentityTransform, TimeTransform
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines.abilities import Cluster, Commit, Part, Past, TableHistory
+from sentinel_dagster.engines.abilities import Cluster, ColumnStatistics, Commit, Part, Past, TableHistory
 from sentinel_dagster.engines.iceberg.catalog import current_states, history, time_of, translated
-from sentinel_dagster.engines.iceberg.manifests import DataPart, Manifests, bounds
-from sentinel_dagster.engines.iceberg.reading import FileReader, file_database
+from sentinel_dagster.engines.iceberg.manifests import DataPart, Manifests, bounds, statistics
+from sentinel_dagster.engines.iceberg.reading import FileReader, open_file
 from sentinel_dagster.engines.iceberg.schema import fields_of
+from sentinel_dagster.engines.workspace.files import file_database
 from sentinel_dagster.engines.workspace.table import WorkspaceTable
 
 
@@ -31,7 +32,8 @@ class IcebergTable(WorkspaceTable):
         self, name: TableName, loaded: Loaded, manifests: Manifests, spark: Mapping[str, Any], stack: ExitStack
     ) -> None:
         self.name, self.loaded, self._manifests, self._spark = name, loaded, manifests, spark
-        self._opener = opener = partial(file_database, loaded.io, len(loaded.schema().fields), loaded.location())
+        files = partial(open_file, loaded.io)
+        self._opener = opener = partial(file_database, files, len(loaded.schema().fields), loaded.location())
         self._database = cache(lambda: stack.enter_context(opener()))
         self.fields = fields_of(loaded.schema())
         self._reader = FileReader(loaded)
@@ -61,6 +63,12 @@ class IcebergTable(WorkspaceTable):
     def bounds(self, part: Part, column: str) -> tuple[Any, Any] | None:
         field = self.loaded.schema().fields[[field.sql for field in self.fields].index(column)]
         return bounds(part, field) if isinstance(part, DataPart) else None
+
+    def statistics(self, part: Part, columns: Collection[str]) -> Mapping[str, ColumnStatistics] | None:
+        if not isinstance(part, DataPart) or part.position_deletes or part.equality_deletes:
+            return None
+        stored = dict(zip((field.sql for field in self.fields), self.loaded.schema().fields, strict=True))
+        return {column: statistics(part, stored[column]) for column in columns}
 
     def parts(self) -> Sequence[DataPart]:
         if self._snapshot and not self._parts:

@@ -4,6 +4,7 @@ import dagster as dg
 
 from sentinel_dagster.app import App
 from sentinel_dagster.discovery.phantoms import PHANTOM
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
 from sentinel_dagster.markdown import escape
@@ -16,7 +17,7 @@ def catalog_definitions(app: App) -> dg.Definitions:
         is_due = context.op_config["always"] or app.phantoms.is_due()
         problems = app.phantoms.run(context.log.info) if is_due else []
         with app.ledger.read() as tx:
-            found = tx.findings.all(origin=PHANTOM)
+            found = [*tx.findings.all(origin=PHANTOM), *app.wildcards.notes()]
         for finding in found:
             entry = finding.evidence.get("entry", "")
             context.log.warning(f"{finding.summary} {finding.clears_when}\n{entry}")
@@ -33,8 +34,12 @@ def catalog_definitions(app: App) -> dg.Definitions:
 
     @dg.sensor(name="sentinel_catalog", job=job, **ON | {"minimum_interval_seconds": 30})
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Takes in DataHub's events and declared copies, puts back wiped tags, and starts searches for phantoms."""
+        """Takes in DataHub's events and new tables, puts back wiped tags, and starts searches for phantoms."""
         problems = app.catalog_events.follow(patiently=True)
+        try:
+            problems += app.wildcards.expand(if_due=True)
+        except SentinelError as error:
+            problems.append(str(error))
         for problem in problems:
             context.log.warning(problem)
         is_due = not unfinished(context.instance, job.name) and app.phantoms.is_due()

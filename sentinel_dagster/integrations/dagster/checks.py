@@ -9,16 +9,25 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from sentinel_dagster.app import App
+from sentinel_dagster.checks.check import Check
 from sentinel_dagster.checks.copy import CopyResult
 from sentinel_dagster.checks.runner import Scanned
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment import GateDecision
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
-from sentinel_dagster.integrations.dagster.presentation import CHECKS, check_result, could_not_check, hold_status
+from sentinel_dagster.integrations.dagster.presentation import (
+    CHECKS,
+    SOURCE_CHECKS,
+    check_result,
+    could_not_check,
+    hold_status,
+)
 from sentinel_dagster.integrations.dagster.project import name_of
+from sentinel_dagster.model import CheckResult
 
 HOLD_CHECK = "sentinel_hold"
-_NOT_BLOCKING = "It runs before the copy's dependants, and a failure holds only those that the fault can reach."
+_NOT_BLOCKING = "It runs before the asset's dependants, and a failure holds only those that the fault can reach."
 
 
 def identifier(name: str) -> str:
@@ -34,15 +43,21 @@ class CopyChecks(NamedTuple):
 
 def name_checks(keys: Mapping[str, dg.AssetKey]) -> dict[str, CopyChecks]:
     """Where copies share an asset, their names tell their checks apart."""
-    copies = Counter(keys.values())
-    suffixes = {name: f"_{identifier(name)}" if copies[key] > 1 else "" for name, key in keys.items()}
-    return {name: CopyChecks(key, {f"sentinel_{a}{suffixes[name]}": a for a in CHECKS}) for name, key in keys.items()}
+    copies = Counter(key for name, key in keys.items() if not name.startswith(SOURCE_CHECK))
+    found = {}
+    for name, key in keys.items():
+        if name.startswith(SOURCE_CHECK):
+            found[name] = CopyChecks(key, {f"sentinel_source_{aspect}": aspect for aspect in SOURCE_CHECKS})
+        else:
+            suffix = f"_{identifier(name)}" if copies[key] > 1 else ""
+            found[name] = CopyChecks(key, {f"sentinel_{aspect}{suffix}": aspect for aspect in CHECKS})
+    return found
 
 
 def with_declared(app: App, defined: Mapping[str, CopyChecks]) -> dict[str, CopyChecks]:
     """The checks of the copies that there are now. DataHub may have declared or dropped some since the load."""
     try:
-        names = app.project.with_declared().copies.keys()
+        names = app.project.with_declared().checked.keys()
         assets = app.project.declared_assets(app.project.graph(roughly=True)) if names - defined.keys() else {}
     except SentinelError:
         return dict(defined)
@@ -54,18 +69,19 @@ def with_declared(app: App, defined: Mapping[str, CopyChecks]) -> dict[str, Copy
 def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
     """For a run that builds the copy, or that a person starts from its checks. One scan answers all three."""
     key, aspects = own.asset, own.aspects
+    about = SOURCE_CHECKS if name.startswith(SOURCE_CHECK) else CHECKS
     specs = [
-        dg.AssetCheckSpec(check, asset=key, description=f"{CHECKS[a]} {_NOT_BLOCKING}", blocking=True)
+        dg.AssetCheckSpec(check, asset=key, description=f"{about[a]} {_NOT_BLOCKING}", blocking=True)
         for check, a in aspects.items()
     ]
 
     @dg.multi_asset_check(name=f"sentinel_scan_{identifier(name)}", specs=specs, can_subset=True)
     def scan(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
         selected = [check.name for check in context.selected_asset_check_keys]
-        scanned = None
+        scanned: Scanned[Any] | None = None
         try:
             internals.require_shared_ledger(app.settings, context.instance)
-            scanned = app.checks.run(app.copies.check(name), context.log.info)
+            scanned = app.checks.run(_check_of(app, name), context.log.info)
             results = {check: check_result(aspects[check], scanned, app.project.with_declared()) for check in selected}
             announce_published(context.instance, scanned)
             if scanned.released:
@@ -81,9 +97,13 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
     return scan
 
 
-def announce_published(instance: dg.DagsterInstance, scanned: Scanned[CopyResult]) -> None:
+def _check_of(app: App, name: str) -> Check[CheckResult]:
+    return app.source_checks()[name] if name.startswith(SOURCE_CHECK) else app.copies.check(name)
+
+
+def announce_published(instance: dg.DagsterInstance, scanned: Scanned[Any]) -> None:
     """As a materialization, so that automation builds what reads the published table."""
-    for asset in scanned.result.published:
+    for asset in scanned.result.published if isinstance(scanned.result, CopyResult) else ():
         instance.report_runless_asset_event(
             dg.AssetMaterialization(asset.split("/"), "Sentinel published a checked state.")
         )

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from importlib import import_module
 
 import dagster as dg
 
 from sentinel_dagster.app import App
+from sentinel_dagster.config import TableName
+from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.catalog_sensor import catalog_definitions
@@ -27,6 +30,11 @@ _STUB = "dagster/auto_created_stub_asset"
 
 
 def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
+    return additions(app, defs, checks=checks)[1]
+
+
+def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Definitions, dg.Definitions]:
+    """What Sentinel adds to these definitions, and the two together. Their own assets are guarded in place."""
     for connection in app.settings.connections.values():
         for module in connection.early_imports:
             import_module(module)
@@ -37,16 +45,17 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
         raise SentinelError("These definitions are guarded already. Call `guard` once, on all of them.")
     matched = app.graphs.copy_assets(graph)
     # One that matches no asset gets its own, whose checks say so.
-    copies = {name: matched.get(name) or str(c.asset or c.target) for name, c in app.settings.copies.items() if checks}
+    copies = {
+        name: matched.get(name) or str(c.asset or c.ends[1]) for name, c in app.settings.checked.items() if checks
+    }
     with suppress(SentinelError):  # Without the ledger they are still scanned, and their checks show at the next load.
         copies |= app.project.declared_assets(graph) if checks else {}
-    tables = defaultdict(list)
-    for name, asset in matched.items():
-        tables[asset].append(app.settings.copies[name].target)
     order_checks(app.settings, assets)
     for each in assets.assets_defs:
         if each.is_executable:
-            internals.intercept(each, lambda step: GuardedStep(app, assets, graph, tables, step).run())
+            internals.intercept(
+                each, lambda step: GuardedStep(app, assets, graph, _copy_tables(app, graph), step).run()
+            )
 
     # Copies and dashboards that the project has no asset for get one, to carry their checks.
     dashboards = [node.name for node in graph.nodes.values() if node.kind == "dashboard"] if checks else []
@@ -72,7 +81,7 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
     if checks:
         parts += [incident_definitions(app), dg.Definitions(jobs=[repair_job(app)]), catalog_definitions(app)]
         named = name_checks({name: keys[asset] for name, asset in copies.items()})
-        if named or app.settings.datahub:
+        if named or app.settings.datahub or app.settings.wildcards:
             job = scan_job(app, named)
             parts += [
                 dg.Definitions(asset_checks=[copy_checks(app, name, each) for name, each in named.items()]),
@@ -81,7 +90,22 @@ def guard(app: App, defs: dg.Definitions, *, checks: bool) -> dg.Definitions:
         others = [sensor.name for part in parts for sensor in part.sensors or ()]
         parts.append(dg.Definitions(sensors=[watch_sensor(app, others, named)]))
     guarded = dg.Definitions.merge(defs, *parts)
-    return guarded
+    return dg.Definitions.merge(*parts), guarded
+
+
+def _copy_tables(app: App, graph: Graph) -> dict[str, list[TableName]]:
+    """Those of each asset that is a copy, as a step starts. One that a wildcard's `asset` fits may be a new one."""
+    settings, tables = app.settings, defaultdict(list)
+    with suppress(SentinelError):  # The gate says what is wrong with the ledger.
+        settings = app.project.with_declared()
+    for name, copy in settings.copies.items():
+        with suppress(SentinelError):
+            tables[asset_of(graph, name, copy)].append(copy.target)
+    for entry in (entry for entry in settings.wildcards.values() if entry.asset):
+        for name in graph.nodes:
+            if name not in tables and fnmatchcase(name, entry.asset or ""):
+                tables[name].append(entry.target)
+    return tables
 
 
 def _spec(name: str, graph: Graph, assets: internals.AssetGraph, keys: Mapping[str, dg.AssetKey]) -> dg.AssetSpec:
@@ -96,5 +120,5 @@ def _spec(name: str, graph: Graph, assets: internals.AssetGraph, keys: Mapping[s
         about = f"Sentinel publishes here each state of {node.published_from} that passes its check, and no other."
         group = assets.get(copy).group_name if assets.has(copy) else "sentinel"
         return dg.AssetSpec(key, deps=[copy], description=about, group_name=group, metadata={ADDED: True})
-    about = "A copy in sentinel.yaml that no asset here builds or reads. If one does, name it with `asset:`."
+    about = "A table in sentinel.yaml that no asset here builds or reads. If one does, name it with `asset:`."
     return dg.AssetSpec(key, description=about, group_name="sentinel", metadata={ADDED: True})

@@ -52,6 +52,25 @@ def resolved(defs: Any) -> dg.Definitions:
     return defs
 
 
+def other_components(context: dg.ComponentLoadContext) -> dg.Definitions:
+    """Of every component of the project but this one. The tree builds each once, so these are the ones that run."""
+
+    def beside(declaration: Any) -> Iterator[dg.Definitions]:
+        for child in declaration.iterate_child_component_decls():
+            path = getattr(child.loc, "file_path", None)
+            if path is None or not context.path.is_relative_to(path):
+                yield context.build_defs(child.loc)
+            elif path != context.path and not (path / "defs.yaml").exists():
+                yield from beside(child)
+            elif path != context.path or len(list(child.iterate_child_component_decls())) > 1:
+                # That file's post_processing could change assets after they were guarded.
+                raise SentinelError(
+                    f"Sentinel's component can't share {path / 'defs.yaml'}. Give it a folder of its own."
+                )
+
+    return dg.Definitions.merge(dg.Definitions(), *beside(context.component_tree.find_root_decl()))
+
+
 def asset_graph(defs: dg.Definitions) -> AssetGraph:
     """All assets and checks, also those that only a schedule, sensor or job brings along."""
     automations: list[Any] = [*(defs.schedules or ()), *(defs.sensors or ())]

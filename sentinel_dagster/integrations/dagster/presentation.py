@@ -9,8 +9,10 @@ from sentinel_dagster import markdown
 from sentinel_dagster.checks.copy import CopyResult
 from sentinel_dagster.checks.copy_findings import describe_lag
 from sentinel_dagster.checks.runner import Scanned
+from sentinel_dagster.checks.source import KINDS, SourceResult
 from sentinel_dagster.compare import Comparison, Sample
 from sentinel_dagster.config import CopySettings, Settings
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment import GateDecision
 from sentinel_dagster.containment.rules import not_held
 from sentinel_dagster.masking import cell
@@ -20,6 +22,12 @@ CHECKS = {
     "schema": "The copy has its source's columns, with the same types.",
     "rows": "The copy has its source's rows, with the same values.",
     "freshness": "The copy trails its source by no more than `max_lag`.",
+}
+SOURCE_CHECKS = {
+    "freshness": "The source has new data within `fresh_within`.",
+    "schema": "The source still has the columns that assets need, with the same types.",
+    "volume": "The source has lost no more rows than `max_row_drop`.",
+    "rules": "The source's columns keep their `rules`.",
 }
 _NOT_HELD = {"carries": "Built with the fault", "waits": "Waiting for a held table", "continue": "Not affected"}
 _MOST_LINES = 10
@@ -34,7 +42,30 @@ def could_not_check(error: str) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(passed=False, description=description, metadata=metadata)
 
 
-def check_result(aspect: str, scanned: Scanned[CopyResult], settings: Settings) -> dg.AssetCheckResult:
+def check_result(aspect: str, scanned: Scanned[Any], settings: Settings) -> dg.AssetCheckResult:
+    return (_of_source if isinstance(scanned.result, SourceResult) else _of_copy)(aspect, scanned, settings)
+
+
+def _of_source(aspect: str, scanned: Scanned[SourceResult], settings: Settings) -> dg.AssetCheckResult:
+    result, source = scanned.result, settings.sources[scanned.check.removeprefix(SOURCE_CHECK)]
+    if result.error:
+        return could_not_check(result.error)
+    metadata: dict[str, Any] = {"table": str(source.table), "rows": result.rows}
+    metadata |= {name.replace("_", " "): round(value, 2) for name, value in result.metrics.items()}
+    if finding := next((finding for finding in scanned.findings if finding.kind == KINDS[aspect]), None):
+        return dg.AssetCheckResult(
+            passed=False,
+            severity=dg.AssetCheckSeverity.ERROR if finding.severity is Severity.ERROR else _WARN,
+            description=_description(finding, scanned, settings),
+            metadata=metadata | _of_incident(finding, scanned, settings),
+        )
+    option = {"freshness": "fresh_within", "volume": "max_row_drop", "rules": "rules"}.get(aspect)
+    is_unset = option and not getattr(source, option)
+    description = f"Nothing is checked, as the source has no `{option}`." if is_unset else SOURCE_CHECKS[aspect]
+    return dg.AssetCheckResult(passed=True, description=description, metadata=metadata)
+
+
+def _of_copy(aspect: str, scanned: Scanned[CopyResult], settings: Settings) -> dg.AssetCheckResult:
     comparison = scanned.result.comparison
     if comparison.verdict is Verdict.ERROR:
         return could_not_check(str(comparison.error))
@@ -82,7 +113,7 @@ def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
     }
 
 
-def _description(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> str:
+def _description(finding: Finding, scanned: Scanned[Any], settings: Settings) -> str:
     """Shown above the metadata, which Dagster sorts by name."""
     incident = scanned.incident if finding.incident else None
     parts = [markdown.escape(finding.summary)]
@@ -109,21 +140,27 @@ def _label(hold: Hold, settings: Settings) -> str:
     return "Would be held" if settings.mode == "observe" else "Held"
 
 
-def _next_step(finding: Finding, scanned: Scanned[CopyResult]) -> str:
+def _next_step(finding: Finding, scanned: Scanned[Any]) -> str:
+    suggestions = scanned.result.comparison.suggestions if isinstance(scanned.result, CopyResult) else ()
     more = f"For the diagnosis, run: sentinel incidents {finding.incident}" if finding.incident else ""
-    return " ".join(filter(None, [finding.clears_when, *scanned.result.comparison.suggestions, more]))
+    return " ".join(filter(None, [finding.clears_when, *suggestions, more]))
 
 
-def _failure(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> dict[str, Any]:
-    comparison, incident = scanned.result.comparison, scanned.incident
-    metadata: dict[str, Any] = {"verdict": str(comparison.verdict), "next step": _next_step(finding, scanned)}
-    if incident and finding.incident:
+def _of_incident(finding: Finding, scanned: Scanned[Any], settings: Settings) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"next step": _next_step(finding, scanned)}
+    if (incident := scanned.incident) and finding.incident:
         held = ([h.asset, h.decision, " → ".join(h.path)] for h in scanned.holds if not h.dashboard)
         label = "would be held" if settings.mode == "observe" else "held"
         metadata[label] = _table(["asset", "decision", "path"], held)
         metadata["incident"] = f"{incident.id}, risk {incident.risk.get('score')} of 100"
         if link := settings.serve.link(incident.id):
             metadata["console"] = dg.MetadataValue.url(link)
+    return metadata
+
+
+def _failure(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> dict[str, Any]:
+    comparison = scanned.result.comparison
+    metadata = {"verdict": str(comparison.verdict)} | _of_incident(finding, scanned, settings)
     if finding.kind == "schema":
         changes = ([change["column"], change["kind"], change["detail"]] for change in finding.evidence["changes"])
         metadata["changed columns"] = _table(["column", "change", "detail"], changes)

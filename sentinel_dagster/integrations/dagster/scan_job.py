@@ -9,9 +9,9 @@ from typing import Any
 import dagster as dg
 
 from sentinel_dagster.app import App
-from sentinel_dagster.checks.copy import CopyResult
 from sentinel_dagster.checks.idle import put_off_idle
 from sentinel_dagster.checks.runner import Scanned
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.deadline import side_by_side
 from sentinel_dagster.errors import SentinelError, unexpected
 from sentinel_dagster.health import waiting_since
@@ -44,9 +44,9 @@ def scan_job(app: App, defined: Mapping[str, CopyChecks]) -> dg.JobDefinition:
                 names = [name for name in names if name not in loading]
         targets: dict[str, Any] = {}
 
-        def work(name: str) -> Scanned[CopyResult]:
+        def work(name: str) -> Scanned[Any]:
             internals.require_shared_ledger(app.settings, context.instance)
-            return app.scan(name)
+            return app.scan_source(name) if name.startswith(SOURCE_CHECK) else app.scan(name)
 
         def lane(names: Sequence[str]) -> Iterator[str]:
             for name in names:
@@ -95,12 +95,12 @@ def _lanes(app: App, names: Sequence[str]) -> list[list[str]]:
         for scan in tx.scans.all():
             since = max(waits.get(scan.check, tx.now), scan.started_at)
             seconds[scan.check] = scan.seconds - (tx.now - since).total_seconds()
-    lanes, copies = defaultdict(list), app.settings.copies
+    lanes, copies = defaultdict(list), app.settings.checked
     with suppress(SentinelError):
-        copies = app.project.with_declared().copies
+        copies = app.project.with_declared().checked
     for name in sorted(names, key=lambda name: seconds.get(name, 0)):
         copy = copies.get(name)
-        lanes[copy and (copy.source.connection, copy.target.connection)].append(name)
+        lanes[copy and tuple(table.connection for table in copy.ends)].append(name)
     return list(lanes.values())
 
 
@@ -128,15 +128,16 @@ def scan_schedules(app: App, job: dg.JobDefinition) -> list[dg.ScheduleDefinitio
     poller = app.poller()
     if app.settings.datahub:
         by_cron[app.settings.schedule] = []
-    for name, copy in app.settings.copies.items():
+    for name, copy in {**app.settings.checked, **app.settings.wildcards}.items():
         by_cron[copy.schedule or app.settings.schedule].append(name)
 
     def due(cron: str) -> dg.RunRequest | dg.SkipReason:
         names = by_cron[cron]
         with suppress(SentinelError):  # each scan will say what is wrong
-            if cron == app.settings.schedule:
-                names = [*names, *sorted(app.project.with_declared().copies.keys() - app.settings.copies.keys())]
-            names = names and put_off_idle(app.copies, app.recorder, poller, names)
+            checked = app.project.with_declared().checked
+            names = [name for name, entry in checked.items() if (entry.schedule or app.settings.schedule) == cron]
+            checks = app.all_checks()
+            names = put_off_idle(app.copies, app.recorder, poller, {name: checks[name] for name in names})
         return request(names) if names else dg.SkipReason("No copy has changed since its last scan.")
 
     def schedule(cron: str, names: list[str]) -> dg.ScheduleDefinition:

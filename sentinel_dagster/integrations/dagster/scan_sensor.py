@@ -11,6 +11,7 @@ from sentinel_dagster.checks.copy import fingerprint_of, options_digest
 from sentinel_dagster.compare.poller import PolledVersion, VersionPoller
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, Settings, TableName
+from sentinel_dagster.config.sources import SourceSettings
 from sentinel_dagster.containment import rules
 from sentinel_dagster.engines import Version
 from sentinel_dagster.errors import SentinelError
@@ -20,6 +21,7 @@ from sentinel_dagster.integrations.dagster.scan_job import HEARTBEAT_SECONDS, co
 from sentinel_dagster.model import Scan, Unknown
 from sentinel_dagster.signing import digest
 
+Entry = CopySettings | SourceSettings
 _NAME = "sentinel_scan_on_change"
 _ASKED_TAG = "sentinel/asked"
 """On this sensor's runs alone: a copy that changes does not wait for its turn in a scheduled run."""
@@ -37,7 +39,7 @@ def scan_sensor(app: App, job: dg.JobDefinition) -> dg.SensorDefinition:
     @dg.sensor(name=_NAME, job=job, **ON)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Scans a copy as soon as it or its source has a new version, or its lag runs out."""
-        cursor, copies = json.loads(context.cursor or "{}"), app.project.with_declared().copies
+        cursor, copies = json.loads(context.cursor or "{}"), app.project.with_declared().checked
         asked = {name: entry for name, entry in cursor.items() if name in copies and len(entry) == 3}
         polled = cursor.get(_POLLED, {})
         runs = unfinished(context.instance, job.name, timedelta(seconds=3 * HEARTBEAT_SECONDS))
@@ -76,10 +78,10 @@ def _due(
         sequence, settings = tx.sequence(), app.project.with_declared(tx)
     copies = {
         name: copy
-        for name, copy in settings.copies.items()
+        for name, copy in settings.checked.items()
         if _is_free(scans.get(name), copy, pending.get(name), tx.now)
     }
-    tables = [table for name, c in copies.items() if name in scans for table in (c.source, c.target)]
+    tables = [table for name, c in copies.items() if name in scans for table in c.ends]
     resting = _resting(settings, {table.connection for table in tables}, polled_at, tx.now)
     answers = poller.look([table for table in tables if table.connection not in resting])
     now, last_write, due, unchanged = app.clock(), max(written.values(), default=0), [], []
@@ -131,16 +133,14 @@ def _resting(settings: Settings, connections: set[str], polled_at: dict[str, str
     return resting
 
 
-def _retry_after(scan: Scan, copy: CopySettings, settings: Settings) -> timedelta:
+def _retry_after(scan: Scan, copy: Entry, settings: Settings) -> timedelta:
     """Where each try is billed, the wait grows with the time that it has been failing."""
-    if not (
-        scan.failing_since and any(settings.connections[t.connection].billed_to for t in (copy.source, copy.target))
-    ):
+    if not (scan.failing_since and any(settings.connections[t.connection].billed_to for t in copy.ends)):
         return _RETRY_AFTER
     return min(max(_RETRY_AFTER, scan.started_at - scan.failing_since), _LONGEST_BILLED_RETRY)
 
 
-def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, now: datetime) -> bool:
+def _is_free(scan: Scan | None, copy: Entry, asked_at: datetime | None, now: datetime) -> bool:
     """Once a run has scanned a copy, that copy does not wait for the rest of the run."""
     if asked_at and not (scan and scan.started_at >= asked_at):
         return False
@@ -148,7 +148,7 @@ def _is_free(scan: Scan | None, copy: CopySettings, asked_at: datetime | None, n
 
 
 def _versions(
-    answers: Mapping[TableName, PolledVersion], resting: set[str], copy: CopySettings, scan: Scan, now: datetime
+    answers: Mapping[TableName, PolledVersion], resting: set[str], copy: Entry, scan: Scan, now: datetime
 ) -> tuple[Versions | None, datetime | None]:
     """With when they were seen, which is None while either table is locked, slow or out of reach."""
 
@@ -160,7 +160,7 @@ def _versions(
             return answer
         return PolledVersion(scan.started_at, Version(scanned, Unknown("It has not been polled since its scan.")))
 
-    source, target = map(latest, (copy.source, copy.target), scan.versions or (None, None))
+    source, target = map(latest, copy.ends, scan.versions or (None, None))
     if not source or not target:
         return None, None
     seen_at = min(source.asked_at, target.asked_at)

@@ -19,15 +19,17 @@ def read_declared(project: Project, recorder: Recorder, catalog: Catalog) -> lis
     """Bring the ledger's list up to date. Returns what is tagged and can't be checked, or could not be read."""
     names, copies = Names(project.settings), project.settings.copies
     with project.ledger.read() as tx:
-        earlier = [each.urn for each in tx.declared_copies.all()]
-    in_settings = [urn for entry in copies.values() for urn in names.of_table(entry.target)]
+        earlier = [each.urn for each in tx.declared_copies.all() if not each.wildcard]
+        own = {*copies, *(each.name for each in tx.declared_copies.all() if each.wildcard)}
+        listed = [copy for name, copy in project.with_declared(tx).copies.items() if name in own]
+    in_settings = [urn for entry in listed for urn in names.of_table(entry.target)]
     try:
         found, problem = _tagged_copies(catalog.reader, names, earlier, in_settings)
     except SentinelError as error:
         found, problem = dict.fromkeys(earlier, ""), str(error)
     with recorder.recording() as recording:
         tx = recording.tx
-        known = {each.urn: each for each in tx.declared_copies.all()}
+        known = {each.urn: each for each in tx.declared_copies.all() if not each.wildcard}
         # Taking a tag off lifts no hold: the copy is checked until it passes.
         faulty = {finding.origin for finding in tx.findings.all() if finding.incident}
         for urn, declared in known.items():

@@ -92,12 +92,14 @@ class CatalogLineage:
     def _forget(self) -> None:
         """With DataHub taken out of sentinel.yaml, what it said can only go out of date. Open incidents keep it."""
         with self.project.ledger.read() as tx:
-            if not (tx.lineage_reads.count() or tx.declared_copies.count()):
+            declared = [each for each in tx.declared_copies.all() if not each.wildcard]
+            if not (tx.lineage_reads.count() or declared):
                 return
         with self.recorder.recording() as recording:
             if not (tx := recording.tx).incidents.count(state="open"):
                 tx.lineage_reads.clear()
-                tx.declared_copies.clear()
+                for each in declared:
+                    tx.declared_copies.remove(each)
                 recording.replace_graphs([g for g in tx.graphs.all(state="active") if g.origin == "catalog"], None)
 
 
@@ -148,7 +150,7 @@ def listed(project: Project, catalog: Catalog, progress: Progress) -> dict[str, 
         entry.tags.add(tag)
         return entry
 
-    for name, options in project.settings.copies.items():
+    for name, options in project.with_declared().copies.items():
         above = names.asset(names.of_table(options.source)[0]) or str(options.source)
         source = table(options.source, above, names.options.tags.source)
         copy = table(options.target, project.asset_of(name), names.options.tags.target)

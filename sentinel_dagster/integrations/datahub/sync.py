@@ -8,6 +8,8 @@ from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.entities import Entity
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.writing import Flag, Outcome, Status, lessons_urn
+from sentinel_dagster.checks.source import KINDS
+from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment.rules import carriers
 from sentinel_dagster.integrations.datahub.lineage import CatalogLineage, names_of
 from sentinel_dagster.ledger import Transaction
@@ -95,7 +97,7 @@ class CatalogSync:
         if not (scan and (family := self.catalog.family(names, scan.asset))):
             return
         written = []
-        for check, kind in _CHECKS.items():
+        for check, kind in (KINDS if copy.startswith(SOURCE_CHECK) else _CHECKS).items():
             finding = found.get(kind)
             outcome: Outcome = "FAILURE" if finding and finding.incident else "SUCCESS"
             summary = finding.summary if finding else f"The verdict is {scan.verdict}."
@@ -117,7 +119,7 @@ class CatalogSync:
             writer.delete(lessons_urn(incident.asset), "documentInfo")
         for scan in scans:
             for entity in self.catalog.family(names, scan.asset)[:1]:
-                for check in _CHECKS:
+                for check in KINDS if scan.check.startswith(SOURCE_CHECK) else _CHECKS:
                     writer.delete(writer.assertion_urn(scan.check, check, entity.urn), "assertionInfo")
 
 

@@ -52,7 +52,7 @@ class Notifier:
             return None
         with self.ledger.write() as tx:
             found = problems(self.project, tx)
-            due = [*_due(tx, settings, found), *_due_of_itself(tx, settings, found)]
+            due = [*_due(tx, self.project.with_declared(tx), found), *_due_of_itself(tx, settings, found)]
             payloads = {(each[0].incident, each[0].destination): _PAYLOAD.dump_json(each).decode() for each in due}
             for job in tx.jobs.all(queue="message"):
                 if payload := payloads.pop((job.subject, job.target), None):

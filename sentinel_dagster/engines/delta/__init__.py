@@ -1,0 +1,1 @@
+"""Delta Lake tables, in a folder or an object store."""
