@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from difflib import get_close_matches
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -29,6 +30,15 @@ def unexpected(subject: str, error: Exception) -> str:
         advice = " Free some space on its disk, and try again." if error.errno in DISK_FULL else ""
         return f"{error.filename or 'A file'} can't be used: {error.strerror}.{advice}"
     return f"{subject} failed with an unexpected {type(error).__name__}. Set SENTINEL_DEBUG=1 to see where."
+
+
+def in_words(length: timedelta) -> str:
+    """As sentinel.yaml takes it. From a minute on it is rounded to minutes, and from two days on it counts days."""
+    if length < timedelta(minutes=1):
+        return f"{length.total_seconds():g}s"
+    hours, minutes = divmod(round(length / timedelta(minutes=1)), 60)
+    days, hours = divmod(hours, 24) if hours >= 48 else (0, hours)
+    return " ".join(f"{count}{unit}" for count, unit in ((days, "d"), (hours, "h"), (minutes, "m")) if count)
 
 
 def in_bytes(count: float) -> str:

@@ -16,7 +16,7 @@ from sentinel_dagster.containment.rules import is_needed
 from sentinel_dagster.engines import Family, Field, Table, Version
 from sentinel_dagster.engines.abilities import WriteHistory
 from sentinel_dagster.engines.cost import Cost
-from sentinel_dagster.errors import SentinelError, counted, suggest
+from sentinel_dagster.errors import SentinelError, counted, in_words, suggest
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.model import (
     Change,
@@ -205,12 +205,12 @@ class SourceCheck:
         return Finding(asset, self.id, kind, self.source.severity, summary, cure, faults)
 
     def _stalled(self, asset: str, changed_at: datetime) -> Finding:
-        table, limit = self.source.table, self.source.fresh_within
+        table, limit = self.source.table, in_words(self.source.fresh_within or timedelta(0))
         summary = (
             f"The source {table} has not changed since {changed_at:%Y-%m-%d %H:%M:%S} UTC, and should within {limit}."
         )
         if self.source.watermark:
-            summary = f"No row of the source {table} has a {self.source.watermark} within the last {limit}."
+            summary = f"No row of the source {table} has its {self.source.watermark} within the last {limit}."
         return self._finding(
             asset, "stalled", summary, "Restart whatever writes to it. New data clears this.", Fault(Change.ROWS)
         )

@@ -114,10 +114,13 @@ def run_scans(app: App, names: Sequence[str], *, as_json: bool = False) -> int:
             | ({"sources": [*map(_source_json, sources)]} if sources else {})
         )
     else:
+        shown: set[str] = set()
         for source in sources:
-            _show_source(app, source)
+            _show_source(source)
+            _show_outcome(app, source, shown)
         for scanned in results:
-            _show(app, scanned)
+            _show(scanned)
+            _show_outcome(app, scanned, shown)
         for finding in (*uncopied, *phantoms, *reported):
             summary = f"{finding.asset}: {finding.summary}" if finding in reported else finding.summary
             say(badge(finding.severity.value), text(finding.kind, "bold"), summary)
@@ -151,23 +154,25 @@ def _source_json(scanned: Scanned[SourceResult]) -> dict[str, object]:
     }
 
 
-def _show_source(app: App, scanned: Scanned[SourceResult]) -> None:
+def _show_source(scanned: Scanned[SourceResult]) -> None:
     name, result = scanned.check.removeprefix(SOURCE_CHECK), scanned.result
     say(text(name, "bold"), badge(_verdict(scanned)), result.error or f"the source has {counted(result.rows, 'row')}")
     for finding in (finding for finding in scanned.findings if not finding.incident):
         say(" ", badge("warn"), finding.summary)
-    _show_outcome(app, scanned)
 
 
-def _show(app: App, scanned: Scanned[CopyResult]) -> None:
+def _show(scanned: Scanned[CopyResult]) -> None:
     diff.show(scanned.result.comparison)
     if scanned.result.serving and not scanned.incident:
         say(f"  {scanned.result.serving}")
-    _show_outcome(app, scanned)
 
 
-def _show_outcome(app: App, scanned: Scanned[Any]) -> None:
-    if incident := scanned.incident:
+def _show_outcome(app: App, scanned: Scanned[Any], shown: set[str]) -> None:
+    """`shown` gathers the incidents that have been printed in full."""
+    if (incident := scanned.incident) and incident.id in shown:
+        say(f"  It is part of the incident {incident.id}, above.")
+    elif incident:
+        shown.add(incident.id)
         say()
         about = f"on {incident.asset}, risk {incident.risk.get('score')} of 100"
         say(text(f"  Incident {incident.id}", "bold"), badge(incident.state), about)

@@ -5,9 +5,10 @@ from itertools import pairwise
 from typing import Any
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.discovery.proposals import ONE_WRITE, SourceProposal, in_words, usual_gap, with_margin
+from sentinel_dagster.discovery.proposals import ONE_WRITE, SourceProposal, usual_gap, with_margin
 from sentinel_dagster.engines import Connectors, Family, Table
 from sentinel_dagster.engines.abilities import FileStatistics, TableHistory, WriteHistory
+from sentinel_dagster.errors import in_words
 
 _FEWEST_WRITES = 4
 _FEWEST_ROWS = 1_000

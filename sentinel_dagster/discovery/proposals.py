@@ -114,8 +114,3 @@ def with_margin(gap: timedelta) -> str:
     wanted = gap * 1.25
     whole_days = f"{math.ceil(wanted / timedelta(days=1))}d"
     return next((text for text in _ROUND if parse_duration(text) >= wanted), whole_days)
-
-
-def in_words(length: timedelta) -> str:
-    hours, minutes = divmod(max(round(length / timedelta(minutes=1)), 1), 60)
-    return " ".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m")) if count)

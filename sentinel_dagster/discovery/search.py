@@ -21,10 +21,10 @@ from sentinel_dagster.discovery.likeness import (
     without_loaders_own,
 )
 from sentinel_dagster.discovery.limits import propose_limits
-from sentinel_dagster.discovery.proposals import Proposal, SourceProposal, in_words, usual_gap, with_margin
+from sentinel_dagster.discovery.proposals import Proposal, SourceProposal, usual_gap, with_margin
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.datatypes import are_comparable
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, in_words
 from sentinel_dagster.masking import scrub
 from sentinel_dagster.model import Progress, quietly
 

@@ -27,6 +27,8 @@ _TYPES = {
     "double": ("double precision", "FLOAT"),
     "string": ("text", "VARCHAR"),
     "binary": ("bytea", "BINARY"),
+    "int8": ("smallint", "NUMBER(3,0)"),
+    "int16": ("smallint", "NUMBER(5,0)"),
     "date32[day]": ("date", "DATE"),
     "time64[us]": ("time", "TIME"),
     "timestamp[us]": ("timestamp", "TIMESTAMP_NTZ"),

@@ -1,0 +1,3 @@
+from tests.compare.conftest import live, mysql, postgres, site, snowflake
+
+__all__ = ["live", "mysql", "postgres", "site", "snowflake"]
