@@ -19,7 +19,7 @@ from sentinel_dagster.compare.policies import check_policies
 from sentinel_dagster.compare.repeats import repeated_keys
 from sentinel_dagster.compare.result import Comparison, Movement, Stats, Versions
 from sentinel_dagster.compare.rows import MovedError, RowFinder
-from sentinel_dagster.compare.side import Meter, Role, Selection, Side
+from sentinel_dagster.compare.side import Hashing, Meter, Role, Selection, Side
 from sentinel_dagster.compare.suggestions import for_schema
 from sentinel_dagster.compare.sums import SHAPES
 from sentinel_dagster.compare.versions import VersionReader
@@ -103,11 +103,13 @@ class Comparer:
             keys_by_length=ours.dialect.json_keys_by_length or theirs.dialect.json_keys_by_length,
             json_digits=min(ours.dialect.json_digits, theirs.dialect.json_digits),
         )
-        native = ours.dialect is WORKSPACE and theirs.dialect is WORKSPACE
+        hashing: Hashing = "md5" if ours.dialect.has_md5 and theirs.dialect.has_md5 else "sha256"
+        if ours.dialect is WORKSPACE and theirs.dialect is WORKSPACE:
+            hashing = "native"
         # Finer sums tell more keys apart from one scan to the next, and are too large to keep for each file.
         is_sampled = bool(options.max_lag) and source.parts is None
         shape = SHAPES[1] if is_sampled and copy.parts is None else SHAPES[0]
-        shared = (plan, native, self.reader.cache, meter)
+        shared = (plan, hashing, self.reader.cache, meter)
         source_side = Side("source", source, *shared, clusters[0], shape, is_sampled)
         return source_side, Side("copy", copy, *shared, clusters[1], shape)
 

@@ -24,6 +24,7 @@ from sentinel_dagster.engines.workspace.table import WORKSPACE_VERSION
 from sentinel_dagster.errors import SentinelError
 
 Role = Literal["source", "copy"]
+Hashing = Literal["native", "md5", "sha256"]
 SAMPLED = 241
 """Keys whose `k` is a multiple of this are the sample."""
 _PARTS_AT_ONCE = 256
@@ -97,8 +98,7 @@ class Side:
     role: Role
     selection: Selection
     plan: Plan
-    native: bool
-    """The workspace reads both sides, so its own hash will do."""
+    hashing: Hashing
     cache: Cache
     meter: Meter
     cluster: Cluster | None = None
@@ -108,6 +108,11 @@ class Side:
     @property
     def table(self) -> Table:
         return self.selection.table
+
+    @property
+    def native(self) -> bool:
+        """Both sides are hashed by one kind of engine, so its own hash will do."""
+        return self.hashing == "native"
 
     @property
     def is_local(self) -> bool:
@@ -151,7 +156,9 @@ class Side:
     def hash(self, positions: Sequence[int]) -> str:
         ordered = [self.terms[n] for n in sorted(positions, key=lambda n: self.plan.pairs[n].name.lower())]
         dialect = self.table.dialect
-        return WORKSPACE.native_hash(ordered) if self.native else dialect.md5(dialect.row_text(ordered))
+        if self.native:
+            return WORKSPACE.native_hash(ordered)
+        return (dialect.md5 if self.hashing == "md5" else dialect.sha256)(dialect.row_text(ordered))
 
     @cached
     def h(self) -> str:

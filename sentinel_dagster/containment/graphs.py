@@ -195,6 +195,8 @@ def asset_of(graph: Graph, name: str, copy: CopySettings) -> str:
             has_project = any(node.kind != "external" and not node.partial for node in graph.nodes.values())
             return graph.resolve(copy.asset) if has_project else copy.asset
         found = graph.find_table(copy.target.parts)
+        if not found and copy.loader:  # A loader's asset names its table as it was before the loader respelled it.
+            found = graph.find_table((*copy.target.parts[:-1], copy.source.parts[-1]), guess=False)
         # A guess from the table's name may land on the published table, which often has the same one.
         is_published = found and copy.publish and found == graph.find_table(copy.publish.parts, guess=False)
         if is_published and found != graph.find_table(copy.target.parts, guess=False):

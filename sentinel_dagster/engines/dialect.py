@@ -14,6 +14,7 @@ from sqlglot import exp
 
 from sentinel_dagster.config import TableName
 from sentinel_dagster.engines.datatypes import DataType, Family, Field, Form, Kind, common
+from sentinel_dagster.errors import SentinelError
 
 DAY = 86_400_000_000
 """In microseconds."""
@@ -57,6 +58,8 @@ class Dialect(ABC):
     most_keys = 1_000_000
     """How many numbers `among` may be given."""
     has_grouping_sets = True
+    has_md5 = True
+    """Where either side of a pair lacks it, both use `sha256`."""
     json_keys_by_length = False
     """Whether the engine writes JSON's keys shortest first, rather than in alphabetical order."""
     json_digits = 17
@@ -77,6 +80,13 @@ class Dialect(ABC):
     @abstractmethod
     def landed(self, term: Term) -> str:
         """The workspace's SQL that turns an exported value into its form's type."""
+
+    def sha256(self, text: str) -> str:
+        """As `md5`."""
+        raise SentinelError(
+            f"One side has no MD5, and the engine for {self.name} has no other hash. In MySQL, run: "
+            "INSTALL COMPONENT 'file://component_classic_hashing'"
+        )
 
     def among(self, number: str, wanted: Iterable[int]) -> str:
         """A condition that stays fast for many thousand numbers."""

@@ -130,6 +130,16 @@ def test_dbt_models_that_copy_a_table_become_entries_that_pass(config):
     assert proposals() == {}
 
 
+def test_limits_for_a_source_come_from_its_history_with_the_evidence(config, monkeypatch):
+    monkeypatch.setattr("sentinel_dagster.discovery.limits._FEWEST_ROWS", 1)
+    iceberg("orders", minutes_ago=(160, 120, 80, 40, 0))
+    sql(f"create table orders as {ORDERS}")
+    [found] = json.loads(discover("--json").stdout)["sources"]
+    assert (found["entry"]["fresh_within"], found["entry"]["max_row_drop"]) == ("2h", "10%")
+    assert found["entry"]["rules"]["id"] == {"not_null": True, "min": 0}
+    assert "came within 40m" in found["evidence"][0]
+
+
 def test_matching_schemas_take_key_and_max_lag_from_iceberg(config):
     iceberg("orders", minutes_ago=(160, 120, 80, 40, 0))
     iceberg("orders_backup", minutes_ago=(720, 480, 240, 0))

@@ -49,3 +49,11 @@ def test_it_refuses_a_file_that_it_shares(load):
     with pytest.raises(Exception, match="Error while building") as raised:
         load({"both/defs.yaml": f"{COMPONENT}---\ntype: dagster.DefsFolderComponent\n"})
     assert "a folder of its own" in str(raised.getrepr(chain=True))
+
+
+def test_a_loaders_asset_is_found_by_the_name_that_it_gives_its_table(project):
+    project.sql('create table "SalesOrder" as select 1 id; create table sales_order as select 1 id')
+    project.configure(copies={"sales": {"source": "db.SalesOrder", "copy": "db.main.sales_order", "loader": "dlt"}})
+    loaded = dg.AssetSpec("dlt_erp_SalesOrder", metadata={"dagster/table_name": "SalesOrder"})
+    checks = project.guard(dg.Definitions([loaded])).resolve_asset_graph().asset_check_keys
+    assert loaded.key in {check.asset_key for check in checks}

@@ -16,6 +16,7 @@ _BEFORE_ANY_DATE = -(10**18)
 class MySQLDialect(ServerDialect):
     is_mariadb: bool = False
     zero_dates_are_null: bool = True
+    has_md5: bool = True
 
     name = "mysql"
     fence = f" LIMIT {2**64 - 1}"
@@ -42,7 +43,7 @@ class MySQLDialect(ServerDialect):
         return _bytes(sql if have.kind is Kind.TEXT else f"CONCAT({sql})")
 
     def _since_1970(self, sql: str) -> str:
-        year, month, day = (f"{part}({sql})" for part in ("YEAR", "MONTH", "DAYOFMONTH"))
+        year, month, day = (f"CAST({part}({sql}) AS SIGNED)" for part in ("YEAR", "MONTH", "DAYOFMONTH"))
         counted = f"(({year} * 13 + {month}) * 32 + {day}) * {DAY} + {_of_day(f'CAST({sql} AS TIME(6))')}"
         is_real = f"{year} > 0 AND {month} > 0 AND {day} BETWEEN 1 AND DAYOFMONTH(LAST_DAY({sql}))"
         other = f"NULLIF({counted}, 0)" if self.zero_dates_are_null else counted
@@ -69,7 +70,10 @@ class MySQLDialect(ServerDialect):
         return f"CAST({sql} AS DOUBLE)"
 
     def md5(self, text: str) -> str:
-        return f"CAST(CONV(SUBSTR(MD5({text}), 18), 16, 10) AS SIGNED)"
+        return f"CAST(CONV(SUBSTR(MD5({text}), 18), 16, 10) AS SIGNED)" if self.has_md5 else self.sha256(text)
+
+    def sha256(self, text: str) -> str:
+        return f"CAST(CONV(SUBSTR(SHA2({text}, 256), 50), 16, 10) AS SIGNED)"
 
     def float_text(self, double: str) -> str:
         """It has no NaN and no infinity."""
@@ -86,4 +90,6 @@ def _bytes(text: str) -> str:
 
 
 def _of_day(time: str) -> str:
-    return f"((HOUR({time}) * 3600 + MINUTE({time}) * 60 + SECOND({time})) * 1000000 + MICROSECOND({time}))"
+    return (
+        f"CAST((HOUR({time}) * 3600 + MINUTE({time}) * 60 + SECOND({time})) * 1000000 + MICROSECOND({time}) AS SIGNED)"
+    )

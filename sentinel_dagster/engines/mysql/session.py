@@ -57,7 +57,8 @@ class MySQLSession:
                 "special characters in the password percent-encoded, and only PyMySQL's options after it."
             ) from None
         self.database, seconds = url.database, max(int(connection.query_timeout.total_seconds()), 1)
-        self.dialect = MySQLDialect("MariaDB" in self._link.get_server_info(), connection.zero_dates_are_null)
+        is_mariadb = "MariaDB" in self._link.get_server_info()
+        self.dialect = MySQLDialect(is_mariadb, connection.zero_dates_are_null, self._has_md5())
         limits = f"max_execution_time = {seconds * 1000}, information_schema_stats_expiry = 0"
         limits = f"max_statement_time = {seconds}" if self.dialect.is_mariadb else limits
         self.fetch(
@@ -66,6 +67,13 @@ class MySQLSession:
             f"wait_timeout = 86400, lock_wait_timeout = {seconds}, {limits}"
         )
         self.fetch("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    def _has_md5(self) -> bool:
+        """From MySQL 9.6 on, only a server with the component classic_hashing has."""
+        try:
+            return self.fetch("SELECT LENGTH(MD5(''))") == [("32",)]
+        except pymysql.OperationalError:
+            return False
 
     def close(self) -> None:
         if self._link.open:

@@ -57,6 +57,9 @@ class PostgresDialect(ServerDialect):
     def md5(self, text: str) -> str:
         return f"CAST(CAST('x' || substr(md5(convert_to({text}, 'UTF8')), 18) AS BIT(60)) AS BIGINT)"
 
+    def sha256(self, text: str) -> str:
+        return f"CAST(CAST('x' || substr({self.digest(text)}, 50) AS BIT(60)) AS BIGINT)"
+
     def row_hash(self, fields: Sequence[Field]) -> str:
         columns = ", ".join(field.sql for field in sorted(fields, key=lambda field: field.name))
         return self.md5(f"CAST(ROW({columns}) AS TEXT)")

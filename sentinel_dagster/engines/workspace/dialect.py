@@ -112,6 +112,9 @@ class WorkspaceDialect(Dialect):
     def md5(self, text: str) -> str:
         return f"CAST('0x' || substr(md5({text}), 18) AS BIGINT)"
 
+    def sha256(self, text: str) -> str:
+        return f"CAST('0x' || substr(sha256({text}), 50) AS BIGINT)"
+
     def digest(self, value: str) -> str:
         return f"sha256(CAST({value} AS VARCHAR))"
 
