@@ -1,4 +1,4 @@
-"""What each loader does to the tables that it copies. docs/wildcards.md has the source of each rule."""
+"""What each loader does to the tables that it copies. The manual's page on loaders has the source of each rule."""
 
 import re
 import unicodedata

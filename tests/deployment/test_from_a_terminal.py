@@ -119,3 +119,17 @@ def test_a_renamed_column_gets_a_minimal_branch_and_leaves_production_alone(shop
     shop.run("scan")
     assert shop.held() == set()
     assert incident in shop.run("check-change", manifest, base, code=1)
+
+
+@pytest.mark.parametrize(("fault", "spared"), [("bad-source", {"discount_report"}), ("stalled-source", set())])
+def test_a_fault_of_the_source_is_one_incident_there_and_no_refresh_is_certified(shop, fault, spared):
+    shop.run("demo", "reset")
+    shop.run("scan")
+    shop.run("demo", "break", fault)
+    incident = shop.json("scan", code=1)["sources"][0]["incident"]
+    assert [each["asset"] for each in shop.json("incidents")["incidents"]] == ["revenue_live"]
+    assert {"finance_daily", "large_orders", "discount_report"} - shop.held() == spared
+    assert not any(each["certified"] for each in shop.json("repair", incident["id"], code=1)["candidates"])
+    shop.run("demo", "fix")
+    shop.run("scan")
+    assert shop.held() == set()
