@@ -21,5 +21,5 @@ lineage gate history console tick start soak lag live publishing dbt_projects id
 $(PEERS)/.installed: Makefile
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(PEERS)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(PEERS)/bin/python \
-		reladiff==0.6.0 datacompy==1.1.0 polars pyarrow "$$(grep '^duckdb==' ../constraints.txt)"
+		reladiff==0.6.0 datacompy==1.1.0 polars pyarrow psutil psycopg2-binary "$$(grep '^duckdb==' ../constraints.txt)"
 	@touch $@

@@ -1,17 +1,21 @@
 """Sentinel beside its peers, on the same tables in one run. Every contender's answer is checked.
 
-Usage: compare.py [--rows N] [--runs N] [peers] [layouts] [cache] [servers] [scale]
+Usage: compare.py [--rows N] [--runs N] [peers] [layouts] [cache] [servers] [others] [different] [scale]
 """
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
-from compare_tables import ANSWER, append, build, connect, declare, orders
+import psutil
+import psycopg
+from compare_tables import ANSWER, append, build, declare, load_mysql, load_postgres, rows_of
 
 ROOT = Path(__file__).absolute().parent.parent
 PEERS = ROOT / ".venv-peers/bin/python"
@@ -30,7 +34,7 @@ LONGEST_SECONDS = 1800
 def run(folder, contender, *arguments, cached=False, answer=ANSWER):
     if not cached:
         shutil.rmtree(folder / ".sentinel", ignore_errors=True)
-    python = PEERS if contender in ("reladiff", "datacompy") else sys.executable
+    python = PEERS if contender.startswith(("reladiff", "datacompy")) else sys.executable
     command = [python, ROOT / "benchmarks/compare_contenders.py", folder, contender, *arguments]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=LONGEST_SECONDS, cwd=folder)
@@ -45,7 +49,8 @@ def run(folder, contender, *arguments, cached=False, answer=ANSWER):
 
 
 def report(title, results):
-    floor = next(iter(results.values()))
+    if "failed" in (floor := next(iter(results.values()))):
+        sys.exit(floor["failed"])
     print(f"\n{title}\n\n| | Wall s | CPU s | Wall / first | CPU / first | Peak GB | Rows moved | Rows read |")
     print("|---" * 8 + "|")
     for name, r in results.items():
@@ -113,23 +118,66 @@ def cache(work, rows, _runs):
 
 
 def servers(work, rows, _runs):
-    sys.path.append(str(ROOT))
-    from tests.compare.engines import Site
+    """SENTINEL_BENCH_POSTGRES names a Postgres on this machine that keeps the tables from one run to the next."""
     from tests.standins.postgres import postgres
-    from tests.standins.snowflake import snowflake
 
-    rows //= 10
+    folder, kept = tables(work, rows), os.environ.get("SENTINEL_BENCH_POSTGRES")
+    with nullcontext(kept) if kept else postgres() as url, psycopg.connect(url, autocommit=True) as server:
+        load_postgres(folder, url)
+        for setting in ("DateStyle = ISO", "TimeZone = UTC", "extra_float_digits = 1"):
+            server.execute(f"ALTER ROLE CURRENT_USER SET {setting}")
+        os.environ["SERVER_PID"] = str(psutil.Process(server.info.backend_pid).ppid())
+        connections = {"db": {"type": "postgres", "url": url}}
+        pairs = {"alike": ("db.source", "db.copy")}
+        declare(folder, connections, **pairs, sums=("db.source", "local.orders"))
+
+        def reladiff(*settings):
+            return (
+                {f"reladiff, {settings[1]}": run(folder, "reladiff_on_postgres", url, *settings)}
+                if PEERS.exists()
+                else {}
+            )
+
+        results = {
+            "Floor": run(folder, "floor", f"{url}#source", f"{url}#copy"),
+            "Sentinel": run(folder, "sentinel", "alike"),
+        }
+        report(f"{rows:,} rows, both in Postgres", results | reladiff("postgres", "joindiff"))
+        results = {"Floor": run(folder, "floor", f"{url}#source", "copy")}
+        results["Sentinel"] = run(folder, "sentinel", "sums")
+        change = f"UPDATE source SET quantity = quantity {{}} 1 WHERE id % {rows // 100} = 7"
+        server.execute(change.format("+"))
+        results["The same, after 100 changes"] = run(folder, "sentinel", "sums", cached=True, answer=[10, 10, 180])
+        server.execute(change.format("-"))
+        report(f"{rows:,} rows, Postgres and DuckDB", results | reladiff("duckdb", "hashdiff", "2048", "10000"))
+    del os.environ["SERVER_PID"]
+
+
+def others(work, rows, _runs):
+    from deltalake import write_deltalake
+
+    from tests.standins import mysql
+
     folder = tables(work, rows)
-    copy = connect().sql(orders(f"range({rows + 10}) AS t(i)", faults_among=rows)).to_arrow_table()
-    with postgres() as url, snowflake() as account:
-        site = Site(folder, {"postgres": url, "snowflake": account}.get)
-        pairs = {engine: ("lake.shop.orders", site.put(engine, copy)) for engine in ("postgres", "snowflake")}
-        declare(folder, site.connections, **pairs)
-        results = {"Iceberg against DuckDB": run(folder, "sentinel")}
-        results["Iceberg against Postgres"] = run(folder, "sentinel", "postgres")
-        results["Iceberg against the stand-in for Snowflake"] = run(folder, "sentinel", "snowflake")
-    report(f"{rows:,} rows. CPU and memory are Sentinel's own, not the server's", results)
-    shutil.rmtree(folder)
+    write_deltalake(folder / "delta/orders", rows_of(folder, "source").to_arrow_reader(), mode="ignore")
+    declare(folder, {"delta": {"type": "delta", "path": "delta"}}, delta=("delta.orders", "local.orders"))
+    results = {"Floor": run(folder, "floor", str(folder / "delta/orders"), "copy")}
+    report(f"{rows:,} rows, Delta and DuckDB", results | {"Sentinel": run(folder, "sentinel", "delta")})
+    folder = tables(work, rows := rows // 10)
+    with mysql.mysql(next(filter(None, map(shutil.which, mysql.SERVER)))) as url:
+        load_mysql(folder, mysql.connect(url))
+        os.environ["SERVER_PID"] = str(psutil.Process().children()[-1].pid)
+        declare(folder, {"db": {"type": "mysql", "url": url}}, mysql=("db.source", "local.orders"))
+        results = {"Floor": run(folder, "floor", f"{url}#source", "copy"), "Sentinel": run(folder, "sentinel", "mysql")}
+    del os.environ["SERVER_PID"]
+    report(f"{rows:,} rows, MySQL and DuckDB", results)
+
+
+def different(work, rows, _runs):
+    folder, every = tables(work, rows), [10, 10, rows - 10]
+    declare(folder, repriced=("lake.shop.orders", "local.main.repriced"))
+    results = {"Hand-written full outer join": run(folder, "counting_join", answer=every)}
+    report(f"{rows:,} rows, all different", results | {"Sentinel": run(folder, "sentinel", "repriced", answer=every)})
 
 
 def scale(work, rows, _runs):
@@ -140,13 +188,14 @@ def scale(work, rows, _runs):
 
 
 if __name__ == "__main__":
+    sys.path.append(str(ROOT))
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("parts", nargs="*", default=["peers", "layouts", "cache", "servers"])
+    parser.add_argument("parts", nargs="*", default=["peers", "layouts", "cache", "servers", "others", "different"])
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="build the tables here, and keep them for the next run")
     given = parser.parse_args()
-    parts = {part.__name__: part for part in (peers, layouts, cache, servers, scale)}
+    parts = {part.__name__: part for part in (peers, layouts, cache, servers, others, different, scale)}
     if unknown := set(given.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
     with tempfile.TemporaryDirectory(prefix="sentinel-bench-") as scratch:

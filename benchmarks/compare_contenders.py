@@ -5,12 +5,15 @@ handed the table's files, which spares them the planning.
 """
 
 import json
+import os
 import re
 import resource
 import sys
 import time
 from collections import Counter
 from pathlib import Path
+
+import psutil
 
 VALUES = ["customer_id", "quantity", "amount", "rate", "status", "email", "ordered_at", "ship_day", "is_gift"]
 
@@ -27,7 +30,8 @@ def sentinel(folder, name="orders", scans="1"):
     from pyarrow import dataset  # noqa: F401
     from pyiceberg.catalog import sql  # noqa: F401
 
-    import sentinel_dagster.engines.iceberg.engine  # noqa: F401
+    import sentinel_dagster.engines.iceberg.engine
+    import sentinel_dagster.engines.postgres.engine  # noqa: F401
     from sentinel_dagster.compare import Comparer
     from sentinel_dagster.config import load_settings
     from sentinel_dagster.masking import Masker
@@ -45,8 +49,10 @@ def sentinel(folder, name="orders", scans="1"):
     return work
 
 
-def floor(folder):
+def floor(folder, *sides):
+    """Each side is a table of `_attach`, a Delta table's folder, or a server's URL and a table after a #."""
     import duckdb
+    import psycopg
 
     def work():
         database = _attach(duckdb.connect(), folder)
@@ -54,9 +60,38 @@ def floor(folder):
         # Sums, as a minimum or a count could be answered from the files' statistics.
         sums = ["strlen(id)" if is_text else "id", "customer_id", "quantity", "amount", "rate", "strlen(status)"]
         sums += ["strlen(email)", "epoch_us(ordered_at)", "ship_day - DATE '2026-01-01'", "is_gift::INTEGER"]
-        for table in ("source", "copy"):
-            database.execute(f"SELECT {', '.join(f'sum({value})' for value in sums)} FROM {table}").fetchall()
+        selected = ", ".join(f"sum({value})" for value in sums)
+        on_a_server = selected.replace("strlen", "octet_length").replace("sum(epoch_us(ordered_at))", "max(ordered_at)")
+        for side in sides or ("source", "copy"):
+            url, _, table = side.rpartition("#")
+            if url.startswith("postgres"):
+                with psycopg.connect(url, options="-c jit=off") as server:
+                    server.execute(f"SELECT {on_a_server} FROM {table}").fetchall()
+            elif url:
+                from tests.standins.mysql import connect
+
+                in_mysql = on_a_server.replace("::INTEGER", "").replace(
+                    "sum(ship_day - DATE '2026-01-01')", "max(ship_day)"
+                )
+                connect(url).cursor().execute(f"SELECT {in_mysql} FROM {table}")
+            else:
+                files = f"read_parquet('{table}/*.parquet')" if "/" in table else table
+                database.execute(f"SELECT {selected} FROM {files}").fetchall()
         return {"moved": 2}
+
+    return work
+
+
+def counting_join(folder):
+    """Against the copy in which every row differs."""
+    import duckdb
+
+    def work():
+        changes = [f"s.{name} IS DISTINCT FROM c.{name}" for name in VALUES]
+        counts = ["c.id IS NULL", "s.id IS NULL", f"s.id = c.id AND ({' OR '.join(changes)})", *changes]
+        selected = ", ".join(f"count_if({test})" for test in counts)
+        sql = f"SELECT {selected} FROM source s FULL JOIN held.repriced c ON s.id = c.id"
+        return {"answer": list(_attach(duckdb.connect(), folder).execute(sql).fetchone()[:3]), "moved": 1}
 
     return work
 
@@ -93,15 +128,35 @@ def reladiff(folder, algorithm):
             database._conn.execute("CREATE TABLE loaded AS FROM source; CREATE OR REPLACE VIEW source AS FROM loaded")
             options = {"bisection_factor": 256, "bisection_threshold": 1_000_000}
         tables = [connect_to_table(database, table, "id", extra_columns=tuple(VALUES)) for table in ("source", "copy")]
-        result = diff_tables(*tables, algorithm=algorithm, threaded=False, **options)
-        signs = {}
-        for sign, row in result:
-            signs[row[0]] = signs.get(row[0], "") + sign
-        kinds = Counter(map("".join, map(sorted, signs.values())))
-        moved = result.stats.get("rows_downloaded", sum(map(len, signs.values())))
-        return {"answer": [kinds["-"], kinds["+"], kinds["+-"]], "moved": moved}
+        return _counted(diff_tables(*tables, algorithm=algorithm, threaded=False, **options))
 
     return work
+
+
+def reladiff_on_postgres(folder, url, copy, algorithm, factor="32", threshold="1000"):
+    """`copy` is in postgres or duckdb."""
+    from reladiff import connect, connect_to_table, diff_tables
+
+    def work():
+        server = other = connect(url, thread_count=2)
+        if copy == "duckdb":
+            other = connect({"driver": "duckdb", "filepath": str(folder / "copy.duckdb")})
+        names = (server, "source"), (other, "orders" if copy == "duckdb" else "copy")
+        tables = [connect_to_table(*name, "id", extra_columns=tuple(VALUES)) for name in names]
+        options = {"bisection_factor": int(factor), "bisection_threshold": int(threshold)}
+        options = {"validate_unique_key": False} if algorithm == "joindiff" else options
+        return _counted(diff_tables(*tables, algorithm=algorithm, threaded=False, **options))
+
+    return work
+
+
+def _counted(result):
+    signs = {}
+    for sign, row in result:
+        signs[row[0]] = signs.get(row[0], "") + sign
+    kinds = Counter(map("".join, map(sorted, signs.values())))
+    moved = result.stats.get("rows_downloaded", sum(map(len, signs.values())))
+    return {"answer": [kinds["-"], kinds["+"], kinds["+-"]], "moved": moved}
 
 
 def datacompy(folder, library):
@@ -131,10 +186,21 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def cpu_seconds():
+    """Of this process, its children, and the database server whose process id is in SERVER_PID."""
+    total = sum(os.times()[:4])
+    if pid := os.environ.get("SERVER_PID"):
+        time.sleep(0.3)  # for sessions that are ending
+        server = psutil.Process(int(pid))
+        total += sum(sum(each.cpu_times()[:4]) for each in (server, *server.children()))
+    return total
+
+
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[1]))
     place, contender, *arguments = sys.argv[1:]
     timed = globals()[contender](Path(place), *arguments)
-    wall, cpu = time.perf_counter(), time.process_time()
+    cpu, wall = cpu_seconds(), time.perf_counter()
     result = timed()
-    cost = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "peak": peak_bytes()}
+    cost = {"wall": time.perf_counter() - wall, "cpu": cpu_seconds() - cpu, "peak": peak_bytes()}
     print(json.dumps(result | cost))

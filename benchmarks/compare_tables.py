@@ -1,8 +1,11 @@
 """The benchmark's tables: ten mixed columns in Iceberg, and a DuckDB copy in which 100 rows differ."""
 
+import shutil
 from pathlib import Path
+from typing import Any
 
 import duckdb
+import psycopg
 import yaml
 from pyiceberg.catalog.sql import SqlCatalog
 
@@ -58,6 +61,46 @@ def declare(folder: Path, connections: dict | None = None, **pairs: tuple[str, s
     (folder / "sentinel.yaml").write_text(
         yaml.safe_dump({"connections": known | (connections or {}), "copies": copies})
     )
+
+
+_COLUMNS = """id bigint, customer_id bigint, quantity integer, amount decimal(12, 2), rate double precision,
+    status text, email text, ordered_at timestamptz, ship_day date, is_gift boolean"""
+
+
+def load_postgres(folder: Path, url: str) -> None:
+    """The folder's two tables as `source` and `copy`, with primary keys. Those that are there already stay."""
+    with psycopg.connect(url, autocommit=True) as server:
+        for table in ("source", "copy"):
+            if server.execute("SELECT to_regclass(%s)", [table]).fetchone() == (None,):
+                with server.transaction(), as_csv(folder, table).open("rb") as rows:
+                    server.execute(f"CREATE UNLOGGED TABLE {table} ({_COLUMNS})")
+                    with server.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv, FREEZE)") as stream:
+                        shutil.copyfileobj(rows, stream)
+                server.execute(f"ALTER TABLE {table} ADD PRIMARY KEY (id); ANALYZE {table}")
+
+
+def load_mysql(folder: Path, server: Any) -> None:
+    """The source, as `source`."""
+    columns = _COLUMNS.replace("timestamptz", "datetime(6)")
+    rows = as_csv(folder, "source", "ordered_at::TIMESTAMP AS ordered_at, is_gift::INTEGER AS is_gift", "\\N")
+    server.cursor().execute(f"CREATE TABLE source ({columns}, PRIMARY KEY (id))")
+    server.cursor().execute("LOAD DATA INFILE %s INTO TABLE source FIELDS TERMINATED BY ','", [str(rows)])
+
+
+def rows_of(folder: Path, table: str) -> duckdb.DuckDBPyRelation:
+    database = connect().execute(f"ATTACH '{folder}/copy.duckdb' AS held (READ_ONLY)")
+    return (
+        database.table("held.orders")
+        if table == "copy"
+        else database.read_parquet((folder / "files.txt").read_text().split())
+    )
+
+
+def as_csv(folder: Path, table: str, replaced: str = "id AS id", null: str = "") -> Path:
+    rows_of(folder, table).select(f"* REPLACE ({replaced})").to_csv(
+        str(path := folder / "rows.csv"), header=False, na_rep=null
+    )
+    return path
 
 
 def build(folder: Path, rows: int, layout: str) -> None:

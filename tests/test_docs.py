@@ -305,12 +305,15 @@ def test_the_reference_gives_each_connection_s_options_and_defaults():
         "iceberg": (config_class("iceberg"), {}),
         "duckdb": (config_class("duckdb"), {"path": "warehouse.duckdb"}),
         "snowflake": (config_class("snowflake"), {}),
+        "delta": (config_class("delta"), {"path": "lake"}),
+        "mysql": (config_class("mysql"), {"url": "mysql://"}),
         "postgres": (config_class("postgres"), {"url": "postgresql://"}),
     }
     for kind, said in reference("Connections", "`type`"):
         model, required = models.pop(kind.strip("`"))
         listed = dict(re.findall(r"`(\w+)`(?: \(([^)]*)\))?", said.partition(". ")[0]))
         shared = {"type"} if kind == "`snowflake`" else {"type", "poll_interval", "daily_budget", "recheck_after"}
+        shared |= {"scans_at_once", "most_rows_fetched"}
         assert listed.keys() == model.model_fields.keys() - shared
         for name, remark in listed.items():
             if value := CODE.fullmatch(remark.split(", ")[-1]):

@@ -9,6 +9,7 @@ from sentinel_dagster.compare.cache import Blobs
 from sentinel_dagster.compare.changes import note_agreement, since_agreement
 from sentinel_dagster.compare.differences import Differences, RowSink
 from sentinel_dagster.compare.fingerprint import version_of
+from sentinel_dagster.compare.hashing import choose_hashing
 from sentinel_dagster.compare.idle_options import idle_options
 from sentinel_dagster.compare.lag import LagFinder
 from sentinel_dagster.compare.loaded import as_loaded, with_times
@@ -16,24 +17,24 @@ from sentinel_dagster.compare.memory import Memory
 from sentinel_dagster.compare.movement import Judge
 from sentinel_dagster.compare.plan import Pair, make_plan
 from sentinel_dagster.compare.policies import check_policies
-from sentinel_dagster.compare.repeats import repeated_keys
+from sentinel_dagster.compare.repeats import cost_of_counting, repeated_keys
 from sentinel_dagster.compare.result import Comparison, Movement, Stats, Versions
 from sentinel_dagster.compare.rows import MovedError, RowFinder
-from sentinel_dagster.compare.side import Hashing, Meter, Role, Selection, Side
+from sentinel_dagster.compare.side import Meter, Role, Selection, Side
 from sentinel_dagster.compare.suggestions import for_schema
-from sentinel_dagster.compare.sums import SHAPES
+from sentinel_dagster.compare.sums import SHAPES, WIDE
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.engines import Family, Kind, Table
 from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, Past, TimeTravel, WriteHistory
 from sentinel_dagster.engines.cost import Cost, metered
 from sentinel_dagster.engines.datatypes import FLOATS
-from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker, Misspelt
 from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
 
 _ATTEMPTS = 3
+_LARGE = 500_000
 _KEEPS_CHANGING = (
     f"The copy can't be read at a fixed version, and changed during each of {_ATTEMPTS} scans. Scan between its loads."
 )
@@ -102,16 +103,18 @@ class Comparer:
             partitioned_by=next(filter(None, partitions), None),
             keys_by_length=ours.dialect.json_keys_by_length or theirs.dialect.json_keys_by_length,
             json_digits=min(ours.dialect.json_digits, theirs.dialect.json_digits),
+            float_bits=ours.dialect.has_float_bits and theirs.dialect.has_float_bits,
         )
-        hashing: Hashing = "md5" if ours.dialect.has_md5 and theirs.dialect.has_md5 else "sha256"
-        if ours.dialect is WORKSPACE and theirs.dialect is WORKSPACE:
-            hashing = "native"
         # Finer sums tell more keys apart from one scan to the next, and are too large to keep for each file.
         is_sampled = bool(options.max_lag) and source.parts is None
         shape = SHAPES[1] if is_sampled and copy.parts is None else SHAPES[0]
+        if source.parts is None and copy.parts is None and max(ours.estimated_rows, theirs.estimated_rows) >= _LARGE:
+            shape = WIDE
+        hashing = choose_hashing(ours, theirs, has_key=bool(plan.key), on_a_cluster=any(clusters))
+        limits = [self._settings.connections[table.connection].most_rows_fetched for table in options.ends]
         shared = (plan, hashing, self.reader.cache, meter)
-        source_side = Side("source", source, *shared, clusters[0], shape, is_sampled)
-        return source_side, Side("copy", copy, *shared, clusters[1], shape)
+        source_side = Side("source", source, *shared, clusters[0], shape, is_sampled, limits[0])
+        return source_side, Side("copy", copy, *shared, clusters[1], shape, most_fetched=limits[1])
 
     def _compare(
         self, name: str, options: CopySettings, finder: RowFinder, seen_in_both: frozenset[str], meter: Meter
@@ -129,7 +132,7 @@ class Comparer:
                 memory = None  # It would judge by the same hashes.
             versions = self._sum(source, copy, finder.progress)
             # Once is enough: the other side has the same keys, but for those that are fetched.
-            counted, other = sorted((copy, source), key=lambda s: (isinstance(s.table, DataFiles), not s.is_local))
+            counted, other = sorted((copy, source), key=cost_of_counting)
             finder.progress("counting duplicate keys")
             changes = _changes_without_repeats(source, copy)
             repeats = repeated_keys(counted) if changes is None else 0
@@ -176,6 +179,7 @@ class Comparer:
             movement=movement,
             unexplained=found.unexplained if is_mixed else None,
             warnings=(*misspelt.warnings, *idle_options(options, plan), *fetching),
+            method=str(source.hashing),
         )
 
     def _sum(self, source: Side, copy: Side, progress: Progress) -> Versions:

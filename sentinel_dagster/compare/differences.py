@@ -46,7 +46,7 @@ def summarize(
     wrong_samples: list[Sample] = []
     for number, database in enumerate(space.slices(), 1):
         progress(f"joining slice {number} of {space.count}")
-        for role, repeats in zip(("source", "copy"), join.run(), strict=True):
+        for role, repeats in zip(("source", "copy"), join.run(has_unique_keys=space.has_unique_keys), strict=True):
             found.repeated_only_in[role] += repeats
         own = _add_counts(found, database, plan, "diff")
         if not own.count:

@@ -17,7 +17,7 @@ def version_of(table: Table, cache: Cache, side: Side | None = None) -> Version:
         return known
     found = Version(table.version, table.proof)
     if isinstance(table, WorkspaceTable) and not table.is_versioned:
-        hashed = _hash_of_rows(table, side)
+        hashed = cache.text(lambda: _hash_of_rows(table, side), "hash of rows", table.name, table.stored_as())
         found = Version(hashed, hashed if table.proof is NO_PROOF else table.proof)
     cache.put_version(found, table.name, table.stamp)
     return found
@@ -27,6 +27,7 @@ def _hash_of_rows(table: Table, side: Side | None) -> str:
     fields = sorted((field for field in table.fields if not field.unreadable), key=lambda field: field.name.lower())
     terms = [Term(field.sql, field.type, Form(common(field.type, field.type))) for field in fields]
     hashed = WORKSPACE.native_hash(terms)
+    side = side and (side.with_native_hash or side)
     if side and side.h == hashed and not (side.selection.where or side.selection.query):
         rows, total = side.sums.rows, side.sums.total
     else:

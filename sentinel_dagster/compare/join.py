@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from sentinel_dagster.compare.plan import Plan
-from sentinel_dagster.compare.tolerance import in_order, unmatched, within
+from sentinel_dagster.compare.tolerance import unmatched, within
 from sentinel_dagster.config import Allowance
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 
@@ -29,12 +29,15 @@ class Join:
     def _value(self, table: str, position: int) -> str:
         return WORKSPACE.relaxed(f"{table}.v{position}", self._plan.pairs[position].form)
 
-    def run(self) -> tuple[int, int]:
+    def run(self, *, has_unique_keys: bool = False) -> tuple[int, int]:
         """How many keys are repeated in the source alone, and how many in the copy alone."""
         both = "(SELECT 1 AS sign, * FROM source UNION ALL SELECT -1, * FROM copy)"
         if not self._plan.key:
             rows = f"SELECT *, false AS doubled FROM {both}"
             self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._as_multisets(rows)}")
+            return 0, 0
+        if has_unique_keys:
+            self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._by_key('')}")
             return 0, 0
         keys = ", ".join(f"{self._value('t', n)} AS k{n}" for n in self._plan.key)
         self._database.execute(
@@ -114,7 +117,7 @@ class Join:
         left: list[int] = []
         for _, group in groupby(found, key=lambda row: row[0]):
             members = list(group)
-            source, copy = (in_order([row[2:] for row in members if row[1] == sign]) for sign in (1, -1))
+            source, copy = ([row[2:] for row in members if row[1] == sign] for sign in (1, -1))
             left += unmatched(source, copy, list(self._loose.values()))
         self._database.register("unmatched", pa.table({"id": pa.array(left, pa.int64())}))
         return "SELECT * FROM loose WHERE rowid IN (SELECT id FROM unmatched)"

@@ -64,6 +64,7 @@ def make_plan(
     partitioned_by: str | None,
     keys_by_length: bool,
     json_digits: int = 17,
+    float_bits: bool = False,
 ) -> Plan:
     matches = [_with_booleans_as_numbers(match) for match in _match(source, copy, options.rename)]
 
@@ -103,7 +104,7 @@ def make_plan(
             if tolerance and ours.type.family is not Family.NUMBER:
                 raise SentinelError(f'`tolerance` is for numbers, and "{match.name}" is {ours.type.family}.')
             tick = TICKS[options.time_precision]
-            form = Form(common(ours.type, theirs.type), options.trim, tick, keys_by_length, json_digits)
+            form = Form(common(ours.type, theirs.type), options.trim, tick, keys_by_length, json_digits, float_bits)
             pairs.append(Pair(match.name, ours, theirs, form, match in key, tolerance))
         elif not left_out:
             schema.append(_change(match, seen_in_both, earlier_name))

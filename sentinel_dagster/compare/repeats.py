@@ -21,13 +21,26 @@ _AS_STORED = (Kind.INTEGER, Kind.DECIMAL, Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Ki
 
 def repeated_keys(side: Side, changes: str | None = None) -> int:
     """`changes` is the relation of all that changed since a time when no key repeated, if that is known."""
-    if not side.plan.key or side.sums.rows < 2:
+    if not side.plan.key or side.sums.rows < 2 or _is_enforced(side):
         return 0
 
     def count() -> str:
         return str(_among_changes(side, changes) if changes else _in_new_parts(side))
 
     return int(side.cache.text(count, "repeats", side.method, None if side.unverified else side.sums.digest))
+
+
+def cost_of_counting(side: Side) -> tuple[bool, ...]:
+    """Sorts the side that is cheaper to count first."""
+    return not _is_enforced(side), isinstance(side.table, DataFiles), not side.is_local
+
+
+def _is_enforced(side: Side) -> bool:
+    """Whether the table's primary key is among the key's columns, and those are compared as they are stored."""
+    key = [side.terms[position] for position in side.plan.key]
+    exact = {t.sql for t in key if t.form.type.kind in (*_AS_STORED, Kind.NUMERIC) and not t.form.trim}
+    declared = {field.sql for field in side.table.fields if field.name in side.table.primary_key}
+    return bool(declared) and declared <= exact and not side.selection.query
 
 
 def _among_changes(side: Side, changes: str) -> int:

@@ -148,6 +148,8 @@ class Comparison:
     """Where only some of the differing rows are known to be wrong, those. The source has changed the others."""
     warnings: tuple[str, ...] = ()
     """About options that name no column, or have no effect."""
+    method: str = ""
+    """How the rows were hashed."""
 
     def to_dict(self) -> dict[str, Any]:
         """One entry of `sentinel diff --json`."""
@@ -165,6 +167,7 @@ class Comparison:
             "duplicate_keys": self.duplicate_keys,
             "error": self.error,
             "stats": {name: value for name, value in asdict(self.stats).items() if value is not None},
+            "method": self.method,
             "source_rows": self.source_rows,
             "copy_rows": self.copy_rows,
             "behind": self.behind and asdict(self.behind, dict_factory=_as_json),

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from sentinel_dagster.compare.changes import changed_rows
 from sentinel_dagster.compare.differences import Differences, RowSink, summarize
 from sentinel_dagster.compare.movement import Judge
+from sentinel_dagster.compare.repeats import repeated_keys
 from sentinel_dagster.compare.side import Role, Side
 from sentinel_dagster.compare.sums import MODULUS, SHAPES, Numbers, Suspects
 from sentinel_dagster.compare.workspace import Workspace, workspace
@@ -111,10 +112,12 @@ class RowFinder:
         suspects = gap.suspects()
         is_local = source.is_local and copy.is_local
         is_one_server = not is_local and source.table.name.connection == copy.table.name.connection
-        if is_one_server and suspects.share * rows > _FEW_KEYS:
+        if is_one_server and suspects.share * rows > max(_FEW_KEYS, rows // 500):
             self.progress("many rows differ: joining the tables where they are")
             return _joined_in_place(source, copy)
-        for shape in SHAPES[-1:] if is_local else SHAPES[SHAPES.index(source.shape) + 1 :]:
+        if is_local and suspects.share == 1 and rows >= _FEW_ROWS and _mostly_differ(source, copy, rows):
+            return None
+        for shape in SHAPES[-1:] if is_local else [each for each in SHAPES if sum(each) > sum(source.shape)]:
             if suspects.share * rows < 2 * sum(shape) or rows < (_FEW_ROWS if is_local else 2 * sum(shape)):
                 break
             if abs(gap.rows) < sum(shape):
@@ -124,6 +127,8 @@ class RowFinder:
 
     def _of_everything(self, source: Side, copy: Side) -> Differences:
         with workspace(source, copy, max(source.sums.rows, copy.sums.rows), self.place_unit) as space:
+            # Cheaper for a whole local table than for each slice.
+            space.has_unique_keys = source.native and not any(map(repeated_keys, (source, copy)))
             for side in (copy, source):
                 self.progress(f"many rows differ: reading the {side.role}")
                 space.land(side, side.fetch(["true"], hashed=False))
@@ -133,6 +138,16 @@ class RowFinder:
         if space.count > 1:
             self.on_fetched()
         return summarize(space, self.masker, self.sink, self.progress, self.judge)
+
+
+def _mostly_differ(source: Side, copy: Side, rows: int) -> bool:
+    """By a sample of about 300 keys. Finer sums would then be a pass for nothing."""
+    step = rows // 300 | 1
+    ours, theirs = (
+        {h for batch in side.fetch([f"({side.k}) % {step} = 0"], hashed=True) for h in batch["h"].to_pylist()}
+        for side in (source, copy)
+    )
+    return len(ours & theirs) < len(ours | theirs) / 2
 
 
 def _joined_in_place(source: Side, copy: Side) -> Suspects | None:

@@ -1,19 +1,21 @@
 """The queries that one table of a comparison answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.clauses import called_names, enclosed, is_stable, with_source
+from sentinel_dagster.compare.hashing import Hashing, hash_sql
 from sentinel_dagster.compare.plan import Match, Plan
-from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, Numbers, Shape, Sums, Suspects, sums_sql
+from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, WIDE, Numbers, Shape, Sums, Suspects, sums_sql
 from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Table
-from sentinel_dagster.engines.abilities import DELETED, PART, ChangeFeed, Cluster, DataFiles, Part, Position
+from sentinel_dagster.engines.abilities import DELETED, PART, ChangeFeed, Cluster, DataFiles, Mirror, Part, Position
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import common
 from sentinel_dagster.engines.dialect import Term
@@ -24,7 +26,6 @@ from sentinel_dagster.engines.workspace.table import WORKSPACE_VERSION
 from sentinel_dagster.errors import SentinelError
 
 Role = Literal["source", "copy"]
-Hashing = Literal["native", "md5", "sha256"]
 SAMPLED = 241
 """Keys whose `k` is a multiple of this are the sample."""
 _PARTS_AT_ONCE = 256
@@ -104,6 +105,7 @@ class Side:
     cluster: Cluster | None = None
     shape: Shape = SHAPES[0]
     is_sampled: bool = False
+    most_fetched: int | None = None
 
     @property
     def table(self) -> Table:
@@ -111,8 +113,13 @@ class Side:
 
     @property
     def native(self) -> bool:
-        """Both sides are hashed by one kind of engine, so its own hash will do."""
-        return self.hashing == "native"
+        """Whether the workspace reads both sides."""
+        return self.is_local and self.hashing.keys == "native"
+
+    @cached
+    def _mirror(self) -> Mirror | None:
+        """Where its rows' hashes are computed outside SQL, as the other side's server would."""
+        return self.hashing.mirror(self._hashed_terms) if self.hashing.mirror and self.is_local else None
 
     @property
     def is_local(self) -> bool:
@@ -153,19 +160,29 @@ class Side:
     def _own(self, match: Match | None) -> Field | None:
         return (match.source if self.role == "source" else match.copy) if match else None
 
-    def hash(self, positions: Sequence[int]) -> str:
-        ordered = [self.terms[n] for n in sorted(positions, key=lambda n: self.plan.pairs[n].name.lower())]
-        dialect = self.table.dialect
-        if self.native:
-            return WORKSPACE.native_hash(ordered)
-        return (dialect.md5 if self.hashing == "md5" else dialect.sha256)(dialect.row_text(ordered))
+    def _in_order(self, positions: Iterable[int]) -> list[Term]:
+        return [self.terms[n] for n in sorted(positions, key=lambda n: self.plan.pairs[n].name.lower())]
+
+    @cached
+    def _hashed_terms(self) -> list[Term]:
+        return self._in_order(range(len(self.terms)))
 
     @cached
     def h(self) -> str:
-        return self.hash(range(len(self.terms)))
+        """With a `_mirror`, the columns that it is computed from."""
+        if self._mirror:
+            return ", ".join(f"{sql} AS h{n}" for n, sql in enumerate(self._mirror.inputs))
+        return hash_sql(self.table.dialect, self._hashed_terms, self.hashing.rows)
+
+    def _with_hashes(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """With the column that the `_mirror` computes from its last ones in their place."""
+        assert self._mirror
+        kept = batch.num_columns - len(self._mirror.inputs)
+        hashes = self._mirror.hashes(batch.columns[kept:], batch.num_rows)
+        return batch.select(range(kept)).append_column("h", pa.array(hashes))
 
     @cached
-    def _whole_key(self) -> str | None:
+    def whole_key(self) -> str | None:
         """The key, if it is one column of whole numbers. Such a key needs no hash, and engines find it fast."""
         keys = [self.terms[position] for position in self.plan.key]
         is_whole = all(key.form.type.kind in (Kind.INTEGER, Kind.DECIMAL) and not key.form.type.scale for key in keys)
@@ -174,8 +191,9 @@ class Side:
     @cached
     def k(self) -> str:
         cast = self.table.dialect.cast
-        if not (key := self._whole_key):
-            return cast(f"{self.hash(self.plan.identity)} % {KEYS}", "BIGINT")
+        if not (key := self.whole_key):
+            hashed = hash_sql(self.table.dialect, self._in_order(self.plan.identity), self.hashing.keys)
+            return cast(f"{hashed} % {KEYS}", "BIGINT")
         folded = cast(f"COALESCE(({key} % {KEYS} + {KEYS}) % {KEYS}, 0)", "BIGINT")
         return f"CASE WHEN {key} BETWEEN 0 AND {KEYS - 1} THEN {cast(key, 'BIGINT')} ELSE {folded} END"
 
@@ -187,7 +205,9 @@ class Side:
 
     @cached
     def _proof(self) -> str | None:
-        return self.table.proof if self.selection.is_stable and isinstance(self.table.proof, str) else None
+        if not self.selection.is_stable:
+            return None
+        return self.table.proof if isinstance(self.table.proof, str) else self.table.stored_as()
 
     @cached
     def _plain_sums(self) -> bytes | None:
@@ -245,7 +265,9 @@ class Side:
             strata = [self._sum_of_parts(parts, self.shape)]
         else:
             # With no parts, one query still runs, so that a mistake in `where` shows.
-            strata = self._sum_from_changes() or self._sum_whole(self.shape, self._strata_count)
+            strata = (
+                self._sum_from_changes() or self._sum_changed_cells() or self._sum_whole(self.shape, self._strata_count)
+            )
         self.cache.put(content := b"".join(each.to_bytes() for each in strata), *key)
         if self.position and not (self._latest and self._latest[0] > self.position.at):
             self.cache.put(f"{self.position.at.isoformat()} ".encode() + content, *self._sums_key(self.position.table))
@@ -273,7 +295,7 @@ class Side:
             return None
         (at, before), count = self._latest, self._strata_count
         try:
-            both = self._sum_strata([self.hashed(DELETED, changes)], self.shape, count, 2)
+            both = self._sum_strata(DELETED, [changes], self.shape, count, 2)
         except SentinelError as error:
             if error.transient:
                 raise
@@ -284,6 +306,33 @@ class Side:
         return strata if expected in (None, sum(each.rows for each in strata)) else None
 
     @cached
+    def with_native_hash(self) -> "Side | None":
+        """The same side under its engine's own hash, where that tells which of its cells have changed."""
+        is_slow = (self.hashing.rows != "native" or self._mirror) and self.shape == WIDE
+        if not (is_slow and self.table.hash_family and self.table.pinned and self.selection.is_stable):
+            return None
+        return replace(self, hashing=self.hashing._replace(rows="native", mirror=None), is_sampled=False)
+
+    def _sum_changed_cells(self) -> list[Sums] | None:
+        """A hash that other engines have too is slow. So it is taken again only in the cells that have changed."""
+        if not (native := self.with_native_hash):
+            return None
+        key, size = (*self._sums_key(self._qualified("by cell")), native.method), len(native.sums.to_bytes())
+        known = self.cache.get(*key)
+        moved = np.flatnonzero((native.sums - Sums.from_bytes(known[:size], WIDE)).cells.any(axis=1)) if known else None
+        if known and moved is not None and len(moved) < WIDE[0] // 2:
+            strata = self._strata_from(known[size:])
+            if len(moved):
+                test = self.table.dialect.among(f"({self.k}) % {WIDE[0]}", moved)
+                rows = f"(SELECT * FROM {self.selection.sql()} WHERE {test}) AS moved"
+                fresh = self._sum_strata("0", [rows], WIDE, self._strata_count, 1)
+                strata = [old.without(moved) + new for old, new in zip(strata, fresh, strict=True)]
+        else:
+            strata = self._sum_whole(WIDE, self._strata_count)
+        self.cache.put(b"".join(each.to_bytes() for each in (native.sums, *strata)), *key)
+        return strata
+
+    @cached
     def sums(self) -> Sums:
         return sum(self.strata[1:], self.strata[0])
 
@@ -291,14 +340,13 @@ class Side:
         return self._sum_whole(shape, 1)[0]
 
     def _sum_whole(self, shape: Shape, count: int) -> list[Sums]:
-        return self._sum_strata([self.hashed("0", sql) for sql in self.shares()], shape, count, 1)
+        return self._sum_strata("0", self.shares(), shape, count, 1)
 
-    def _sum_strata(self, queries: Sequence[str], shape: Shape, count: int, parts: int) -> list[Sums]:
+    def _sum_strata(self, part: str, relations: Sequence[str], shape: Shape, count: int, parts: int) -> list[Sums]:
         """So many strata of each part."""
         if count > 1:
-            stratum = f"CASE WHEN k % {SAMPLED} = 0 THEN 1 ELSE 0 END"
-            queries = [f"SELECT p * 2 + {stratum} AS p, k, h FROM ({sql}) AS whole" for sql in queries]
-        strata = self._summed(queries, shape, count * parts)
+            part = f"{part} * 2 + CASE WHEN ({self.k}) % {SAMPLED} = 0 THEN 1 ELSE 0 END"
+        strata = self._summed([(part, relation) for relation in relations], shape, count * parts)
         self.meter.read += sum(each.rows for each in strata)
         self.meter.fetched += sum(each.filled for each in strata)
         return strata
@@ -313,7 +361,7 @@ class Side:
         for start in range(0, len(unread), _PARTS_AT_ONCE):
             batch, statements, first = unread[start : start + _PARTS_AT_ONCE], [], 0
             for share in self._split(batch):
-                statements.append(self.hashed(f"{PART} + {first}", self.selection.sql(share)))
+                statements.append((f"{PART} + {first}", self.selection.sql(share)))
                 first += len(share)
             each = self._summed(statements, shape, len(batch))
             for part, sums in zip(batch, each, strict=True):
@@ -323,10 +371,19 @@ class Side:
         self.meter.fetched += fresh.filled
         return known + fresh
 
-    def _summed(self, hashed: Sequence[str], shape: Shape, parts: int) -> list[Sums]:
+    def _summed(self, reads: Sequence[tuple[str, str]], shape: Shape, parts: int) -> list[Sums]:
+        """Each read is the SQL of a row's part, and what goes after FROM."""
+        if self._mirror:
+            selects = [f"SELECT {part} AS p, {self.k} AS k, {self.h} FROM {sql}" for part, sql in reads]
+            return Sums.of_rows(map(self._with_hashes, self.run_all(selects)), shape, parts)
+        hashed = [self.hashed(part, sql) for part, sql in reads]
         if self.is_local and not self.cluster:
             return Sums.of_rows(self.run_all(hashed), shape, parts)
-        return Sums.of_parts(self.run_all([sums_sql(sql, shape, self.table.dialect) for sql in hashed]), shape, parts)
+        return Sums.of_parts(
+            self.run_all([sums_sql(sql, shape, self.table.dialect, is_one_part=parts == 1) for sql in hashed]),
+            shape,
+            parts,
+        )
 
     def hashed(self, part: str, sql: str) -> str:
         return f"SELECT {part} AS p, {self.k} AS k, {self.h} AS h FROM {sql}{self.table.dialect.fence}"
@@ -361,15 +418,25 @@ class Side:
         values["k"] = self.k
         values["h"] = dialect.cast(f"{self.h} % {MODULUS}", "BIGINT") if hashed else "0"
         columns = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in values.items())
+        is_mirrored, fetched = hashed and self._mirror, 0
+        if is_mirrored:
+            columns = ", ".join([*(f"{values[name]} AS {dialect.quote(name)}" for name in [*named, "k"]), self.h])
         statements = [f"SELECT {columns} FROM {sql} WHERE {test}" for sql in relations for test in conditions]
+        if self.most_fetched is not None:
+            statements = [f"{sql} LIMIT {self.most_fetched + 1}" for sql in statements]
         for batch in self.run_all(statements):
             self.meter.fetched += batch.num_rows
-            yield batch.rename_columns(list(values))
+            if self.most_fetched is not None and (fetched := fetched + batch.num_rows) > self.most_fetched:
+                raise SentinelError(
+                    f"The tables' checksums differ, and finding the rows would take more than {self.most_fetched:,} "
+                    f"out of {self.table.name}. Refresh the copy, or raise the connection's `most_rows_fetched`."
+                )
+            yield (self._with_hashes(batch) if is_mirrored else batch).rename_columns(list(values))
 
     def fetch_suspects(self, suspects: Suspects) -> Iterator[pa.RecordBatch]:
         files, parts = self.selection.files, None
-        if files and self._whole_key and not suspects.stuck:
-            parts = [part for part in files.parts() if _may_hold(files.bounds(part, self._whole_key), suspects.keys)]
+        if files and self.whole_key and not suspects.stuck:
+            parts = [part for part in files.parts() if _may_hold(files.bounds(part, self.whole_key), suspects.keys)]
         return self.fetch(self._conditions(suspects), hashed=True, parts=parts)
 
     def _conditions(self, suspects: Suspects) -> list[str]:
@@ -379,7 +446,7 @@ class Side:
         found = [stuck] if stuck else []
         for start in range(0, len(suspects.keys), size):
             keys = suspects.keys[start : start + size]
-            if key := self._whole_key:
+            if key := self.whole_key:
                 # Most tables' statistics answer the second without reading a row.
                 folded = f"({key} IS NULL OR {key} < 0 OR {key} >= {KEYS}) AND {among(self.k, keys)}"
                 found += [among(key, keys), folded]

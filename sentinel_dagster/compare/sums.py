@@ -9,6 +9,7 @@ its `k`, and taking it out of its other two cells frees more.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
@@ -19,31 +20,43 @@ from numpy.typing import NDArray
 from sentinel_dagster.engines.dialect import Dialect
 
 Numbers = NDArray[np.int64]
-Shape = tuple[int, int, int]
-"""Three primes: `k` modulo each gives a row's cell in that third."""
+Shape = tuple[int, ...]
+"""Three primes, or one: `k` modulo each gives a row's cell in that section."""
 
 # Each finds about 0.75 keys for each of its cells.
 SHAPES: tuple[Shape, ...] = ((251, 257, 263), (4091, 4093, 4099), (131059, 131063, 131071))
+WIDE: Shape = (16381,)
+"""For large tables. A server groups once and not three times, and a cell can be summed again by itself."""
 KEYS = 2**32 - 5
 """A prime, so that whole keys with a pattern in their low bits still spread."""
 MODULUS = 2**62
 _WEIGHTS = 2**22
 
 
-def sums_sql(hashed: str, shape: Shape, dialect: Dialect) -> str:
+def sections(shape: Shape) -> list[tuple[int, int]]:
+    """The first cell of each, and its prime."""
+    return list(zip(accumulate(shape, initial=0), shape, strict=False))
+
+
+def sums_sql(hashed: str, shape: Shape, dialect: Dialect, *, is_one_part: bool = False) -> str:
     """`hashed` is a query with the columns p (a part's number), k and h."""
-    starts = (0, shape[0], shape[0] + shape[1])
-    a, b, c = (dialect.cast(f"k % {prime} + {start}", "INT") for prime, start in zip(shape, starts, strict=True))
-    weight = dialect.cast(f"h % {_WEIGHTS}", "BIGINT")
-    placed = f"SELECT p, k, h, {weight} AS w, {a} AS a, {b} AS b, {c} AS c FROM ({hashed}) AS hashed"
+    cells = [
+        f"{dialect.cast(f'k % {prime} + {start}', 'INT')} AS {name}"
+        for name, (start, prime) in zip("abc", sections(shape), strict=False)
+    ]
+    weight = dialect.cast(f"h % {_WEIGHTS}", "INT")
+    placed = f"SELECT p, k, h, {weight} AS w, {', '.join(cells)} FROM ({hashed}) AS hashed"
     totals = (dialect.cast(f"{dialect.total(x)} % {MODULUS}", "BIGINT") for x in ("h", "w", "k * w"))
     sums = ", ".join(["COUNT(*) AS n", *(f"{total} AS s{n}" for n, total in enumerate(totals))])
-    if dialect.has_grouping_sets:
+    if len(shape) == 1:
+        cell, grouping = "a", "GROUP BY 2" if is_one_part else "GROUP BY 1, 2"
+    elif dialect.has_grouping_sets:
         cell, grouping = "COALESCE(a, b, c)", "GROUP BY GROUPING SETS ((p, a), (p, b), (p, c))"
     else:
         cell = "CASE third WHEN 0 THEN a WHEN 1 THEN b ELSE c END"
         grouping = "CROSS JOIN (SELECT 0 AS third UNION ALL SELECT 1 UNION ALL SELECT 2) AS thirds GROUP BY 1, 2"
-    return f"SELECT p, {cell} AS cell, {sums} FROM ({placed}) AS placed {grouping}"
+    part = "0 AS p" if is_one_part and len(shape) == 1 else "p"
+    return f"SELECT {part}, {cell} AS cell, {sums} FROM ({placed}) AS placed {grouping}"
 
 
 def signed(value: int) -> int:
@@ -119,6 +132,11 @@ class Sums:
     def __sub__(self, other: "Sums") -> "Sums":
         return Sums(self.shape, (self.cells - other.cells) % MODULUS)
 
+    def without(self, cells: Numbers) -> "Sums":
+        kept = self.cells.copy()
+        kept[cells] = 0
+        return Sums(self.shape, kept)
+
     @property
     def rows(self) -> int:
         return signed(int(self.cells[: self.shape[0], 0].sum()))
@@ -144,8 +162,7 @@ class Sums:
     def suspects(self) -> Suspects:
         """Of a difference between two tables' sums."""
         cells, found = self.cells.copy(), [np.zeros(0, np.int64)]
-        starts = (0, self.shape[0], self.shape[0] + self.shape[1])
-        thirds = list(zip(starts, self.shape, strict=True))
+        thirds = sections(self.shape)
         for _ in range(200):
             before = sum(map(len, found))
             for start, prime in thirds:
@@ -165,5 +182,4 @@ class Sums:
         keys = np.unique(np.concatenate(found))
         if not all(len(cells) for _, cells in stuck):
             return Suspects(keys)
-        first, second, last = (np.isin(keys % prime, cells) for prime, cells in stuck)
-        return Suspects(keys[~(first & second & last)], stuck)
+        return Suspects(keys[~Suspects(keys[:0], stuck).may_hold(keys)], stuck)

@@ -23,7 +23,14 @@ def within(source: str | None, copy: str | None, tolerance: Allowance) -> bool:
 def unmatched(
     source: Sequence[Sequence[Any]], copy: Sequence[Sequence[Any]], tolerances: Sequence[Allowance]
 ) -> list[int]:
-    """Pairs off rows that are within tolerance of each other. A row is its id, then its numbers, sorted by those."""
+    """Pairs off rows that are within tolerance of each other, and gives the others' ids. A row is its id and numbers.
+
+    They are swept by the column that sets the most rows apart, so that each meets few candidates.
+    """
+    rows = [*source, *copy]
+    columns = sorted(range(len(tolerances)), key=lambda n: -_groups([row[n + 1] for row in rows], tolerances[n]))
+    source, copy = (_in_order([[row[0], *(row[n + 1] for n in columns)] for row in side]) for side in (source, copy))
+    tolerances = [tolerances[n] for n in columns]
     free, left = list(reversed(copy)), []
     for row in source:
         for place in range(len(free) - 1, -1, -1):
@@ -41,11 +48,20 @@ def unmatched(
     return left + [row[0] for row in free]
 
 
+def _groups(numbers: Sequence[str | None], tolerance: Allowance) -> int:
+    """How many of them are out of tolerance of each other."""
+    firsts: list[str | None] = []
+    for number in sorted(numbers, key=_order):
+        if not firsts or not within(firsts[-1], number, tolerance):
+            firsts.append(number)
+    return len(firsts)
+
+
 def _order(number: str | None) -> tuple[int, Decimal]:
     if number is None:
         return 2, Decimal(0)
     return (1, Decimal(0)) if Decimal(number).is_nan() else (0, Decimal(number))
 
 
-def in_order(rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+def _in_order(rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
     return sorted(rows, key=lambda row: [_order(number) for number in row[1:]])

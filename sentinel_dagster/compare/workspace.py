@@ -22,7 +22,11 @@ from sentinel_dagster.engines.workspace.table import scratch, translated
 
 CELLS_IN_A_SLICE = 6_000_000
 _MOST_SLICES = 400
+_MOST_UNCOMPRESSED = 32
+"""Slices. Beyond these, temporary disk counts for more than time."""
 _CHUNK_BYTES = 96_000_000
+_SLICE_BYTES = 128_000_000
+"""Of both sides together."""
 
 
 class Workspace:
@@ -34,12 +38,15 @@ class Workspace:
         has_functions = self._respelled or any(pair.tolerance for pair in self.plan.pairs)
         self.database = stack.enter_context(scratch(320 + 2 * len(source.terms), reusable=not has_functions))
         self.count = min(max(ceil(rows * (len(source.terms) + 2) / CELLS_IN_A_SLICE), 1), _MOST_SLICES)
+        self._expected_rows, self.has_unique_keys = rows, False
+        is_plain = source.native and source.whole_key and not (source.carried or copy.carried or self._respelled)
+        self._needs_no_sql = is_plain and self.count > 1
         self.totals: dict[Role, int] = {"source": 0, "copy": 0}
         """The sum of the hashes that came with each side's rows."""
         self._place_unit = place_unit
         self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="sentinel-")))
-        self._held: dict[Role, pa.Table | None] = {}
-        """A side's rows, while they are few enough to stay in memory."""
+        self._held: dict[Role, list[pa.Table]] | None = {"source": [], "copy": []}
+        """Each side's rows, while they are few enough to stay in memory."""
         self._writers: dict[Path, pa.ipc.RecordBatchFileWriter] = {}
         self._empty: pa.Table | None = None
         for side in (source, copy):
@@ -63,24 +70,41 @@ class Workspace:
 
     def _add(self, side: Side, chunk: list[pa.Table], roles: Iterable[Role]) -> None:
         fetched = pa.concat_tables(chunk, promote_options="permissive")
+        rows = self._landed(side, fetched)
+        self._empty = rows.schema.empty_table()
+        for role in roles:
+            self.totals[role] += int(fetched["h"].cast(pa.int64()).to_numpy().sum()) % MODULUS
+            if self._held is None:
+                self._spill(role, rows)
+            else:
+                self._held[role].append(rows)
+        held = [table for tables in (self._held or {}).values() for table in tables]
+        size = sum(table.nbytes for table in held)
+        if self._held and (self.count > 1 or size > _SLICE_BYTES):
+            # Only now is it known how large a row is.
+            expected = max(size, 2 * self._expected_rows * size / max(sum(map(len, held)), 1))
+            self.count = min(max(self.count, ceil(expected / _SLICE_BYTES)), _MOST_SLICES)
+            for role, table in ((role, table) for role, tables in self._held.items() for table in tables):
+                self._spill(role, table)
+            self._held = None
+
+    def _landed(self, side: Side, fetched: pa.Table) -> pa.Table:
+        """With the column `slice`. Neighbouring keys share one, so that an ordered table is cheap to split."""
+        if self._needs_no_sql:
+            blocks = ((fetched["k"].to_numpy() >> 10) * 0x9E3779B1 >> 8) % 2**31
+            empty = {"mark": pa.timestamp("us"), "place": pa.string()}
+            columns = {name: pa.nulls(len(fetched), kind) for name, kind in empty.items()} | {"slice": blocks}
+            return pa.table({name: fetched[name] for name in fetched.column_names[:-1]} | columns)
         self.database.register("fetched", fetched)
         values = [self._value(side, position) for position in range(len(side.terms))]
         select = f"SELECT {', '.join([*values, 'CAST(fetched.k AS BIGINT) AS k', *self._carried(side)])} FROM fetched"
         forms = [pair.form for pair in self.plan.pairs]
         identity = WORKSPACE.hash_of([(WORKSPACE.relaxed(f"v{n}", forms[n]), forms[n]) for n in self.plan.identity])
-        rows = self.database.sql(f"SELECT *, {identity} % {self.count} AS slice FROM ({select})").to_arrow_table()
+        rows = self.database.sql(
+            f"SELECT *, CAST({identity} % {2**31} AS INTEGER) AS slice FROM ({select})"
+        ).to_arrow_table()
         self.database.unregister("fetched")
-        slices, rows = rows["slice"].to_numpy().astype(np.uint16), rows.drop_columns("slice")
-        self._empty = rows.schema.empty_table()
-        for role in roles:
-            self.totals[role] += int(fetched["h"].cast(pa.int64()).to_numpy().sum()) % MODULUS
-            if self.count == 1 and role not in self._held and rows.nbytes <= _CHUNK_BYTES:
-                self._held[role] = rows
-                continue
-            if (held := self._held.get(role)) is not None:
-                self._spill(role, held, np.zeros(len(held), np.uint16))
-            self._held[role] = None
-            self._spill(role, rows, slices)
+        return rows
 
     def _value(self, side: Side, position: int) -> str:
         value = side.table.dialect.landed(replace(side.terms[position], sql=f"fetched.v{position}"))
@@ -96,13 +120,14 @@ class Workspace:
                 place = f"strftime({landed['place']}, '%Y-%m-%d{hour}')"
         return [f"CAST({landed.get('mark', 'NULL')} AS TIMESTAMP) AS mark", f"CAST({place} AS VARCHAR) AS place"]
 
-    def _spill(self, role: Role, rows: pa.Table, slices: "np.ndarray[tuple[int], np.dtype[np.uint16]]") -> None:
+    def _spill(self, role: Role, rows: pa.Table) -> None:
+        slices = (rows["slice"].to_numpy() % self.count).astype(np.uint16)
         rows, start = rows.combine_chunks().take(np.argsort(slices, kind="stable")), 0
         for number, size in enumerate(np.bincount(slices)):
             if size:
                 path = self._folder / f"{role}{number}"
                 if path not in self._writers:
-                    options = pa.ipc.IpcWriteOptions(compression="lz4")
+                    options = pa.ipc.IpcWriteOptions(compression="lz4" if self.count > _MOST_UNCOMPRESSED else None)
                     self._writers[path] = pa.ipc.new_file(path, rows.schema, options=options)
                 self._writers[path].write_table(rows.slice(start, size))
                 start += size
@@ -119,7 +144,7 @@ class Workspace:
                 if path in self._writers:
                     self.database.register(role, dataset.dataset(path, format="arrow"))
                 else:
-                    self.database.register(role, self._held.get(role) or self._empty)
+                    self.database.register(role, pa.concat_tables([self._empty, *(self._held or {}).get(role, ())]))
             yield self.database
 
 

@@ -39,6 +39,10 @@ class ConnectionConfig(Section):
     type: str
     poll_interval: Duration = timedelta(0)
     """The least time between two looks for changes. The sensor ticks every ten seconds."""
+    scans_at_once: int | None = Field(default=None, ge=1)
+    """How many scans may read it at the same time, over all processes that share the ledger."""
+    most_rows_fetched: int | None = Field(default=None, ge=0)
+    """A scan that would take more of a table's rows out of the engine ends as an error."""
     daily_budget: DailyBudget = DailyBudget.model_construct()
     recheck_after: Duration = timedelta(days=1)
     """For how long a schedule may leave a billed table unread, where only a hint says that it is unchanged."""

@@ -1,6 +1,6 @@
 """What only some engines can do. A `Table` has an ability by having its methods, and callers ask by `isinstance`."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
@@ -9,6 +9,8 @@ from sentinel_dagster.engines.table import Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from sentinel_dagster.engines.dialect import Term
 
 PART = '"sentinel:part"'
 """The column of `DataFiles.relation_of` that says which of the given parts a row is from."""
@@ -144,6 +146,23 @@ class ChangeFeed(Protocol):
 
     def changes(self, start: datetime, end: datetime) -> str | None:
         """What goes after FROM for the net changes in that time, with `DELETED`. None if they were not kept."""
+
+
+class Mirror(NamedTuple):
+    """A server's `native_hash` of rows that the workspace reads."""
+
+    inputs: Sequence[str]
+    """What to select, in the workspace's SQL."""
+    hashes: Callable[[Sequence["pa.Array"], int], Any]
+    """From those columns and the number of rows, a NumPy array."""
+
+
+@runtime_checkable
+class MirroredHash(Protocol):
+    """Against a local table, the server need not compute a slower hash that other engines have too."""
+
+    def mirror(self) -> Callable[[Sequence["Term"]], Mirror] | None:
+        """None where this server's hash is not the one that is mirrored."""
 
 
 class Cluster(Protocol):

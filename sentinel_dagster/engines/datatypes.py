@@ -114,6 +114,8 @@ class Form:
     """Write JSON's keys shortest first, rather than in alphabetical order."""
     json_digits: int = 17
     """The significant digits that count in a nested double."""
+    float_bits: bool = False
+    """Write a float as its bits, which is faster where both engines can."""
 
 
 def are_comparable(one: DataType, other: DataType) -> bool:

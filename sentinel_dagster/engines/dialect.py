@@ -58,6 +58,7 @@ class Dialect(ABC):
     most_keys = 1_000_000
     """How many numbers `among` may be given."""
     has_grouping_sets = True
+    has_float_bits = False
     has_md5 = True
     """Where either side of a pair lacks it, both use `sha256`."""
     json_keys_by_length = False
@@ -87,6 +88,14 @@ class Dialect(ABC):
             f"One side has no MD5, and the engine for {self.name} has no other hash. In MySQL, run: "
             "INSTALL COMPONENT 'file://component_classic_hashing'"
         )
+
+    def native_hash(self, terms: Sequence[Term]) -> str:
+        """A number that is not negative, from the engine's own hash. For tables that have a `hash_family`."""
+        raise NotImplementedError
+
+    def float_bits(self, double: str) -> str:
+        """Its 64 bits in lower-case hexadecimal, with -0 as 0. For a dialect that `has_float_bits`."""
+        raise NotImplementedError
 
     def among(self, number: str, wanted: Iterable[int]) -> str:
         """A condition that stays fast for many thousand numbers."""

@@ -42,7 +42,7 @@ class ServerDialect(Dialect):
         if want is Kind.FLOAT and term.type.kind is not Kind.FLOAT:
             least, most = self.cast("'1.2e-38'", "DOUBLE"), self.cast("'3.4e38'", "DOUBLE")
             double = f"CASE WHEN ABS({double}) BETWEEN {least} AND {most} THEN {self.single(double)} ELSE {double} END"
-        return self.float_text(double)
+        return self.float_bits(double) if term.form.float_bits else self.float_text(double)
 
     def export(self, term: Term) -> str:
         if term.type.kind in FLOATS:

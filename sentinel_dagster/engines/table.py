@@ -81,6 +81,12 @@ class Table(ABC):
     written_at: datetime | None = None
     row_count: int | None = None
     """Where metadata tells it exactly."""
+    estimated_rows: int = 0
+    """Large tables are summed in more cells."""
+    primary_key: tuple[str, ...] = ()
+    """Only where the engine enforces it. Duplicate keys then need no counting."""
+    hash_family: str | None = None
+    """Where its dialect has a `native_hash`: the same for two tables only if that hashes their values alike."""
     byte_count: int | None = None
     """What a pass over it reads."""
     is_view: bool = False
@@ -123,6 +129,10 @@ class Table(ABC):
     def unverified(self, fields: Sequence[Field]) -> list[Field]:
         """Those whose hashes the engine is known to get wrong. Raises for one whose values it gets wrong too."""
         return []
+
+    def stored_as(self) -> str | None:
+        """As `proof`, for an engine that can tell only at some cost, and only for some tables."""
+        return None
 
     def has_moved(self) -> bool:
         """Whether a table that is not pinned has been written to since it was opened."""

@@ -8,16 +8,21 @@ from math import inf
 import duckdb
 
 from sentinel_dagster.config import TableName
+from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.duckdb.config import DuckDBConnection, FileState, file_stamp
-from sentinel_dagster.engines.duckdb.files import OpenFile, open_file, shared_file
+from sentinel_dagster.engines.duckdb.files import Listed, OpenFile, open_file, shared_file
+from sentinel_dagster.engines.duckdb.layout import layout_of
 from sentinel_dagster.engines.duckdb.snapshots import snapshot_of
 from sentinel_dagster.engines.duckdb.staging import DuckDBStagingArea
 from sentinel_dagster.engines.engine import Engine
-from sentinel_dagster.engines.table import Listing, MissingTableError, Table
+from sentinel_dagster.engines.table import Listing, MissingTableError, Table, short_hash
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 from sentinel_dagster.engines.workspace.table import WorkspaceTable, result_fields, translated
 from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.model import Unknown
+
+_WORTH_A_LOOK = 100_000
+"""A table with fewer rows is hashed in less time than its layout is read."""
 
 
 class DuckDBTable(WorkspaceTable):
@@ -29,7 +34,7 @@ class DuckDBTable(WorkspaceTable):
         """`database` is in a transaction that began after the file had that state."""
         self.name, self.database, self._file = name, database, file
         stamp, self.written_at = state
-        catalog, schema, table, self.is_view, is_computed = self._find(stamp)
+        catalog, schema, table, self.is_view, is_computed, self.estimated_rows = self._find(stamp)
         self.sql = WORKSPACE.quote(catalog, schema, table)
         self.fields = self.describe(f"SELECT * FROM {self.sql}")
         mode = None if shared else database.execute("SELECT lower(current_setting('access_mode'))").fetchone()
@@ -39,7 +44,7 @@ class DuckDBTable(WorkspaceTable):
         # A writer in this process changes the file before others can see its commit.
         self.stamp = stamp if stamp and self.is_own_database and not (is_computed or file.is_replaced) else None
 
-    def _find(self, stamp: str) -> tuple[str, str, str, bool, bool]:
+    def _find(self, stamp: str) -> Listed:
         # Listing takes as long as there are tables, and is the same for each of them.
         listed_at, tables = self._file.listing
         if not stamp or stamp != listed_at:
@@ -51,6 +56,17 @@ class DuckDBTable(WorkspaceTable):
                 return table
         hint = suggest(".".join(wanted), [f"{schema}.{table}" for _, schema, table, *_ in tables])
         raise MissingTableError(f"The table {self.name} does not exist in {self._file.path}. {hint}")
+
+    def stored_as(self) -> str | None:
+        return self._layout
+
+    @cached
+    def _layout(self) -> str | None:
+        if not self.stamp or self.estimated_rows < _WORTH_A_LOOK or "rowid" in (f.name.lower() for f in self.fields):
+            return None
+        with translated(self.name):
+            layout = layout_of(self.database, self.sql, self._file.path, self.stamp)
+        return layout and short_hash((layout, [(field.name, field.type.name) for field in self.fields]))
 
     def defines(self, functions: Collection[str]) -> bool:
         macros = "SELECT 1 FROM duckdb_functions() WHERE NOT internal AND list_contains(?, lower(function_name))"
@@ -121,10 +137,10 @@ class DuckDBEngine(Engine):
             return found
 
 
-def _tables(database: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str, bool, bool]]:
+def _tables(database: duckdb.DuckDBPyConnection) -> list[Listed]:
     return database.execute(
-        "SELECT database_name, schema_name, table_name, false, contains(sql, ' GENERATED ALWAYS AS(') "
+        "SELECT database_name, schema_name, table_name, false, contains(sql, ' GENERATED ALWAYS AS('), estimated_size "
         "FROM duckdb_tables() WHERE database_name = current_database() UNION ALL "
-        "SELECT database_name, schema_name, view_name, true, true FROM duckdb_views() "
+        "SELECT database_name, schema_name, view_name, true, true, 0 FROM duckdb_views() "
         "WHERE database_name = current_database() AND NOT internal ORDER BY ALL"
     ).fetchall()

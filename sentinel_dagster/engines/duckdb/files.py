@@ -19,6 +19,8 @@ from sentinel_dagster.errors import SentinelError
 
 # A process that has a file open can only open it again with the same options. These are the usual ones.
 _USUAL_OPTIONS: tuple[dict[str, Any], ...] = (OFFLINE, {}, {"custom_user_agent": "dagster"})
+Listed = tuple[str, str, str, bool, bool, int]
+"""A table's three names, whether it is a view, whether it is computed, and about how many rows it has."""
 _turn = Condition()
 _open: dict[Path, "OpenFile"] = {}
 _LONGEST_BUSY, _PAUSE = 0.3, 0.06
@@ -91,7 +93,7 @@ class OpenFile:
     wanted: int = 0
     limit: float = 0
     """In megabytes for each of DuckDB's threads, as `wanted` is."""
-    listing: tuple[str, list[tuple[str, str, str, bool, bool]]] = ("", [])
+    listing: tuple[str, list[Listed]] = ("", [])
     """Its tables, with the stamp that they were listed under."""
     state: FileState | None = None
     """Of a snapshot: the file's, when that was taken."""

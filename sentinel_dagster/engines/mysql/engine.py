@@ -29,7 +29,8 @@ from sentinel_dagster.errors import suggest
 # A write's time is kept in whole seconds. So while it is that recent, another write may have the same one.
 _TABLES = """
     SELECT table_schema, table_name, table_type = 'VIEW', COALESCE(engine, 'InnoDB') = 'InnoDB',
-        CONCAT_WS(' ', create_time, update_time, IF(update_time > NOW() - INTERVAL 2 SECOND, NOW(6), NULL))
+        CONCAT_WS(' ', create_time, update_time, IF(update_time > NOW() - INTERVAL 2 SECOND, NOW(6), NULL)),
+        COALESCE(table_rows, 0)
     FROM information_schema.tables
     WHERE table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys') AND table_type <> 'SEQUENCE'
 """
@@ -45,6 +46,7 @@ class _Found(NamedTuple):
     is_view: bool
     has_snapshots: bool
     written: str
+    rows: int
     fields: tuple[Field, ...] = ()
 
     @property
@@ -56,7 +58,9 @@ def _tables(session: MySQLSession, named: Collection[str] | None = None) -> list
     """All that the user may see, or those of these names in any case."""
     test, values = (" AND LOWER(table_name) IN %s", [[name.lower() for name in named]]) if named else ("", None)
     rows = session.fetch(_TABLES + test, values)
-    return [_Found(schema, table, view == "1", innodb == "1", written) for schema, table, view, innodb, written in rows]
+    return [
+        _Found(*names, view == "1", innodb == "1", written, int(size)) for *names, view, innodb, written, size in rows
+    ]
 
 
 def _with_fields(session: MySQLSession, tables: Sequence[_Found]) -> list[_Found]:
@@ -71,6 +75,14 @@ def _with_fields(session: MySQLSession, tables: Sequence[_Found]) -> list[_Found
             why = "" if "select" in privileges else "Sentinel's user has no SELECT on it"
             fields[schema, table].append(Field(name, data_type(spelled), quoted, why))
     return [each._replace(fields=tuple(fields[each.schema, each.table])) for each in tables]
+
+
+def _primary_keys(session: MySQLSession, schema: str, tables: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    sql = f"{_KEYS} WHERE table_schema = %s AND table_name IN %s AND index_name = 'PRIMARY' ORDER BY seq_in_index"
+    keys = defaultdict[str, tuple[str, ...]](tuple)
+    for table, column in session.fetch(sql, [schema, tables]):
+        keys[table] += (column,)
+    return keys
 
 
 def _find(session: MySQLSession, names: Collection[TableName]) -> dict[TableName, _Found]:
@@ -90,6 +102,10 @@ class MySQLTable(Table):
         self.name, self._session, self.dialect = name, session, session.dialect
         self.sql, self.fields = self.dialect.quote(found.schema, found.table), found.fields
         self.is_view, self.pinned, self.version = found.is_view, found.has_snapshots, found.hint
+        self.estimated_rows, self.primary_key = (
+            found.rows,
+            _primary_keys(session, found.schema, [found.table])[found.table],
+        )
         self._checksum = None if self.pinned else self._current_checksum()
 
     def _current_checksum(self) -> object:
@@ -149,7 +165,8 @@ class MySQLEngine(Engine):
                 for rows in (0, 1):
                     for each in found.values():
                         session.fetch(f"SELECT 1 FROM {session.dialect.quote(each.schema, each.table)} LIMIT {rows}")
-            yield [MySQLTable(name, found[name], session) for name in names]
+                tables: list[Table] = [MySQLTable(name, found[name], session) for name in names]
+            yield tables
 
     def versions(self, names: Collection[TableName]) -> Mapping[TableName, Version]:
         with self._session(self.subject) as session, translated(self.subject):
@@ -157,12 +174,10 @@ class MySQLEngine(Engine):
 
     def list_tables(self) -> list[Listing]:
         with self._session(self.subject) as session, translated(self.subject):
-            tables, keys = _with_fields(session, sorted(_tables(session))), defaultdict(list)
-            for schema in {each.schema for each in tables}:
-                sql = f"{_KEYS} WHERE table_schema = %s AND index_name = 'PRIMARY' ORDER BY seq_in_index"
-                for table, column in session.fetch(sql, [schema]):
-                    keys[schema, table].append(column)
+            tables = _with_fields(session, sorted(_tables(session)))
+            names = [each.table for each in tables]
+            keys = {schema: _primary_keys(session, schema, names) for schema in {each.schema for each in tables}}
         return [
-            Listing(self.dialect.table_name(self.name, t.schema, t.table), t.fields, tuple(keys[t.schema, t.table]))
+            Listing(self.dialect.table_name(self.name, t.schema, t.table), t.fields, keys[t.schema][t.table])
             for t in tables
         ]

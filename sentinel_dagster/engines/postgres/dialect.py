@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from sentinel_dagster.engines.datatypes import DataType, Family, Field, Kind
 from sentinel_dagster.engines.dialect import DAY, Term, numbers
+from sentinel_dagster.engines.postgres.hashing import native_hash
 from sentinel_dagster.engines.server_dialect import ServerDialect
 
 # Spaces and the trailing zeros of numbers. Strings are matched too, so that they are kept whole.
@@ -17,6 +18,7 @@ class PostgresDialect(ServerDialect):
     name = "postgres"
     fence = " OFFSET 0"
     json_keys_by_length = True
+    has_float_bits = True
 
     def plain(self, term: Term) -> str:
         sql, have = term.sql, term.type
@@ -37,7 +39,11 @@ class PostgresDialect(ServerDialect):
                 wide = early if have.kind is Kind.DATE else late
                 usual = self.ticks(microseconds, term.form)
                 finite = f"CASE WHEN {sql} < '290000-01-01' THEN {usual} ELSE {self.ticks(wide, term.form)} END"
-                return f"CASE WHEN isfinite({sql}) THEN {finite} ELSE CAST({sql} AS TEXT) END"
+                # EXTRACT gives a numeric, which is slow. A float has every microsecond below 2**51.
+                quick = f"CAST(date_part('epoch', {sql}) * 1000000 AS BIGINT)"
+                quick = f"CAST({sql} - DATE '1970-01-01' AS BIGINT) * {DAY}" if have.kind is Kind.DATE else quick
+                recent = f"WHEN {sql} BETWEEN '1900-01-01' AND '2041-01-01' THEN {self.ticks(quick, term.form)}"
+                return f"CASE {recent} WHEN isfinite({sql}) THEN {finite} ELSE CAST({sql} AS TEXT) END"
             case Family.TIME_OF_DAY if have.kind is Kind.ZONED_TIME:
                 return self.ticks(f"(({microseconds} + {DAY}) % {DAY})", term.form)
             case Family.TIME_OF_DAY:
@@ -53,6 +59,12 @@ class PostgresDialect(ServerDialect):
 
     def exact_float(self, sql: str) -> str:
         return f"CAST({sql} AS TEXT)"
+
+    def float_bits(self, double: str) -> str:
+        return f"encode(float8send({double} + 0), 'hex')"
+
+    def native_hash(self, terms: Sequence[Term]) -> str:
+        return native_hash(self, terms)
 
     def md5(self, text: str) -> str:
         return f"CAST(CAST('x' || substr(md5(convert_to({text}, 'UTF8')), 18) AS BIT(60)) AS BIGINT)"

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,14 @@ import psycopg
 import pyarrow as pa
 
 from sentinel_dagster.config import TableName
+from sentinel_dagster.engines.abilities import Mirror
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.datatypes import DataType, Field, Kind
+from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.engine import Engine
 from sentinel_dagster.engines.postgres.config import PostgresConnection
 from sentinel_dagster.engines.postgres.dialect import POSTGRES
+from sentinel_dagster.engines.postgres.hashing import mirror
 from sentinel_dagster.engines.postgres.session import Session, Sessions, translated
 from sentinel_dagster.engines.postgres.staging import PostgresStagingArea
 from sentinel_dagster.engines.table import (
@@ -88,6 +91,15 @@ _COLUMNS = """
     FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
     WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
+# A primary key does not cover the tables that inherit from its own. In another encoding, the same bytes are other text.
+_SIZE = """
+    SELECT COALESCE(CAST(sum(GREATEST(reltuples, 0)) FILTER (WHERE relkind <> 'p') AS BIGINT), 0),
+        bool_or(relkind = 'r' AND relhassubclass),
+        concat_ws(' ', 'postgres', current_setting('server_encoding'), hashtextextended('byte order', 1))
+    FROM pg_class
+    WHERE oid IN (SELECT CAST(%(oid)s AS oid) UNION SELECT CAST(relid AS oid) FROM pg_partition_tree(%(oid)s))
+"""
+_MIRRORED = "postgres UTF8 -4852155109145801072"
 _ATTEMPTS = 5
 
 
@@ -152,7 +164,9 @@ class PostgresTable(Table):
         # By name again, as a loader may have swapped the table since it was found.
         [(oid,)] = self._session.execute("SELECT CAST(CAST(%s AS regclass) AS oid)", [self.sql])
         self._session.execute(f"SELECT FROM {self.sql} LIMIT 0")
-        self._oid, self.fields = oid, _columns(oid, self._session, {})[0]
+        self._oid, (self.fields, key) = oid, _columns(oid, self._session, {})
+        [(self.estimated_rows, is_inherited, self.hash_family)] = self._session.execute(_SIZE, {"oid": oid})
+        self.primary_key = () if is_inherited else key
         for _, snapshot, doubt in self._session.execute(_PROOFS, [[oid]]):
             self.proof = _proof(self.name, snapshot, doubt)
 
@@ -187,6 +201,9 @@ class PostgresTable(Table):
         # COPY streams like a cursor, but may use a parallel plan.
         with translated(self.name), self._session.cursor().copy(f"COPY ({sql}) TO STDOUT") as copy:
             yield from in_batches(copy.rows())
+
+    def mirror(self) -> Callable[[Sequence[Term]], Mirror] | None:
+        return mirror if self.hash_family == _MIRRORED else None
 
     def describe(self, sql: str) -> tuple[Field, ...]:
         with translated(self.name):

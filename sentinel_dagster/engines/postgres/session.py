@@ -84,6 +84,8 @@ _SETTINGS = {
     "standard_conforming_strings": "on",
     # Compiling an expression over hundreds of columns takes longer than running it.
     "jit": "off",
+    # The sums' groups fit in this. With less, the server would write most rows to disk.
+    "work_mem": "32MB",
     # The other table may take a long time.
     "idle_in_transaction_session_timeout": "0",
 }

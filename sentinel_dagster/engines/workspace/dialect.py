@@ -16,6 +16,7 @@ def literal(text: str) -> str:
 
 class WorkspaceDialect(Dialect):
     name = "duckdb"
+    has_float_bits = True
 
     def export(self, term: Term) -> str:
         """The value in its form's type, with the padding and the digits that the form leaves out."""
@@ -96,7 +97,7 @@ class WorkspaceDialect(Dialect):
             case Kind.DECIMAL:
                 return _digits(term.sql, term.type)
             case Kind.FLOAT | Kind.DOUBLE:
-                return self.float_text(f"CAST({value} AS DOUBLE)")
+                return (self.float_bits if term.form.float_bits else self.float_text)(f"CAST({value} AS DOUBLE)")
             case Kind.DATE:
                 # Dates go further than 64 bits of microseconds do.
                 finite = f"CAST(CAST({value} - DATE '1970-01-01' AS HUGEINT) * {DAY} AS VARCHAR)"
@@ -108,6 +109,9 @@ class WorkspaceDialect(Dialect):
             case Kind.BINARY:
                 return f"lower(hex({value}))"
         return f"CAST({self.relaxed(value, term.form)} AS VARCHAR)"
+
+    def float_bits(self, double: str) -> str:
+        return f"lower(hex(CAST(CAST({double} + 0.0 AS BIT) AS BLOB)))"
 
     def md5(self, text: str) -> str:
         return f"CAST('0x' || substr(md5({text}), 18) AS BIGINT)"

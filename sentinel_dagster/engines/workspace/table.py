@@ -111,6 +111,7 @@ class WorkspaceTable(Table):
     """A table that the workspace reads, such as a folder of files. A subclass sets `database`."""
 
     dialect = WORKSPACE
+    hash_family = "duckdb"
     database: duckdb.DuckDBPyConnection
     is_own_database = True
     """False where other code has it open for writing: its settings are theirs, and only a transaction pins it."""

@@ -15,6 +15,7 @@ from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment import GateDecision
 from sentinel_dagster.containment.rules import not_held
+from sentinel_dagster.errors import in_words
 from sentinel_dagster.masking import cell
 from sentinel_dagster.model import Finding, Hold, Severity, Verdict
 
@@ -108,7 +109,8 @@ def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
         "rows": f"{comparison.source_rows:,} in the source, {comparison.copy_rows:,} in the copy",
         "columns compared": ", ".join(str(column.source) for column in comparison.columns if column.compared),
         "key": ", ".join(copy.key) or "none: rows are compared as multisets",
-        "max_lag": str(copy.max_lag),
+        "method": comparison.method,
+        "max_lag": in_words(copy.max_lag),
         "seconds": round(comparison.stats.seconds, 2),
     }
 
