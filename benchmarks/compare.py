@@ -1,6 +1,7 @@
 """Sentinel beside its peers, on the same tables in one run. Every contender's answer is checked.
 
-Usage: compare.py [--rows N] [--runs N] [peers] [layouts] [cache] [servers] [others] [different] [scale]
+Usage: compare.py [--rows N] [--runs N]
+    [peers] [layouts] [shuffled] [cache] [servers] [others] [different] [scale]
 """
 
 import argparse
@@ -94,8 +95,12 @@ def peers(work, rows, runs):
 
 
 def layouts(work, rows, runs):
-    for layout, title in (("text", "text key"), ("shuffled", "the copy's rows shuffled")):
-        report(f"{rows:,} rows, {title}", race(tables(work, rows, layout), list(CONTENDERS)[:3], runs))
+    for layout, title in (("dense", "integer key"), ("text", "text key")):
+        report(f"{rows:,} rows, {title}", race(tables(work, rows, layout), list(CONTENDERS)[:4], runs))
+
+
+def shuffled(work, rows, runs):
+    report(f"{rows:,} rows, the copy's shuffled", race(tables(work, rows, "shuffled"), list(CONTENDERS)[:3], runs))
 
 
 def cache(work, rows, _runs):
@@ -190,12 +195,14 @@ def scale(work, rows, _runs):
 if __name__ == "__main__":
     sys.path.append(str(ROOT))
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("parts", nargs="*", default=["peers", "layouts", "cache", "servers", "others", "different"])
+    parser.add_argument(
+        "parts", nargs="*", default=["peers", "layouts", "shuffled", "cache", "servers", "others", "different"]
+    )
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="build the tables here, and keep them for the next run")
     given = parser.parse_args()
-    parts = {part.__name__: part for part in (peers, layouts, cache, servers, others, different, scale)}
+    parts = {part.__name__: part for part in (peers, layouts, shuffled, cache, servers, others, different, scale)}
     if unknown := set(given.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
     with tempfile.TemporaryDirectory(prefix="sentinel-bench-") as scratch:

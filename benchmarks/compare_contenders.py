@@ -142,7 +142,9 @@ def reladiff_on_postgres(folder, url, copy, algorithm, factor="32", threshold="1
         if copy == "duckdb":
             other = connect({"driver": "duckdb", "filepath": str(folder / "copy.duckdb")})
         names = (server, "source"), (other, "orders" if copy == "duckdb" else "copy")
-        tables = [connect_to_table(*name, "id", extra_columns=tuple(VALUES)) for name in names]
+        # It can't compare a date of DuckDB's with another engine's, so it is spared that column.
+        values = tuple(name for name in VALUES if copy != "duckdb" or name != "ship_day")
+        tables = [connect_to_table(*name, "id", extra_columns=values) for name in names]
         options = {"bisection_factor": int(factor), "bisection_threshold": int(threshold)}
         options = {"validate_unique_key": False} if algorithm == "joindiff" else options
         return _counted(diff_tables(*tables, algorithm=algorithm, threaded=False, **options))

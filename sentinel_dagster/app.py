@@ -68,8 +68,9 @@ class App:
         self.loads = Loads(self.project, self._ledger)
         self.wildcards = Wildcards(settings, self._ledger, self.recorder, self.copies.versions, self.copies.budgets)
         self.stored_samples = StoredSamples(self.project, self.ledger, self.recorder, lambda: self.protection)
+        limits = {name: each.scans_at_once for name, each in settings.connections.items() if each.scans_at_once}
         self.checks = CheckRunner(
-            self._ledger, self.recorder, self.loads, self.project.graph, self.all_checks, self.wildcards.expand
+            self._ledger, self.recorder, self.loads, self.project.graph, self.all_checks, self.wildcards.expand, limits
         )
         if not state:
             self.copies.source_fault = self._source_fault

@@ -318,6 +318,8 @@ class Override:
     until: datetime | None = None
     seen: Extent | None = None
     """The fault that they accepted. None in a record of an earlier format, which accepted the incident as stored."""
+    action: str | None = None
+    """The one that made it, and that alone can be undone to end it. None in a record of an earlier format."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What import-linter can't see, since it follows imports and not calls."""
 
 import ast
+import tomllib
 from collections import defaultdict
 from pathlib import Path
 
@@ -39,3 +40,13 @@ def test_no_two_classes_share_a_name(syntax):
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
             files[node.name].append(name)
     assert {name: places for name, places in files.items() if len(places) > 1} == {}
+
+
+def test_the_light_install_asks_for_a_part_of_what_the_full_one_does():
+    root = Path(__file__).parents[1]
+    full, lite = (
+        tomllib.loads((root / name).read_text())["project"] for name in ("pyproject.toml", "lite/pyproject.toml")
+    )
+    assert set(lite["dependencies"]) < set(full["dependencies"])
+    assert lite["optional-dependencies"].items() <= full["optional-dependencies"].items()
+    assert (lite["version"], lite["scripts"]) == (full["version"], full["scripts"])

@@ -11,7 +11,8 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -24,6 +25,7 @@ from benchmarks.soak.services import Services
 from benchmarks.soak.world import HOLDS, MAX_LAG_SECONDS, World
 from sentinel_dagster.app import App
 from sentinel_dagster.config import load_settings
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from tests.standins.postgres import free_port, postgres
 
@@ -112,18 +114,24 @@ def follow(world: World, app: App, faults: list[Fault]) -> None:
             fault.repaired_at = now
 
 
-def soak(root: Path, world: World, services: Services, app: App, kills: int, chance: Random) -> list[Fault]:
+def soak(
+    root: Path, world: World, services: Services, app: App, kills: int, chance: Random, crash: Callable[[int], None]
+) -> list[Fault]:
     faults: list[Fault] = []
     next_kill = next_fault = next_build = time.time()
     while True:
         services.revive()
-        follow(world, app, faults)
+        with suppress(SentinelError):  # Its session may have ended with the server.
+            follow(world, app, faults)
         now, is_over = time.time(), services.kills.total() >= kills
         active = [f for f in faults if not f.released_at and now < (f.repaired_at or now) + PATIENCE_SECONDS]
         if is_over and not active:
             return faults
         if now > next_kill and not is_over:
-            services.kill_one(chance)
+            if services.kills.total() % 15 == 10:
+                services.crash_postgres(lambda: world.pausing(lambda: crash(3)))
+            else:
+                services.kill_one(chance)
             next_kill = now + chance.uniform(2, 22)
         if now > next_fault and not is_over and (free := sorted({*world.names} - {f.copy for f in active})):
             name, kind = chance.choice(free), chance.choice(list(HOLDS))
@@ -160,7 +168,9 @@ def settle(services: Services, app: App, instance: dg.DagsterInstance) -> dict[s
     return left
 
 
-def judge(root: Path, app: App, instance: dg.DagsterInstance, faults: list[Fault]) -> tuple[dict, dict]:
+def judge(
+    root: Path, app: App, instance: dg.DagsterInstance, faults: list[Fault], services: Services
+) -> tuple[dict, dict]:
     with app.ledger.read() as tx:
         incidents, events = tx.incidents.all(), tx.events.all()
         damage = tx.log_faults(app.ledger.trusted_keys)
@@ -173,20 +183,26 @@ def judge(root: Path, app: App, instance: dg.DagsterInstance, faults: list[Fault
     def spread(seconds: list[float]) -> str:
         return f"median {statistics.median(seconds):.0f}, longest {max(seconds):.0f}"
 
+    def outside_outages(fault: Fault) -> float:
+        moments = (fault.wrong_at + tenth / 10 for tenth in range(round(10 * (fault.held_at - fault.wrong_at))))
+        return sum(not any(start <= at < end for start, end in services.outages) for at in moments) / 10
+
     assets = {asset for fault in faults for asset in fault.assets}
     observed = [r for asset in assets for r in instance.fetch_observations(dg.AssetKey(asset), 1000).records]
     figures = {
         "Faults": f"{len(faults)}: {dict(Counter(fault.kind for fault in faults))}",
-        "Incidents": f"{len(incidents)}, of which {sum(bool(i.diagnosis) for i in incidents)} diagnosed",
+        "Incidents": len(incidents),
         "Dagster runs": dict(Counter(run.status.value.lower() for run in instance.get_runs())),
         "Assets built": len(ran),
         "Builds stopped by a hold": sum(bool(record.run_id) for record in observed),
         "Seconds from fault to hold": spread([f.held_at - f.wrong_at for f in faults if f.held_at]),
+        "The same, less the time in outages": spread([outside_outages(fault) for fault in faults if fault.held_at]),
         "Seconds from repair to release": spread([f.released_at - f.repaired_at for f in faults if f.released_at]),
     }
     broken = {
         "Faults missed": sum(not fault.held_at for fault in faults),
         "Incidents doubled or false": (Counter(i.asset for i in incidents) - Counter(f.copy for f in faults)).total(),
+        "Incidents not diagnosed": sum(not incident.diagnosis for incident in incidents),
         "Holds lost": sum(fault.was_lost for fault in faults),
         "Held assets run": sum(was_held(asset, at) for asset, at in ran),
         "Faults in the event log": len(damage),
@@ -203,7 +219,8 @@ def main() -> None:
     with ExitStack() as stack:
         root = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         root.mkdir(exist_ok=not options.keep)
-        world, services = deploy(root, stack.enter_context(postgres()), options.copies)
+        server, crash = stack.enter_context(postgres(with_crash=True))
+        world, services = deploy(root, server, options.copies)
         stack.callback(services.stop)
         app, instance = App(load_settings(root / "sentinel.yaml")), stack.enter_context(dg.DagsterInstance.get())
         assert not any(settle(services, app, instance).values()), f"the first scans failed: see {root}"
@@ -211,12 +228,12 @@ def main() -> None:
         writers = [threading.Thread(target=keep_writing, args=(world, Random(n), stop), daemon=True) for n in range(2)]
         for writer in writers:
             writer.start()
-        faults = soak(root, world, services, app, options.kills, Random(options.seed))
+        faults = soak(root, world, services, app, options.kills, Random(options.seed), crash)
         assert all(writer.is_alive() for writer in writers)
         stop.set()
         left = settle(services, app, instance)
         (root / "faults.json").write_text(json.dumps([vars(fault) for fault in faults], indent=1))
-        figures, broken = judge(root, app, instance, faults)
+        figures, broken = judge(root, app, instance, faults, services)
     run = {"Copies": options.copies, "Minutes": round((time.time() - started) / 60), "Writes to sources": world.writes}
     print("| | |\n|---|---|")
     for name, value in (run | {"Kills": dict(services.kills)} | figures | broken | left).items():

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -11,11 +13,15 @@ from random import Random
 import psutil
 
 BIN = Path(sys.executable).parent
+RESTART_SECONDS = 10
+"""About what the daemon or the code server takes to load the project."""
 
 
 class Services:
     def __init__(self, root: Path, code_port: int) -> None:
         self.kills: Counter[str] = Counter()
+        self.outages: list[tuple[float, float]] = []
+        """From each kill of what a hold needs, until it could work again."""
         self._root, self._log = root, (root / "services.log").open("a")
         self._commands = {
             "code server": ["dagster", "api", "grpc", "-f", "project.py", "-h", "127.0.0.1", "-p", str(code_port)],
@@ -44,6 +50,14 @@ class Services:
         with suppress(psutil.NoSuchProcess):
             (chance.choice(runs) if name == "run" else psutil.Process(self._running[name].pid)).kill()
             self.kills[name] += 1
+        if name in ("daemon", "code server"):
+            self.outages.append((time.time(), time.time() + RESTART_SECONDS))
+
+    def crash_postgres(self, crash: Callable[[], None]) -> None:
+        started = time.time()
+        crash()
+        self.kills["Postgres"] += 1
+        self.outages.append((started, time.time() + RESTART_SECONDS))
 
     def stop(self) -> None:
         for process in self._own():

@@ -1,6 +1,7 @@
 """The soak's tables, the writer that keeps them moving, and the faults. Sentinel is told none of it."""
 
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -23,7 +24,7 @@ class World:
     def __init__(self, root: Path, url: str, copies: int) -> None:
         self.names = [f"t{number:03}" for number in range(copies)]
         self.writes = 0
-        self._db = psycopg.connect(url, autocommit=True)
+        self._url, self._db = url, psycopg.connect(url, autocommit=True)
         self._lake = SqlCatalog("default", uri=f"sqlite:///{root}/catalog.db", warehouse=str(root / "lake"))
         self._lock = threading.RLock()
         self._rows = {name: [(n, n * 10, f"r{n % 7}", LONG_AGO) for n in range(ROWS)] for name in self.names}
@@ -38,6 +39,11 @@ class World:
             self._to_source(name, self._rows[name])
             self._db.execute(f"create table copy.{name} ({COLUMNS})")
             self.replicate(name)
+
+    def pausing(self, outage: Callable[[], None]) -> None:
+        with self._lock:
+            outage()
+            self._db = psycopg.connect(self._url, autocommit=True)
 
     def entries(self) -> dict:
         return {

@@ -177,7 +177,12 @@ class CopyCheck:
         if comparison.error or not (versions := comparison.versions):
             return self._failed(comparison, last)
         rows = comparison.missing + comparison.extra + comparison.changed
-        metrics = {"seconds": comparison.stats.seconds, "differing_rows": rows}
+        metrics = {"seconds": comparison.stats.seconds, "differing_rows": rows, "rows_read": comparison.stats.rows_read}
+        metrics |= {"source_rows": comparison.source_rows, "copy_rows": comparison.copy_rows}
+        metrics |= {"statements": comparison.stats.statements} if comparison.stats.statements else {}
+        if comparison.behind or not rows:
+            lag = self.copies.ledger.clock() - comparison.behind.since if comparison.behind else timedelta(0)
+            metrics["lag_seconds"] = lag.total_seconds()
         before, behind = last.table.shared_columns if last else {}, comparison.behind
         shared = copy_findings.shared_columns(
             comparison, self.copy, before, lambda column: is_needed(self.copies.project.graph(), asset, column)

@@ -1,9 +1,11 @@
 """Runs checks and records their results, one run of each check at a time across all processes."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import cycle
 from typing import Generic, TypeVar
 
 from sentinel_dagster.checks.check import Check
@@ -16,7 +18,7 @@ from sentinel_dagster.model import CheckResult, Finding, Hold, Incident, Progres
 
 R = TypeVar("R", bound=CheckResult)
 SCANNING = "Scanning"
-_LONGEST_WAIT = timedelta(hours=1)
+_LONGEST_WAIT, _A_TURN = timedelta(hours=1), timedelta(seconds=0.25)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class CheckRunner:
     _graph: Callable[[], Graph]
     _checks: Callable[[], Mapping[str, Check[CheckResult]]]
     _find_checks: Callable[[], object] = lambda: None
+    _limits: Mapping[str, int] = field(default_factory=dict)
 
     def assets(self) -> dict[str, set[str]]:
         self._find_checks()
@@ -105,11 +108,30 @@ class CheckRunner:
                 raise SentinelError(message, transient=True)
             yield
 
+    @contextmanager
+    def _place(self, connection: str, progress: Progress) -> Iterator[None]:
+        """One of the connection's `scans_at_once`."""
+        count, deadline = self._limits[connection], time.monotonic() + _LONGEST_WAIT.total_seconds()
+        for attempt, number in enumerate(cycle(range(count))):
+            if attempt == count:
+                progress(f"Waiting for another scan of {connection} to end")
+            with self._ledger.lock(f"scan {number} of {connection}", _A_TURN * (attempt >= count)) as is_ours:
+                if is_ours:
+                    yield
+                    return
+            if time.monotonic() > deadline:
+                raise SentinelError(
+                    f"No scan of {connection} has ended for an hour. Raise its `scans_at_once`.", transient=True
+                )
+
     def _run(self, check: Check[R], progress: Progress, *, for_gate: bool) -> Scanned[R]:
         from sentinel_dagster.checks.metrics import measure
 
-        started = self._recorder.start_check(check.id, check.options)
-        result = check.run(self._last(check.id), progress, for_gate=for_gate)
+        with ExitStack() as places:
+            for connection in sorted({table.connection for table in check.reads} & self._limits.keys()):
+                places.enter_context(self._place(connection, progress))
+            started = self._recorder.start_check(check.id, check.options)
+            result = check.run(self._last(check.id), progress, for_gate=for_gate)
         if result.findings:
             # Parse the SQL below now, and not while other writers wait for the ledger.
             rules.impact_of(self._graph(), result.findings, result.asset)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -9,43 +10,73 @@ import click
 
 from sentinel_dagster.errors import unexpected
 
+_LITE = "sentinel-dagster-lite"
 # Each command's module and summary, so that `--help` imports none of them.
-_COMMANDS = {
-    "discover": ("impact", "Propose entries for copies that are not declared yet."),
-    "diff": ("diff", "Compare copies with their sources."),
-    "scan": ("scan", "Compare, hold or release, diagnose and write back."),
-    "plan": ("plan", "Say what scans will read, and how often."),
-    "impact": ("impact", "Show what a fault would reach."),
-    "gaps": ("impact", "Rank missing lineage, keys and owners."),
-    "incidents": ("incidents", "List incidents, or show one."),
-    "ask": ("incidents", "Answer a question with one read-only query."),
-    "holds": ("holds", "List what is held, and what waits for a rebuild."),
-    "gate": ("gate", "Ask whether an asset may run."),
-    "release": ("holds", "Lift a hold."),
-    "snooze": ("holds", "Lift a hold for a while."),
-    "repair": ("actions", "Rehearse an incident's candidate repairs."),
-    "approve": ("actions", "Approve an action, as an owner of its asset."),
-    "reject": ("actions", "Reject an action, or take back its approval."),
-    "apply": ("actions", "Apply an approved action."),
-    "undo": ("actions", "Ask for an applied action to be undone."),
-    "adopt": ("publishing", "Let Sentinel publish to a table that it did not write."),
-    "rollback": ("publishing", "Put a published table's previous state back."),
-    "add-term": ("actions", "Ask for a glossary term to be added in the catalog."),
-    "lessons": ("memory", "List what resolved incidents taught."),
-    "check-change": ("memory", "Say what a change to a dbt project reaches."),
-    "verify": ("audit", "Check the event log, or a proof pack."),
-    "report": ("audit", "Show coverage, and every action's receipt."),
-    "export": ("audit", "Write a signed proof pack of an incident."),
-    "serve": ("serving", "Start the console and the HTTP API."),
-    "emit": ("emit", "Send a signed quality event."),
-    "mcp": ("serving", "Serve tools for agents over stdio."),
-    "publish": ("catalog", "Send datasets, column lineage and tags to the catalog."),
-    "catalog": ("catalog", "Read the catalog, and take in its change events."),
-    "status": ("health", "Say whether Sentinel itself works."),
-    "doctor": ("health", "Probe each connection, DataHub and Claude."),
-    "init": ("demo", "Write the reference deployment into a folder."),
-    "demo": ("demo", "Try Sentinel on a small shop."),
+_TASKS = {
+    "Everyday": {
+        "diff": ("diff", "Compare copies with their sources."),
+        "scan": ("scan", "Compare, hold or release, diagnose and write back."),
+        "incidents": ("incidents", "List incidents, or show one."),
+        "holds": ("holds", "List what is held, and what waits for a rebuild."),
+        "release": ("holds", "Lift a hold."),
+    },
+    "Set up": {
+        "init": ("demo", "Write the reference deployment into a folder."),
+        "demo": ("demo", "Try Sentinel on a small shop."),
+        "discover": ("impact", "Propose entries for copies that are not declared yet."),
+        "doctor": ("health", "Probe each connection, DataHub and Claude."),
+        "plan": ("plan", "Say what scans will read, and how often."),
+        "gaps": ("impact", "Rank missing lineage, keys and owners."),
+    },
+    "Investigate": {
+        "status": ("health", "Say whether Sentinel itself works."),
+        "impact": ("impact", "Show what a fault would reach."),
+        "ask": ("incidents", "Answer a question with one read-only query."),
+        "lessons": ("memory", "List what resolved incidents taught."),
+        "check-change": ("memory", "Say what a change to a dbt project reaches."),
+    },
+    "Hold and repair": {
+        "gate": ("gate", "Ask whether an asset may run."),
+        "snooze": ("holds", "Lift a hold for a while."),
+        "repair": ("actions", "Rehearse an incident's candidate repairs."),
+        "approve": ("actions", "Approve an action, as an owner of its asset."),
+        "reject": ("actions", "Reject an action, or take back its approval."),
+        "apply": ("actions", "Apply an approved action."),
+        "undo": ("actions", "Ask for an applied action to be undone."),
+    },
+    "Published tables": {
+        "adopt": ("publishing", "Let Sentinel publish to a table that it did not write."),
+        "rollback": ("publishing", "Put a published table's previous state back."),
+    },
+    "Audit": {
+        "verify": ("audit", "Check the event log, or a proof pack."),
+        "report": ("audit", "Show coverage, and every action's receipt."),
+        "export": ("audit", "Write a signed proof pack of an incident."),
+    },
+    "Console, catalog and other tools": {
+        "serve": ("serving", "Start the console and the HTTP API."),
+        "mcp": ("serving", "Serve tools for agents over stdio."),
+        "emit": ("emit", "Send a signed quality event."),
+        "publish": ("catalog", "Send datasets, column lineage and tags to the catalog."),
+        "catalog": ("catalog", "Read the catalog, and take in its change events."),
+        "add-term": ("actions", "Ask for a glossary term to be added in the catalog."),
+    },
 }
+_COMMANDS = {name: command for commands in _TASKS.values() for name, command in commands.items()}
+
+
+def _distribution() -> str:
+    from importlib.metadata import distributions
+
+    return _LITE if any(distributions(name=_LITE)) else "sentinel-dagster"
+
+
+def _show_version(ctx: click.Context, _option: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        click.echo(f"{ctx.info_name}, version {version(_distribution())}")
+        ctx.exit()
 
 
 class _Commands(click.Group):
@@ -53,8 +84,10 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+        width = max(map(len, _COMMANDS))
+        for task, commands in _TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
@@ -76,11 +109,28 @@ class _Commands(click.Group):
             # Never Python's own exit code of 1, which here means "drifted" or "held".
             if os.environ.get("SENTINEL_DEBUG"):
                 raise
-            click.echo(f"Error: {unexpected('Sentinel', error)}", err=True)
+            message = unexpected("Sentinel", error)
+            if isinstance(error, ModuleNotFoundError) and _distribution() == _LITE:
+                message = f"This needs {error.name}, which {_LITE} leaves out. Uninstall that, and run `pip install .`"
+            click.echo(f"Error: {message}", err=True)
             ctx.exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="sentinel-dagster")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Compare copies with their sources, and hold what a fault can reach."""
+
+
+def run() -> None:
+    """The program. Arrow and DuckDB import pandas wherever it is installed, and a comparison never uses it."""
+    if sys.argv[1:2] == ["diff"]:
+        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    main()

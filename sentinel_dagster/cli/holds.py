@@ -88,5 +88,5 @@ def _lift(config: Path, target: str, reason: str, **how: Any) -> None:
     if action.state != "applied":
         show_action(action)
         raise click.exceptions.Exit(1)
-    say(badge("released"), action.reason)
+    say(badge("snoozed" if action.kind == "snooze" else "released"), action.reason)
     warn(app.notifier.announce_holds())

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -17,7 +17,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Impact, Reach
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.model import Change, Decision
-from sentinel_dagster.project import Project
+from sentinel_dagster.reports.reach import locate, undeclared_gaps
 
 _DEEPEST = 8
 _MOST_GAPS = 25
@@ -35,9 +35,10 @@ def impact(target: str, change: str | None, asked: str | None, as_json: bool, co
     """Show what a fault would reach, without there being one."""
     app = open_project(config)
     with progress("Reading the project's lineage"):
-        asset, columns = _locate(target, app.project)
+        asset, columns, note = locate(target, app.project)
         graph = app.catalog_lineage.widened(asset)
         answer = lineage.what_if(graph, asset, columns, change)
+        answer = replace(answer, notes=(*answer.notes, note)) if note else answer
         why = lineage.why(graph, answer, graph.resolve(asked)) if asked else None
     if as_json:
         print_json(answer.to_dict() | ({"why": why.to_dict()} if why else {}))
@@ -48,30 +49,6 @@ def impact(target: str, change: str | None, asked: str | None, as_json: bool, co
         _notes(answer)
     else:
         show(answer)
-
-
-def _locate(target: str, project: Project) -> tuple[str, list[str]]:
-    """The asset and column that TABLE[.COLUMN] names. Both may have dots, so the longest table name wins."""
-    graph, parts = project.graph(), target.split(".")
-    assets = {name: project.asset_of(name) for name in project.with_declared().copies}
-    for length in range(len(parts), 0, -1):
-        table, column = ".".join(parts[:length]), ".".join(parts[length:])
-        if any(f"/{name.lower()}".endswith(f"/{table.lower()}") for name in graph.nodes):
-            found = {graph.resolve(table): column}
-        else:
-            found = {
-                assets[name]: {old.lower(): new for old, new in copy.rename.items()}.get(column.lower(), column)
-                for name, copy in project.with_declared().copies.items()
-                if name.lower() == table.lower()
-                or any(f".{side}".lower().endswith(f".{table.lower()}") for side in (copy.source, copy.target))
-            }
-        if not found and (asset := graph.find_table(tuple(parts[:length]), guess=False)):
-            found = {asset: column}
-        if len(found) > 1:
-            raise SentinelError(f'"{table}" is copied to {" and ".join(sorted(found))}. Name one of those.')
-        for asset, column in found.items():
-            return asset, [column] if length < len(parts) else []
-    return graph.resolve(parts[0] if len(parts) < 3 else target), []
 
 
 def show(impact: Impact) -> None:
@@ -124,7 +101,7 @@ def gaps(everything: bool, as_json: bool, config: Path) -> None:
         copies = {
             app.project.asset_of(name): bool(copy.key) for name, copy in app.project.with_declared().copies.items()
         }
-        found = lineage.gaps(app.project.graph(), copies, report)
+        found = [*undeclared_gaps(app.project), *lineage.gaps(app.project.graph(), copies, report)]
     if as_json:
         print_json({"gaps": [asdict(gap) for gap in found]})
     elif not found:

@@ -174,7 +174,7 @@ def _show_outcome(app: App, scanned: Scanned[Any], shown: set[str]) -> None:
     elif incident:
         shown.add(incident.id)
         say()
-        about = f"on {incident.asset}, risk {incident.risk.get('score')} of 100"
+        about = f"on {incident.asset}, priority {incident.risk.get('score')} of 100"
         say(text(f"  Incident {incident.id}", "bold"), badge(incident.state), about)
         for finding in incident.findings:
             say(f"  {finding.summary}")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _COLOURS = {
     **dict.fromkeys(["in_sync", "continue", "resolved", "released", "approved", "applied", "current"], "green"),
     **dict.fromkeys(["lagging", "review", "warn", "exposed", "flagged", "waiting", "needs proof", "no"], "yellow"),
-    **dict.fromkeys(["waits", "carries"], "yellow"),
+    **dict.fromkeys(["waits", "carries", "snoozed"], "yellow"),
     "passed": "green",
     "failed": "red",
     **dict.fromkeys(["drifted", "hold", "open", "error", "uncertified", "blocked", "rolled back", "failing"], "red"),

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -52,6 +53,11 @@ class ServeSettings(Section):
     tokens: dict[str, Key] = Field(default_factory=dict)
     """By the name of the person or program that each stands for."""
     proxy: ProxySettings | None = None
+    viewers: Names = ()
+    """Names, or patterns of them, that may look and change nothing."""
+
+    def may_act(self, person: str) -> bool:
+        return not any(fnmatchcase(person.lower(), viewer.lower()) for viewer in self.viewers)
 
     def link(self, incident: str) -> str | None:
         return self.url and f"{self.url}/incidents/{incident}"

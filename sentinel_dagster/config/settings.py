@@ -47,6 +47,7 @@ class Settings(Section):
     environment: str = "prod"
     schedule: str = "0 * * * *"
     overdue_after: Annotated[Duration, Field(ge=timedelta(minutes=1))] = timedelta(minutes=15)
+    scan_in_sensor: Duration = timedelta(seconds=10)
     scans_at_once: int = Field(default=4, ge=1, le=64)
     retention: Annotated[Duration, Field(ge=timedelta(days=1))] = timedelta(days=30)
     hold_checks: bool = True
@@ -60,6 +61,7 @@ class Settings(Section):
     failed_checks_hold: Annotated[Literal["all", "blocking", "none"], AnyCase] = "all"
 
     _root: Path = PrivateAttr()
+    _file_name: str = PrivateAttr()
     _wildcards: dict[str, CopySettings] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="before")
@@ -71,6 +73,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _link(self, info: ValidationInfo) -> Self:
+        self._file_name = (info.context or {}).get("name", "sentinel.yaml")
         self._root = (info.context or {}).get("root", Path.cwd())
         for name, copy in self.copies.items():
             for side, table in (("source", copy.source), ("copy", copy.target), ("publish", copy.publish)):
@@ -106,6 +109,10 @@ class Settings(Section):
         """So that a change to either default is a change to the entry's options, and calls for a scan."""
         own = {option: getattr(entry, option) or getattr(self, option) for option in ("schedule", "overdue_after")}
         return entry.model_copy(update=own)
+
+    @property
+    def file(self) -> Path:
+        return self.root / self._file_name
 
     @property
     def wildcards(self) -> dict[str, CopySettings]:
@@ -275,7 +282,7 @@ def load_settings(path: str | Path) -> Settings:
     if not isinstance(document.values, dict):
         raise document.error((), 'this file needs the sections "connections" and "copies".')
     try:
-        return Settings.model_validate(document.values, context={"root": path.absolute().parent})
+        return Settings.model_validate(document.values, context={"root": path.absolute().parent, "name": path.name})
     except ValidationError as invalid:
         raise SentinelError("\n".join(str(_explain(document, error)) for error in invalid.errors()[:10])) from None
 

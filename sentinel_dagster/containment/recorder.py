@@ -18,7 +18,7 @@ from sentinel_dagster.signing import digest
 
 FindCause = Callable[[Transaction, Graph, Sequence[Finding], Sequence[Finding], dict[str, Scan]], str | None]
 """Given an asset's findings and all others, the open incident that accounts for all of its errors."""
-_KEPT_RUNS = 24
+_RECENT_RUNS, _MOST_RUNS, _OLDER_RUNS_APART = 24, 400, timedelta(hours=3)
 _MOST_EXPIRED = 2_000
 """In one transaction."""
 
@@ -96,8 +96,7 @@ class Recorder:
             recording.is_graph_changed = not last or last.shape != scan.shape
             run = CheckRun(scan.check, scan.sequence, scan.started_at, scan.verdict, scan.fingerprint, result.metrics)
             tx.check_runs.put(run)
-            for run in tx.check_runs.page("-sequence", _KEPT_RUNS, _KEPT_RUNS, check=scan.check):
-                tx.check_runs.remove(run)
+            _thin_history(tx, scan.check)
             if self._settings.datahub and result.verdict is not Verdict.LAGGING:
                 tx.enqueue("catalog", scan.check, "check")
             earlier = tx.findings.all(origin=scan.check)
@@ -259,8 +258,9 @@ class Recorder:
             return
         with self._ledger.record() as tx:
             limit = tx.now - self._settings.retention
-            for run in (run for run in tx.check_runs.all() if run.at < limit):
-                tx.check_runs.remove(run)
+            for check in set(tx.check_runs.keys()):
+                while (oldest := tx.check_runs.page("sequence", 1, check=check)) and oldest[0].at < limit:
+                    tx.check_runs.remove(oldest[0])
             for graph in (graph for graph in tx.graphs.all(state="replaced") if graph.stored_at < limit):
                 tx.graphs.remove(graph)
             recent = (scan.check for scan in tx.scans.all() if scan.started_at >= limit)
@@ -285,3 +285,13 @@ class Recorder:
                     for name, repository in tx.repositories().items():
                         for record in getattr(original, name).all():
                             repository.put(record)
+
+
+def _thin_history(tx: Transaction, check: str) -> None:
+    """Of the runs before the recent ones, those stay that changed the verdict, and one for every few hours."""
+    runs = tx.check_runs.page("-sequence", 2, _RECENT_RUNS, check=check)
+    if runs[1:] and runs[0].verdict == runs[1].verdict and runs[0].at - runs[1].at < _OLDER_RUNS_APART:
+        tx.check_runs.remove(runs[0])
+    elif runs:
+        for run in tx.check_runs.page("-sequence", 1, _MOST_RUNS, check=check):
+            tx.check_runs.remove(run)

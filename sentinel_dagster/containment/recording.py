@@ -254,9 +254,14 @@ def carry_out(recording: Recording, action: Action) -> str:
     tx, assets = recording.tx, action.details.get("assets")
     who = {"by": action.by, "reason": action.details.get("reason", "")}
     if action.kind == "undo":
-        for asset in assets or ():
-            tx.overrides.clear(asset=asset, incident=action.incident)
-        return "The holds are back, where the incident is still open."
+        active = tx.active_overrides(incident=action.incident)
+        own = [each for each in active if each.asset in (assets or ()) and each.action in (None, action.details["of"])]
+        for override in own:
+            tx.overrides.remove(override)
+            tx.log("held_again", action.incident, asset=override.asset, by=action.by)
+        if not own:
+            return f"Nothing changed, as {action.details['of']} had ended or been replaced."
+        return f"The hold is back on {', '.join(override.asset for override in own)}."
     if action.kind == "close":
         tx.log("closed", action.incident, **who)
         recording.close(action.incident)
@@ -269,8 +274,10 @@ def carry_out(recording: Recording, action: Action) -> str:
     if rules.is_worse(now, seen := action.details.get("seen", now), now):
         raise SentinelError(f"{action.id} is refused. The fault has got worse since it was asked for. Ask again.")
     until = None if action.details["seconds"] is None else tx.now + timedelta(seconds=action.details["seconds"])
+    if until:
+        assets = rules.not_released(tx.active_overrides(incident=action.incident), assets)
     for asset in assets:
-        tx.overrides.put(Override(asset, action.incident, until=until, seen=seen, **who))
+        tx.overrides.put(Override(asset, action.incident, until=until, seen=seen, action=action.id, **who))
         event = "snoozed" if until else "overridden"
         tx.log(event, action.incident, asset=asset, **who, until=until and until.isoformat())
     said = f"{', '.join(assets)} from {action.incident}{f' until {until:%Y-%m-%d %H:%M} UTC' if until else ''}"

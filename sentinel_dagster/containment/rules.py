@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage import Graph, Impact, Reach
 from sentinel_dagster.lineage.nodes import unique
 from sentinel_dagster.model import (
@@ -17,6 +18,7 @@ from sentinel_dagster.model import (
     Finding,
     Hold,
     Incident,
+    Override,
     Scan,
     Severity,
 )
@@ -226,3 +228,13 @@ def by_asset(holds: Iterable[Hold]) -> Mapping[str, tuple[Hold, ...]]:
     for hold in holds:
         grouped[hold.asset] += (hold,)
     return grouped
+
+
+def not_released(overrides: Iterable[Override], assets: Sequence[str]) -> list[str]:
+    """Those of one incident's assets that a snooze applies to. It would put an end to a release that has none."""
+    released = {override.asset for override in overrides if override.until is None}
+    if not (left := [asset for asset in assets if asset not in released]):
+        raise SentinelError(
+            f"{', '.join(assets)} is released already, with no end. To snooze it, undo that release first."
+        )
+    return left

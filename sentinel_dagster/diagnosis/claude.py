@@ -105,6 +105,10 @@ def _conversation(budget: Budget, progress: Progress) -> "closing[Conversation]"
     return closing(Conversation(_key(), budget, progress))
 
 
+def is_available() -> bool:
+    return bool(_key())
+
+
 def diagnose(case: Case, evidence: EvidenceSet, first: Diagnosis, accounts: Accounts, progress: Progress) -> Diagnosis:
     """Claude's diagnosis, or else the rules' first reading with a note of why."""
     if not _key():

@@ -83,7 +83,8 @@ def discover(settings: Settings, manifest: Callable[[], Mapping[str, Any]], prog
 
     copied = [*(each.source for each in settings.copies.values()), *(p.source.name for p in found.proposals.values())]
     for table in dict.fromkeys(copied):
-        if not any(table.is_same(each.table) for each in (*settings.sources.values(), *found.sources.values())):
+        listed = [each.table for each in settings.sources.values()] + [each.table for each in found.sources.values()]
+        if not any(map(table.is_same, listed)):
             progress(f"Reading the history of {table}")
             try:
                 if limits := propose_limits(connectors, table):

@@ -182,7 +182,7 @@ def _link(before: Cause, step: Cause) -> str:
 class ProjectGap:
     asset: str
     kind: str
-    """lineage, key, intermediate or owner."""
+    """lineage, key, intermediate, owner or undeclared."""
     reviews: int
     """The `review` decisions that it causes, over one fault in each column of each copy."""
     holds: int

@@ -4,7 +4,9 @@ import getpass
 import os
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from sentinel_dagster.errors import SentinelError, suggest
@@ -155,6 +157,17 @@ class Approvals:
         if claims["jti"] in spent or permit not in (None, action.permit):
             raise self.refusal(action, "The permit was used or replaced already.")
         return action, claims
+
+
+def has_expired(action: Action, now: datetime) -> bool:
+    """For showing it. `require_permit` checks the signature too."""
+    import jwt
+
+    if action.state != "approved" or not action.permit:
+        return False
+    with suppress(jwt.InvalidTokenError):
+        return bool(jwt.decode(action.permit, options={"verify_signature": False}).get("exp", 0) <= now.timestamp())
+    return True
 
 
 def _action_digest(action: Action) -> str:

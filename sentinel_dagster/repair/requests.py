@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from sentinel_dagster.catalog import Catalog
-from sentinel_dagster.containment.rules import extent_of
+from sentinel_dagster.containment.rules import extent_of, not_released
 from sentinel_dagster.containment.waiting import waits
-from sentinel_dagster.errors import SentinelError, suggest
+from sentinel_dagster.errors import SentinelError, in_words, suggest
 from sentinel_dagster.ledger import Action, Transaction
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.lineage.impact import listing
@@ -54,11 +54,13 @@ class Requests:
             else:
                 held = _holds_named(tx, graph, target, incident)
                 incident, names = held[0].incident, [hold.asset for hold in held]
+                if length is not None:
+                    names = not_released(tx.active_overrides(incident=incident), names)
                 asset = tx.incident(incident).asset if target == incident else names[0]
                 details |= {"assets": names, "seconds": None if length is None else length.total_seconds()}
                 what = f"{kind.capitalize()} {listing(names)} from {incident}"
                 if length is not None:
-                    what += f" for {length}"
+                    what += f" for {in_words(length)}"
                 details["seen"] = extent_of(tx.incident(incident).findings)
         draft = self.approvals.draft(kind, asset, incident, f"{what}: {reason}", details, by, asker)
         action = self.approvals.request(draft)

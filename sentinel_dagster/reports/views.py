@@ -75,7 +75,7 @@ class Coverage:
     asset: str
     kind: str
     checked: str
-    """`compared` for a copy, `below` for what is built from one, `failing` if that check can't run, or `no`."""
+    """`compared` for a copy or its source, `below` for what is downstream, `failing` if its check can't run, or `no`."""
     owners: tuple[str, ...]
     gated: bool
     """Whether a hold can stop its run."""
@@ -84,18 +84,32 @@ class Coverage:
 def coverage(project: Project) -> list[Coverage]:
     with project.ledger.read() as tx:
         graph, scans = project.graphs.union(tx), {scan.check: scan for scan in tx.scans.all()}
+        undeclared = {finding.asset for finding in tx.findings.all(origin="phantom")}
     resolver = resolver_of(project.with_declared(), graph)
     copies = {name: resolver.link(name).asset for name in resolver.settings.copies}
     failing = {asset for name, asset in copies.items() if name not in scans or scans[name].error}
     checked = {below: "below" for asset in copies.values() for below in graph.downstream(asset)}
-    checked |= dict.fromkeys(copies.values(), "compared")
+    sources = {name: resolver.link(name).source for name in copies}
+    watched = {name: scan.asset for name, scan in scans.items() if name in resolver.settings.checked and not scan.error}
+    for asset in (asset for name, asset in watched.items() if name not in copies):
+        checked |= dict.fromkeys(graph.downstream(asset), "below")
+    known = (asset for name, asset in (*sources.items(), *watched.items()) if name in watched)
+    checked |= dict.fromkeys([*known, *copies.values()], "compared")
     checked |= {name: "failing" for asset in failing for name in (asset, *graph.downstream(asset))}
     found = []
-    for name in sorted({*graph.nodes, *copies.values()}):
+    for name in sorted({*graph.nodes, *copies.values(), *undeclared}):
         node = graph.nodes.get(name) or Node(name, kind="external")
         runs = node.kind in ("table", "incremental", "snapshot") and not node.partial
         gated = runs and project.settings.mode == "enforce"
-        found.append(Coverage(name, node.kind, checked.get(name, "no"), node.owners, gated))
+        found.append(
+            Coverage(
+                name,
+                "undeclared copy" if name in undeclared else node.kind,
+                checked.get(name, "no"),
+                node.owners,
+                gated,
+            )
+        )
     return found
 
 

@@ -11,12 +11,15 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from sentinel_dagster import lineage
 from sentinel_dagster.app import App
 from sentinel_dagster.config import Settings
+from sentinel_dagster.config.values import duration_argument
 from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.containment.rules import carriers
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.reports import views as reporting
+from sentinel_dagster.reports.reach import locate, undeclared_gaps
 from sentinel_dagster.serve import views
 from sentinel_dagster.serve.access import CurrentApp, Person, form_token, read_body, require_own_page
+from sentinel_dagster.serve.charts import charts, verdict_bands
 from sentinel_dagster.serve.drawing import draw
 from sentinel_dagster.serve.views import PER_PAGE, Page
 
@@ -39,7 +42,7 @@ class PageContext:
         self.offset = (self.number - 1) * PER_PAGE
 
     def render(self, template: str, **values: Any) -> Response:
-        token = form_token(self.app, self._person)
+        token = form_token(self.app, self._person) if self.settings.serve.may_act(self._person) else None
         common = {"settings": self.settings, "now": self.app.clock(), "person": self._person, "token": token}
         return render(self.request, template, 200, **common, **values)
 
@@ -66,6 +69,15 @@ def overview(page: _Context) -> Response:
     return page.render("overview.html", **views.overview(page.app, page.search, page.number))
 
 
+@router.get("/copies/{name:path}")
+def history(page: _Context, name: str) -> Response:
+    if name not in page.settings.copies:
+        raise HTTPException(404, "There is no such copy in sentinel.yaml.")
+    with page.app.ledger.read() as tx:
+        runs, scan = tx.check_runs.all(check=name), tx.scans.get(check=name)
+    return page.render("history.html", name=name, scan=scan, runs=runs, bands=verdict_bands(runs), charts=charts(runs))
+
+
 @router.get("/incidents")
 def incidents(page: _Context, state: str = "", asset: str = "") -> Response:
     which = {name: value for name, value in (("state", state), ("asset", asset)) if value}
@@ -89,7 +101,9 @@ def holds(page: _Context) -> Response:
         carrying = [
             each for each in carriers(tx.incidents.all(state="open")).values() if page.search in each.asset.lower()
         ]
-    return page.render("holds.html", holds=Page.of(found, page.number), pending_rebuilds=rebuilds, carriers=carrying)
+        lifted = [each for each in tx.active_overrides() if page.search in each.asset.lower()]
+    shown = {"holds": Page.of(found, page.number), "pending_rebuilds": rebuilds, "carriers": carrying, "lifted": lifted}
+    return page.render("holds.html", **shown)
 
 
 @router.get("/actions")
@@ -97,7 +111,7 @@ def actions(page: _Context) -> Response:
     with page.app.ledger.read() as tx:
         waiting = [action for state in ("applying", "approved", "waiting") for action in tx.actions.all(state=state)]
         past = Page(tx.actions.page("-asked", PER_PAGE, page.offset), page.number, tx.actions.count())
-    return page.render("actions.html", waiting=[reporting.action_json(a) for a in waiting[:PER_PAGE]], past=past)
+    return page.render("actions.html", waiting=[views.shown_action(a, tx.now) for a in waiting[:PER_PAGE]], past=past)
 
 
 @router.get("/coverage")
@@ -111,25 +125,39 @@ def coverage(page: _Context) -> Response:
 
 @router.get("/gaps")
 def gaps(page: _Context) -> Response:
-    counted = page.request.app.state.gaps.count(page.app.project.graph(), page.app.project.with_declared())
-    return page.render("gaps.html", gaps=Page.of(counted.result(), page.number) if wait([counted], 0.4).done else None)
+    counted = page.request.app.state.gaps.count(page.app.project.graph(), page.settings)
+    if not wait([counted], 0.4).done:
+        return page.render("gaps.html", gaps=None)
+    found = [gap for gap in (*undeclared_gaps(page.app.project), *counted.result()) if page.search in gap.asset.lower()]
+    return page.render("gaps.html", gaps=Page.of(found, page.number))
 
 
 @router.get("/impact")
 def impact(page: _Context, asset: str = "", column: str = "", change: str = "") -> Response:
     graph, asset, column = page.app.project.graph(), asset.strip(), column.strip()
-    found: dict[str, Any] = {"assets": sorted(graph.nodes)[:5000], "drawing": None, "problem": None, "notes": ()}
+    undeclared = {gap.asset: gap for gap in undeclared_gaps(page.app.project)}
+    found: dict[str, Any] = {
+        "assets": sorted({*graph.nodes, *undeclared})[:5000],
+        "drawing": None,
+        "problem": None,
+        "notes": (),
+    }
     if not asset:
         return page.render("impact.html", **found)
     try:
-        asset = graph.resolve(asset)
-        graph = page.app.catalog_lineage.widened(asset)
+        if asset in undeclared:
+            raise SentinelError(f"{undeclared[asset].problem} Its readers are unknown. {undeclared[asset].fix}")
+        asset, columns, note = locate(f"{asset}.{column}" if column else asset, page.app.project)
+        column, graph = "".join(columns), page.app.catalog_lineage.widened(asset)
         if column:
             reach = lineage.what_if(graph, asset, [column], change or None)
             why = f"Suppose that {column} is {'dropped' if change == 'dropped' else 'wrong'}."
         else:
             reach, why = lineage.what_if(graph, asset, [], None), "Suppose that rows are missing or extra."
-        found |= {"drawing": draw(asset, why, reach.to_dict()["assets"], graph), "notes": reach.notes}
+        found |= {
+            "drawing": draw(asset, why, reach.to_dict()["assets"], graph),
+            "notes": [*reach.notes, *filter(None, [note])],
+        }
     except SentinelError as error:
         found["problem"] = str(error)
     return page.render("impact.html", **found)
@@ -151,6 +179,8 @@ async def _form(request: Request) -> dict[str, str]:
 def submit(
     request: Request, verb: str, form: Annotated[dict[str, str], Depends(_form)], person: Person, app: CurrentApp
 ) -> Response:
+    if not app.settings.serve.may_act(person):
+        raise HTTPException(403, f"{person} is listed under `serve.viewers`, and so can't change anything.")
     require_own_page(request, app, person, form.get("token", ""))
     try:
         return RedirectResponse(_act(app, verb, form, person), 303)
@@ -178,6 +208,9 @@ def _act(app: App, verb: str, form: Mapping[str, str], person: str) -> str:
             action = app.executor.undo(target, person)
         case "release":
             action = app.requests.lift(target, reason, person, incident=form.get("incident"))
+        case "snooze":
+            length = duration_argument("The length", form.get("for", ""))
+            action = app.requests.lift(target, reason, person, incident=form.get("incident"), length=length)
         case "retry":
             app.inbox.retry(target)
             return "/events"

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from itertools import groupby
@@ -14,16 +14,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sentinel_dagster.app import App
 from sentinel_dagster.health import problems
-from sentinel_dagster.ledger import Event
+from sentinel_dagster.ledger import Action, Event
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.masking import cell
 from sentinel_dagster.model import Scan
+from sentinel_dagster.repair.approvals import has_expired
 from sentinel_dagster.reports.views import action_json, describe_event, five_lines, reached
 from sentinel_dagster.serve.drawing import draw
 
 PER_PAGE = 50
 _WORST_FIRST = ("error", "drifted", "overdue", "never scanned", "lagging", "in_sync")
-_HOLD_EVENTS = ("held", "carrying", "released", "overridden", "snoozed")
+_HOLD_EVENTS = ("held", "carrying", "released", "overridden", "snoozed", "snooze_ended", "held_again", "lapsed")
 
 
 def span(seconds: float) -> str:
@@ -75,7 +76,11 @@ def overview(app: App, search: str, page: int) -> dict[str, Any]:
         late = {problem.subject for problem in found if problem.kind == "overdue"}
         copies = app.project.with_declared(tx).copies
         states = {name: _state(scans.get(name), name in failing, name in late) for name in copies}
-        names = [name for name in copies if search in name.lower()]
+        words = {
+            name: f"{name} {c.source} {c.target} {scans[name].asset if name in scans else ''}"
+            for name, c in copies.items()
+        }
+        names = [name for name in copies if search in words[name].lower()]
         names.sort(key=lambda name: (_WORST_FIRST.index(states[name]), name))
         shown = Page.of(names, page)
         return {
@@ -83,7 +88,7 @@ def overview(app: App, search: str, page: int) -> dict[str, Any]:
             "states": states,
             "counts": Counter(states.values()),
             "scans": scans,
-            "histories": {name: tx.check_runs.all(check=name) for name in shown.items},
+            "histories": {name: tx.check_runs.page("-sequence", 24, check=name)[::-1] for name in shown.items},
             "behind": {name: scan.behind_since for name, scan in scans.items() if scan.behind_since},
             "incidents": tx.incidents.page("-opened", 8, state="open"),
             "open": tx.incidents.count(state="open"),
@@ -92,7 +97,8 @@ def overview(app: App, search: str, page: int) -> dict[str, Any]:
             "waiting": tx.actions.count(state="waiting"),
             "health_problems": found,
             "parked": tx.inbox.count(state="parked"),
-            "warnings": [finding for finding in findings if not finding.incident],
+            "warnings": [f for f in findings if not f.incident and f.kind != "phantom" and search in f.asset.lower()],
+            "undeclared": [f for f in findings if f.kind == "phantom" and search in f.asset.lower()],
         }
 
 
@@ -118,11 +124,37 @@ def incident(app: App, incident_id: str) -> dict[str, Any]:
             "others": {hold.asset: hold.incident for hold in holds if hold.incident != found.id},
             "evidence": tx.evidence.all(incident=found.id),
             "cited": {each.partition(":")[0] for each in found.diagnosis.evidence} if found.diagnosis else set(),
-            "actions": [action_json(action) for action in actions],
+            "snoozed": {o.asset: o.until for o in tx.active_overrides(incident=found.id) if o.until},
+            "actions": [shown_action(action, tx.now) for action in actions],
             "events": events,
-            "steps": list(_steps([event for event in events if event.type not in ("waiting", "applying")])),
+            "steps": list(_steps(_with_ends_of_snoozes(events, tx.now))),
             "lesson": tx.lessons.get(id=found.id),
         }
+
+
+def shown_action(action: Action, now: datetime) -> dict[str, Any]:
+    expired = {"state": "expired", "reason": f"The approval by {action.approver} has expired. Approve it again."}
+    return action_json(action) | (expired if has_expired(action, now) else {})
+
+
+def _with_ends_of_snoozes(events: Sequence[Event], now: datetime) -> list[Event]:
+    """A snooze ends by the clock, so the log has no event for that."""
+    found, running = list[Event](), dict[str, Event]()
+
+    def end_before(at: datetime) -> None:
+        for end in sorted((end for end in running.values() if end.at <= at), key=lambda end: end.at):
+            found.append(running.pop(end.details["asset"]))
+
+    for event in (event for event in events if event.type not in ("waiting", "applying")):
+        end_before(event.at)
+        found.append(event)
+        if event.type in _HOLD_EVENTS:
+            running.pop(asset := event.details["asset"], None)
+            if event.type == "snoozed":
+                until = datetime.fromisoformat(event.details["until"])
+                running[asset] = replace(event, type="snooze_ended", at=until, details={"asset": asset})
+    end_before(now)
+    return found
 
 
 def _steps(events: Sequence[Event]) -> Iterator[dict[str, Any]]:

@@ -143,7 +143,7 @@ class Site:
         if engine == "iceberg":
             _ = self.lake
         elif engine == "duckdb":
-            self.connections["duckdb"] = {"type": "duckdb", "path": "shop.duckdb"}
+            self.connections.setdefault("duckdb", {"type": "duckdb", "path": "shop.duckdb"})
         elif engine == "delta":
             self.connections.setdefault("delta", {"type": "delta", "path": "delta"})
         elif engine in ("postgres", "mysql"):

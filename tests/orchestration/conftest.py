@@ -3,6 +3,15 @@ import pytest
 
 
 @pytest.fixture
+def project(project):
+    """Every scan gets a run, which a test can count. `scan_in_sensor` brings the default back."""
+    configure = project.configure
+    project.configure = lambda *copy, **top: configure(*copy, **{"scan_in_sensor": 0} | top)
+    project.configure()
+    return project
+
+
+@pytest.fixture
 def instance(tmp_path):
     with dg.DagsterInstance.ephemeral(tempdir=str(tmp_path)) as instance:
         yield instance

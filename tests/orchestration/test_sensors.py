@@ -1,6 +1,10 @@
+import shlex
+
 import dagster as dg
 import pytest
+from click.testing import CliRunner
 
+from sentinel_dagster.cli import main
 from sentinel_dagster.integrations.dagster.failures import failed_models
 from sentinel_dagster.integrations.dagster.internals import latest_evaluations
 from tests.orchestration.assets import asked_for, built, checks, reader, reads
@@ -42,6 +46,44 @@ def test_a_scan_from_a_terminal_is_followed_by_one_that_the_checks_show(project,
     project.corrupt()
     project.app(None).scan("orders")
     assert tick(defs, "sentinel_scan_on_change").run_requests
+
+
+def test_a_copy_that_was_quick_to_scan_is_scanned_and_held_within_the_tick(project, make, tick, scan, instance):
+    project.configure(scan_in_sensor="10s")
+    defs, key = make(), dg.AssetCheckKey(dg.AssetKey("orders"), "sentinel_rows")
+    assert tick(defs, "sentinel_scan_on_change").run_requests
+    scan(defs)
+    project.corrupt()
+    assert not tick(defs, "sentinel_scan_on_change").run_requests
+    assert (project.held(), latest_evaluations(instance, [key])[key].passed) == ({"hurt", "below"}, False)
+    assert tick(defs, "sentinel_scan_on_change").skip_message == "No scan is due."
+
+
+def test_the_red_check_and_the_copys_overview_get_the_diagnosis_and_a_held_asset_a_command(
+    project, make, tick, scan, instance
+):
+    def overview(asset):
+        [latest] = instance.fetch_observations(dg.AssetKey(asset), limit=1).records
+        return {name: entry.value for name, entry in latest.asset_observation.metadata.items()}
+
+    project.configure(serve={"url": "http://127.0.0.1:8765"})
+    defs, key = make(), dg.AssetCheckKey(dg.AssetKey("orders"), "sentinel_rows")
+    scan(defs)
+    project.corrupt()
+    assert "diagnosis is under way" in scan(defs)["orders", "sentinel_rows"].description
+    for sensor in ("sentinel_incidents", "sentinel_holds"):
+        tick(defs, sensor)
+    [incident], shown = project.read("incidents"), latest_evaluations(instance, [key])[key]
+    assert "outside any known load" in shown.description and f"/incidents/{incident.id}" in shown.description
+    assert not shown.passed and "sample rows" in shown.metadata
+    assert incident.diagnosis.summary in overview("orders")["cause"] and overview("orders")["held"] == "below and hurt"
+
+    assert CliRunner().invoke(main, shlex.split(overview("hurt")["command"])[1:]).exit_code == 0
+    assert project.held() == {"below"}
+    project.refresh()
+    scan(defs)
+    tick(defs, "sentinel_holds")
+    assert overview("orders")["cause"] == "None" and not overview("below")["sentinel/held"]
 
 
 def test_min_interval_delays_a_scan(project, make, tick, scan):

@@ -20,6 +20,7 @@ from starlette.routing import Route
 
 from sentinel_dagster.cli import main
 from sentinel_dagster.integrations.webhooks import quality, signatures
+from sentinel_dagster.serve.access import form_token
 from tests.dagster_dev import until
 from tests.serve.conftest import KEY, OLD_KEY, SENTINEL, event, send, served, server_process
 from tests.standins.postgres import free_port
@@ -267,3 +268,15 @@ def test_a_person_is_known_by_a_token_or_by_a_trusted_proxys_header(project, pro
         token = re.search(r'name="token" value="([^"]+)', requests.get(f"{url}/actions", auth=("", KEY)).text)[1]
         refused = requests.post(f"{url}/do/approve", {"id": waiting.id, "token": token}, auth=("", KEY))
     assert (refused.status_code, "stranger is no owner" in refused.text) == (409, True)
+
+
+def test_a_viewer_is_shown_no_form_and_may_send_none(project):
+    project.configure(serve={"tokens": {"wall-1": "w" * 32}, "viewers": ["wall-*"]})
+    project.corrupt()
+    incident, login = project.incident(), ("", "w" * 32)
+    form = {"id": "totals", "reason": "Now", "token": form_token(project.app(), "wall-1")}
+    with served(project) as url:
+        page = requests.get(f"{url}/incidents/{incident.id}", auth=login, timeout=30).text
+        assert "read-only" in page and 'method="post"' not in page
+        assert requests.post(f"{url}/do/release", form, auth=login, timeout=30).status_code == 403
+    assert "totals" in project.held()

@@ -1,6 +1,7 @@
 """The console and the replay, in Chromium."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -86,3 +87,70 @@ def test_markup_is_text_on_every_page_and_none_overflows_a_phone(project, url, p
         assert MARKUP in page.locator("main").text_content(), address
         assert page.locator("main img, #evil").count() == 0, address
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, address
+
+
+@pytest.fixture
+def held(project, url, page):
+    """The page of an incident that holds `totals` and `large`."""
+    project.corrupt()
+    incident = project.incident()
+    page.goto(f"{url}/incidents/{incident.id}")
+    return incident
+
+
+def replay(project, page, incident, folder):
+    packs.export(project.app(), incident.id, folder)
+    page.goto((folder / "replay.html").as_uri())
+
+
+def test_a_snooze_shows_as_one_and_replay_holds_the_asset_again_when_it_ends(project, page, held, tmp_path):
+    page.get_by_role("link", name="totals: hold").click()
+    page.get_by_label("Why totals may run").fill("Month end")
+    page.locator(".proof:visible").get_by_role("button", name="Snooze").click()
+    expect(page.get_by_role("link", name="totals: snoozed")).to_be_visible()
+    page.get_by_role("link", name="Holds").click()
+    expect(page.get_by_role("row", name="totals snoozed Until")).to_be_visible()
+
+    project.skew = timedelta(hours=2)
+    page.set_viewport_size({"width": 375, "height": 700})
+    replay(project, page, held, tmp_path / "pack")
+    for step, state in (("Snoozed by owner", "snoozed"), ("Snooze ended", "held")):
+        page.locator(".timeline").get_by_text(step, exact=True).click()
+        expect(page.get_by_role("link", name=f"totals: {state}")).to_be_attached()
+    page.evaluate("scrollTo(0, 0)")
+    expect(page.get_by_role("status").filter(has_text="Snooze ended")).to_be_in_viewport()
+    for cell in page.locator(".diff .source span, .diff .copy span").all():
+        box = cell.bounding_box()
+        assert box["x"] + box["width"] <= 375 and box["height"] < 25
+
+
+def test_an_expired_approval_can_be_given_again(project, page, held):
+    project.skew = -timedelta(days=2)
+    app = project.app()
+    app.approvals.approve(app.requests.lift("totals", "Needed", "helper", "agent").id, "owner")
+    page.reload()
+    expect(page.get_by_text("has expired")).to_be_visible()
+    page.get_by_role("button", name="Approve and apply").click()
+    expect(page.get_by_role("link", name="totals: released")).to_be_visible()
+
+
+def test_sources_and_undeclared_copies_are_found_and_a_copy_has_a_history(project, url, page):
+    project.sql("create table scratch as from orders")
+    project.corrupt()
+    app = project.app()
+    copied = [Node("live_orders", kind="external"), Node("orders", parents=("live_orders",))]
+    app.graphs.describe("dagster", [*nodes(MODELS), *copied], is_fresh=True)
+    app.scan("orders")
+    app.phantoms.run()
+    for path in ("", "coverage", "gaps"):
+        page.goto(f"{url}/{path}?q=scratch")
+        expect(page.get_by_role("row", name="db.main.scratch undeclared")).to_be_visible()
+    page.goto(f"{url}/coverage?q=live_orders")
+    expect(page.get_by_role("row", name="live_orders external compared")).to_be_visible()
+    page.goto(f"{url}/impact?asset=live_orders&column=discount")
+    expect(page.get_by_role("link", name="discounts: hold")).to_be_visible()
+    expect(page.get_by_role("link", name="totals: continue")).to_be_visible()
+    page.goto(f"{url}/?q=main.live_orders")
+    page.locator("#copies").get_by_role("link", name="orders").click()
+    for chart in ("The verdict of each scan", "Lag", "Rows over time, at most 20", "Cost: time"):
+        expect(page.get_by_role("img", name=chart).first).to_be_visible()

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -21,8 +22,11 @@ def free_port():
 
 
 @contextmanager
-def postgres(initdb=None, standby_of=None):
-    """Yields the URL of its superuser. Given another server's, it is a hot standby of that one."""
+def postgres(initdb=None, standby_of=None, with_crash=False):
+    """Yields the URL of its superuser. Given another server's, it is a hot standby of that one.
+
+    `with_crash` adds a function that ends the server with no checkpoint, and starts it again after so many seconds.
+    """
     programs = Path(initdb or next(filter(None, map(shutil.which, INITDB)))).resolve().parent
     # Postgres refuses to run as root.
     user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
@@ -46,9 +50,17 @@ def postgres(initdb=None, standby_of=None):
         awkward = "-c TimeZone=Asia/Kolkata -c DateStyle=German -c extra_float_digits=0"
         # A background ANALYZE is a commit, which would change a proof at a moment that no test chose.
         awkward += " -c autovacuum=off"
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F {awkward}")
+        start = ("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F {awkward}")
+
+        def crash(seconds):
+            run("pg_ctl", "stop", "-m", "immediate")
+            time.sleep(seconds)
+            run(*start)
+
+        run(*start)
+        url = f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
         try:
-            yield f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
+            yield (url, crash) if with_crash else url
         finally:
             run("pg_ctl", "stop", "-m", "immediate")
 

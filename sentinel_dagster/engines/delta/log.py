@@ -101,7 +101,7 @@ class Log:
             return None
 
     def time_of(self, version: int, actions: list[dict[str, Any]]) -> datetime:
-        info = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+        info: dict[str, Any] = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
         if milliseconds := info.get("inCommitTimestamp") or info.get("timestamp"):
             return datetime.fromtimestamp(milliseconds / 1000, UTC)
         written: datetime = self._files.get_file_info(f"_delta_log/{version:020}.json").mtime
@@ -128,8 +128,8 @@ class Log:
                 changed_at = None
             for metadata in (each["metaData"] for each in actions if "metaData" in each):
                 before, fields = fields, json.loads(metadata["schemaString"])["fields"]
-                if found := list(_schema_changes(before, fields)):
-                    changes, changed_at = changes + found, None if operation else at
+                if altered := list(_schema_changes(before, fields)):
+                    changes, changed_at = changes + altered, None if operation else at
         return TableHistory(tuple(commits[::-1]), 0 in recent, (), None, tuple(changes), changed_at)
 
 

@@ -59,7 +59,8 @@ def _tables(session: MySQLSession, named: Collection[str] | None = None) -> list
     test, values = (" AND LOWER(table_name) IN %s", [[name.lower() for name in named]]) if named else ("", None)
     rows = session.fetch(_TABLES + test, values)
     return [
-        _Found(*names, view == "1", innodb == "1", written, int(size)) for *names, view, innodb, written, size in rows
+        _Found(schema, table, view == "1", innodb == "1", written, int(size))
+        for schema, table, view, innodb, written, size in rows
     ]
 
 

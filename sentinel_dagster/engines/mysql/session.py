@@ -97,4 +97,4 @@ class MySQLSession:
         """The driver's own descriptions, as the standard ones leave out the sign and the character set."""
         with self._link.cursor() as cursor:
             cursor.execute(sql)
-            return list(cursor._result.fields)  # type: ignore[attr-defined]
+            return list(cursor._result.fields)

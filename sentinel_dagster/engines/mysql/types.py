@@ -32,7 +32,7 @@ def data_type(spelled: str) -> DataType:
     """Whatever is not known here is compared by its bytes, as blobs and geometries are."""
     name, sizes = re.split(r"[ (]", spelled)[0].lower(), [int(size) for size in re.findall(r"\d+", spelled)]
     if name == "decimal":
-        found = DataType(Kind.DECIMAL, *sizes[:2]) if sizes[0] <= 38 else DataType(Kind.NUMERIC, *sizes[:2])
+        found = DataType(Kind.DECIMAL if sizes[0] <= 38 else Kind.NUMERIC, sizes[0], sizes[1])
     elif (name == "bigint" and "unsigned" in spelled) or (name == "bit" and sizes == [64]):
         found = DataType(Kind.DECIMAL, 20)
     elif name in _DIGITS or name == "bit":

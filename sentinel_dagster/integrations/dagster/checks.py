@@ -71,7 +71,9 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
     key, aspects = own.asset, own.aspects
     about = SOURCE_CHECKS if name.startswith(SOURCE_CHECK) else CHECKS
     specs = [
-        dg.AssetCheckSpec(check, asset=key, description=f"{about[a]} {_NOT_BLOCKING}", blocking=True)
+        dg.AssetCheckSpec(
+            check, asset=key, description=f"Checks whether t{about[a][1:]} {_NOT_BLOCKING}", blocking=True
+        )
         for check, a in aspects.items()
     ]
 
@@ -111,7 +113,7 @@ def announce_published(instance: dg.DagsterInstance, scanned: Scanned[Any]) -> N
 
 def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
     """They only show what the ledger says, and a sensor keeps them current. The hold itself is in the asset's step."""
-    about = "No open incident reaches this asset. Sentinel warns here while one does."
+    about = "Warns while an open incident reaches this asset."
     specs = [dg.AssetCheckSpec(HOLD_CHECK, asset=key, description=about) for key in keys]
 
     @dg.multi_asset_check(name="sentinel_show_holds", specs=specs, can_subset=True)

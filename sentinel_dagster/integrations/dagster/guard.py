@@ -76,16 +76,16 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
 
     parts = [
         dg.Definitions(assets=added, asset_checks=[hold_checks(app, flagged.values())] if flagged else []),
-        holds_definitions(app, assets, own, flagged, lambda: guarded),
+        holds_definitions(app, assets, own, flagged, keys if checks else own, lambda: guarded),
     ]
     if checks:
-        parts += [incident_definitions(app), dg.Definitions(jobs=[repair_job(app)]), catalog_definitions(app)]
         named = name_checks({name: keys[asset] for name, asset in copies.items()})
+        parts += [incident_definitions(app, named), dg.Definitions(jobs=[repair_job(app)]), catalog_definitions(app)]
         if named or app.settings.datahub or app.settings.wildcards:
             job = scan_job(app, named)
             parts += [
                 dg.Definitions(asset_checks=[copy_checks(app, name, each) for name, each in named.items()]),
-                dg.Definitions(jobs=[job], schedules=scan_schedules(app, job), sensors=[scan_sensor(app, job)]),
+                dg.Definitions(jobs=[job], schedules=scan_schedules(app, job), sensors=[scan_sensor(app, job, named)]),
             ]
         others = [sensor.name for part in parts for sensor in part.sensors or ()]
         parts.append(dg.Definitions(sensors=[watch_sensor(app, others, named)]))

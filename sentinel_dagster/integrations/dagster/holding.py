@@ -15,8 +15,8 @@ from sentinel_dagster.containment import BuildTarget, GateDecision, bypass_reaso
 from sentinel_dagster.containment.failures import Reports
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import failures, partitions
+from sentinel_dagster.integrations.dagster.explaining import held_notice, observation
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, Key, Step, require_shared_ledger
-from sentinel_dagster.integrations.dagster.presentation import held_observation
 from sentinel_dagster.integrations.dagster.project import DBT_ID, column_lineage_in, name_of
 from sentinel_dagster.lineage import Graph, Node
 from sentinel_dagster.lineage.carrying import LIVE
@@ -59,7 +59,8 @@ class GuardedStep:
         for name, why in blocked.items():
             self._context.log.warning(why)
             for partition in self._partitions(wave[name]):
-                yield held_observation(wave[name], why, decisions[name].holds, partition or None)
+                notice = held_notice(name, why, decisions[name].holds, self._app.settings)
+                yield observation(wave[name], notice, partition or None)
         held = {wave[name] for name in blocked}
         self._left_out |= held
         keys: set[Key] = {*(key for name, key in wave.items() if name not in blocked), *self._take_checks()}

@@ -16,8 +16,9 @@ from sentinel_dagster.containment.waiting import waits
 from sentinel_dagster.integrations.dagster import failures
 from sentinel_dagster.integrations.dagster.checks import HOLD_CHECK
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, latest_evaluations, location_of
-from sentinel_dagster.integrations.dagster.presentation import held_observation, hold_status, released_observation
+from sentinel_dagster.integrations.dagster.presentation import hold_status
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
+from sentinel_dagster.integrations.dagster.showing import changed_notices, notices
 from sentinel_dagster.ledger import Transaction
 
 _A_TURN = 200
@@ -29,6 +30,7 @@ def holds_definitions(
     assets: AssetGraph,
     own: Mapping[str, dg.AssetKey],
     flagged: Mapping[str, dg.AssetKey],
+    keys: Mapping[str, dg.AssetKey],
     guarded: Callable[[], dg.Definitions],
 ) -> dg.Definitions:
     check_specs = [spec for each in assets.assets_defs for spec in each.check_specs]
@@ -81,28 +83,23 @@ def holds_definitions(
             lambda: failures.check_results(context.instance, assets, check_specs, app.settings.failed_checks_hold)
         )
         with app.ledger.read() as tx:
-            holds = rules.by_asset(tx.active_holds())
+            holds, incidents = tx.active_holds(), tx.incidents.all(state="open")
             decisions = app.gate.on_record(tx, flagged if tx.scans.count() else ())
             plan = plan_for(tx, automatic=True)
         cursor = json.loads(context.cursor or "{}")
-        shown: dict[str, str] = cursor.get("held", {})
-        current: dict[str, str] = {}
-        events: list[Any] = []
-        for name in (own.keys() & holds.keys()) - shown.keys():
+        held = own.keys() & {hold.asset for hold in holds}
+        for name in held.difference(cursor.get("held", ())):
             _catch_up(context.instance, app.recorder, name, own[name])
-        waived = "`mode: observe`" if app.settings.mode == "observe" else None
-        for name, key in own.items():
-            if held := holds.get(name):
-                current[name] = str(GateDecision(name, held, waived=waived))
-                events += [held_observation(key, current[name], held)] if current[name] != shown.get(name) else []
-            elif name in shown:
-                events.append(released_observation(key))
+        # A cursor from an earlier release names the held assets alone.
+        earlier = {name: ["", ["sentinel/held", "why", "path", "next step"]] for name in cursor.get("held", ())}
+        shown = cursor.get("shown", earlier)
+        events: list[Any] = list(changed_notices(context.instance, keys, notices(app, incidents, holds), shown))
         # Dagster takes milliseconds to say what one check shows. Those that were and are clear take turns.
         unclear, turn = {each.asset for each in decisions if not each.may_run or each.carrier}, cursor.get("turn", 0)
         turn = turn if turn < len(decisions) else 0
         asked = unclear.union(cursor.get("unclear", ()), (each.asset for each in decisions[turn : turn + _A_TURN]))
         events += _status_changes(context.instance, app.settings, [c for c in decisions if c.asset in asked], flagged)
-        cursor = {"held": current, "unclear": sorted(unclear), "turn": turn + _A_TURN}
+        cursor = {"held": sorted(held), "shown": shown, "unclear": sorted(unclear), "turn": turn + _A_TURN}
         requests = []
         if plan.rebuilds and not unfinished(context.instance, job.name):
             run_key = f"{max(each.since for each in plan.rebuilds).isoformat()}/{len(plan.rebuilds)}"

@@ -1,19 +1,28 @@
 """The sensor that follows up on incidents, and the job that it starts for each."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 import dagster as dg
 from pydantic_core import to_jsonable_python
 
 from sentinel_dagster import markdown, telemetry
 from sentinel_dagster.app import App
+from sentinel_dagster.deadline import within
+from sentinel_dagster.diagnosis import claude
 from sentinel_dagster.errors import unexpected
+from sentinel_dagster.integrations.dagster.checks import CopyChecks, with_declared
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, runs_in, unfinished
+from sentinel_dagster.integrations.dagster.showing import update_failed_checks
 from sentinel_dagster.reports.views import five_lines
 
 _INCIDENT_TAG = "sentinel/incident"
+_DIAGNOSING_FOR = 15
+"""Seconds of a tick."""
 
 
-def incident_definitions(app: App) -> dg.Definitions:
+def incident_definitions(app: App, checks: Mapping[str, CopyChecks]) -> dg.Definitions:
     """Dagster runs no op after a failed one, so the first two return their failures and `contain` raises them."""
 
     @dg.op(name="sentinel_diagnose", config_schema={"incident": str})
@@ -85,6 +94,12 @@ def incident_definitions(app: App) -> dg.Definitions:
                     tags = {_INCIDENT_TAG: incident, "sentinel/revision": str(tx.incident(incident).revision)}
                 config = {"ops": {"diagnose": {"config": {"incident": incident}}}}
                 requests.append(dg.RunRequest(run_config=config, tags=tags))
+        if not claude.is_available():
+            # The rules take less time than a run takes to start, and that run may be killed.
+            waiting, runs = [request.tags[_INCIDENT_TAG] for request in requests], runs_in(context.instance)
+            with suppress(TimeoutError):
+                within(_DIAGNOSING_FOR, lambda: [app.diagnoser.diagnose(each, runs=runs) for each in waiting])
+        update_failed_checks(app, context.instance, with_declared(app, checks))
         note = app.notifier.notify() or "No incident waits for a diagnosis."
         if not requests:
             note = app.catalog_sync.write_back(at_once=False).error or note

@@ -1,6 +1,5 @@
 """What Dagster's UI shows of a scan and of a hold."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dagster as dg
@@ -14,10 +13,10 @@ from sentinel_dagster.compare import Comparison, Sample
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.config.sources import SOURCE_CHECK
 from sentinel_dagster.containment import GateDecision
-from sentinel_dagster.containment.rules import not_held
 from sentinel_dagster.errors import in_words
+from sentinel_dagster.integrations.dagster.explaining import explained, label_of, table
 from sentinel_dagster.masking import cell
-from sentinel_dagster.model import Finding, Hold, Severity, Verdict
+from sentinel_dagster.model import Finding, Severity, Verdict
 
 CHECKS = {
     "schema": "The copy has its source's columns, with the same types.",
@@ -30,8 +29,6 @@ SOURCE_CHECKS = {
     "volume": "The source has lost no more rows than `max_row_drop`.",
     "rules": "The source's columns keep their `rules`.",
 }
-_NOT_HELD = {"carries": "Built with the fault", "waits": "Waiting for a held table", "continue": "Not affected"}
-_MOST_LINES = 10
 _TIME = "%Y-%m-%d %H:%M:%S UTC"
 _WARN = dg.AssetCheckSeverity.WARN
 _FAILS_ON = {"schema": ("schema",), "rows": ("rows", "stale"), "freshness": ("stale", "unpublished")}
@@ -54,12 +51,7 @@ def _of_source(aspect: str, scanned: Scanned[SourceResult], settings: Settings) 
     metadata: dict[str, Any] = {"table": str(source.table), "rows": result.rows}
     metadata |= {name.replace("_", " "): round(value, 2) for name, value in result.metrics.items()}
     if finding := next((finding for finding in scanned.findings if finding.kind == KINDS[aspect]), None):
-        return dg.AssetCheckResult(
-            passed=False,
-            severity=dg.AssetCheckSeverity.ERROR if finding.severity is Severity.ERROR else _WARN,
-            description=_description(finding, scanned, settings),
-            metadata=metadata | _of_incident(finding, scanned, settings),
-        )
+        return _failed(finding, scanned, settings, metadata)
     option = {"freshness": "fresh_within", "volume": "max_row_drop", "rules": "rules"}.get(aspect)
     is_unset = option and not getattr(source, option)
     description = f"Nothing is checked, as the source has no `{option}`." if is_unset else SOURCE_CHECKS[aspect]
@@ -75,13 +67,9 @@ def _of_copy(aspect: str, scanned: Scanned[CopyResult], settings: Settings) -> d
     compared |= {"published": serving} if serving else {}
     finding = next((finding for finding in scanned.findings if finding.kind in _FAILS_ON[aspect]), None)
     if finding:
-        return dg.AssetCheckResult(
-            passed=False,
-            severity=dg.AssetCheckSeverity.ERROR if finding.severity is Severity.ERROR else _WARN,
-            description=_description(finding, scanned, settings),
-            metadata=_failure(finding, scanned, settings) | compared,
-        )
-    metadata = {"verdict": str(comparison.verdict)} | compared
+        return _failed(finding, scanned, settings, _difference(finding, comparison) | compared)
+    # The verdict is the whole scan's. Beside a check that passed, another's failure would read as its own.
+    metadata = ({} if comparison.verdict is Verdict.DRIFTED else {"verdict": str(comparison.verdict)}) | compared
     if aspect == "freshness" and any(finding.kind == "rows" for finding in scanned.findings):
         description = "Can't be told: the rows differ in a way that lag does not explain. See the rows check."
         return dg.AssetCheckResult(passed=False, severity=_WARN, description=description, metadata=metadata)
@@ -115,63 +103,25 @@ def _compared(comparison: Comparison, copy: CopySettings) -> dict[str, Any]:
     }
 
 
-def _description(finding: Finding, scanned: Scanned[Any], settings: Settings) -> str:
-    """Shown above the metadata, which Dagster sorts by name."""
-    incident = scanned.incident if finding.incident else None
-    parts = [markdown.escape(finding.summary)]
-    if incident:
-        lines = [
-            f"- **{_label(hold, settings)}: {markdown.escape(hold.asset)}.** {markdown.escape(hold.reason)}"
-            for hold in sorted(scanned.holds, key=lambda hold: hold.dashboard)
-        ]
-        if len(lines) > _MOST_LINES:
-            lines[_MOST_LINES:] = [f"- And {len(lines) - _MOST_LINES} more, listed below."]
-        for label, names in not_held(incident).items():
-            shown = ", ".join(names[:_MOST_LINES]) + (" and more" if names[_MOST_LINES:] else "")
-            lines.append(f"- **{_NOT_HELD[label]}:** {markdown.escape(shown)}.")
-        parts += ["\n".join(lines), *map(markdown.escape, incident.notes)]
-        if diagnosis := incident.diagnosis:
-            parts.append(f"**Diagnosis by {diagnosis.by}:** {markdown.escape(diagnosis.summary)}")
-    parts.append(f"**Next:** {markdown.escape(_next_step(finding, scanned))}")
-    return "\n\n".join(filter(None, parts))
+def _failed(finding: Finding, scanned: Scanned[Any], settings: Settings, facts: dict[str, Any]) -> dg.AssetCheckResult:
+    hint = " ".join(scanned.result.comparison.suggestions) if isinstance(scanned.result, CopyResult) else ""
+    description, metadata = explained(finding, scanned.incident, scanned.holds, settings, hint)
+    severity = dg.AssetCheckSeverity.ERROR if finding.severity is Severity.ERROR else _WARN
+    return dg.AssetCheckResult(passed=False, severity=severity, description=description, metadata=facts | metadata)
 
 
-def _label(hold: Hold, settings: Settings) -> str:
-    if hold.exposed or hold.dashboard:
-        return "Exposed" if hold.exposed else "Flagged"
-    return "Would be held" if settings.mode == "observe" else "Held"
-
-
-def _next_step(finding: Finding, scanned: Scanned[Any]) -> str:
-    suggestions = scanned.result.comparison.suggestions if isinstance(scanned.result, CopyResult) else ()
-    more = f"For the diagnosis, run: sentinel incidents {finding.incident}" if finding.incident else ""
-    return " ".join(filter(None, [finding.clears_when, *suggestions, more]))
-
-
-def _of_incident(finding: Finding, scanned: Scanned[Any], settings: Settings) -> dict[str, Any]:
-    metadata: dict[str, Any] = {"next step": _next_step(finding, scanned)}
-    if (incident := scanned.incident) and finding.incident:
-        held = ([h.asset, h.decision, " → ".join(h.path)] for h in scanned.holds if not h.dashboard)
-        label = "would be held" if settings.mode == "observe" else "held"
-        metadata[label] = _table(["asset", "decision", "path"], held)
-        metadata["incident"] = f"{incident.id}, risk {incident.risk.get('score')} of 100"
-        if link := settings.serve.link(incident.id):
-            metadata["console"] = dg.MetadataValue.url(link)
-    return metadata
-
-
-def _failure(finding: Finding, scanned: Scanned[CopyResult], settings: Settings) -> dict[str, Any]:
-    comparison = scanned.result.comparison
-    metadata = {"verdict": str(comparison.verdict)} | _of_incident(finding, scanned, settings)
+def _difference(finding: Finding, comparison: Comparison) -> dict[str, Any]:
+    # A copy that lost a column along with its source equals it, and has still failed.
+    metadata: dict[str, Any] = {"verdict": str(comparison.verdict)} if comparison.verdict is not Verdict.IN_SYNC else {}
     if finding.kind == "schema":
         changes = ([change["column"], change["kind"], change["detail"]] for change in finding.evidence["changes"])
-        metadata["changed columns"] = _table(["column", "change", "detail"], changes)
+        metadata["changed columns"] = table(["column", "change", "detail"], changes)
     elif comparison.changed_columns:
         counts = ([column, f"{rows:,}"] for column, rows in comparison.changed_columns.items())
-        metadata["changed columns"] = _table(["column", "rows"], counts)
+        metadata["changed columns"] = table(["column", "rows"], counts)
     metadata |= {"rows missing": comparison.missing, "rows extra": comparison.extra, "rows changed": comparison.changed}
     if comparison.samples and finding.kind != "schema":
-        metadata["sample rows"] = _table(["row", "key", "source", "copy"], map(_sample, comparison.samples))
+        metadata["sample rows"] = table(["row", "key", "source", "copy"], map(_sample, comparison.samples))
     return metadata
 
 
@@ -182,31 +132,11 @@ def _sample(sample: Sample) -> list[str]:
     return [sample.kind, cells(sample.key), cells(sample.source), cells(sample.copy)]
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> dg.MetadataValue[Any]:
-    """A table value shows in place, and as plain text. Markdown would be behind a click."""
-    records = [dg.TableRecord(dict(zip(headings, map(str, row), strict=True))) for row in rows]
-    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(heading) for heading in headings]))
-
-
-def held_observation(
-    key: dg.AssetKey, why: str, holds: Sequence[Hold], partition: str | None = None
-) -> dg.AssetObservation:
-    metadata: dict[str, Any] = {"sentinel/held": True, "why": why}
-    if holds:
-        metadata["path"] = "; ".join(" → ".join(hold.path) for hold in holds)
-        metadata["next step"] = "Fix the incident's cause; the next passing check lifts the hold. Or: sentinel release"
-    return dg.AssetObservation(key, description=markdown.escape(why), metadata=metadata, partition=partition)
-
-
-def released_observation(key: dg.AssetKey) -> dg.AssetObservation:
-    return dg.AssetObservation(key, "Sentinel no longer holds this asset.", {"sentinel/held": False})
-
-
 def hold_status(decision: GateDecision, settings: Settings) -> dict[str, Any]:
     """A warning at most, since the check that found the fault has already raised the alarm."""
     reasons = []
     for hold in decision.holds:
-        reasons.append(f"{_label(hold, settings)} by {hold.incident}: {hold.reason}")
+        reasons.append(f"{label_of(hold, settings)} by {hold.incident}: {hold.reason}")
         if hold.exposed:
             reasons.append("It shows the bad data now, whatever is held.")
     reasons += [str(decision.carrier)] if decision.carrier else []

@@ -10,14 +10,10 @@ import dagster as dg
 
 from sentinel_dagster.app import App
 from sentinel_dagster.checks.idle import put_off_idle
-from sentinel_dagster.checks.runner import Scanned
-from sentinel_dagster.config.sources import SOURCE_CHECK
-from sentinel_dagster.deadline import side_by_side
-from sentinel_dagster.errors import SentinelError, unexpected
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import waiting_since
-from sentinel_dagster.integrations.dagster import internals
-from sentinel_dagster.integrations.dagster.checks import CopyChecks, announce_published, identifier, with_declared
-from sentinel_dagster.integrations.dagster.presentation import check_result, could_not_check
+from sentinel_dagster.integrations.dagster.checks import CopyChecks, identifier, with_declared
+from sentinel_dagster.integrations.dagster.scanning import evaluations
 
 HEARTBEAT_SECONDS = 10
 
@@ -42,38 +38,9 @@ def scan_job(app: App, defined: Mapping[str, CopyChecks]) -> dg.JobDefinition:
             if loading := app.loads.being_loaded(names):
                 context.log.info(f"Left for when their loads have ended: {', '.join(sorted(loading))}.")
                 names = [name for name in names if name not in loading]
-        targets: dict[str, Any] = {}
-
-        def work(name: str) -> Scanned[Any]:
-            internals.require_shared_ledger(app.settings, context.instance)
-            return app.scan_source(name) if name.startswith(SOURCE_CHECK) else app.scan(name)
-
-        def lane(names: Sequence[str]) -> Iterator[str]:
-            for name in names:
-                # Just before its scan, so that no result is taken to be about a later write.
-                targets[name] = internals.latest_materialization(context.instance, checks[name].asset)
-                yield name
-
-        failures = []
+        failures: list[str] = []
         with _heartbeat(app, context):
-            for name, outcome in side_by_side(work, map(lane, _lanes(app, names)), app.settings.scans_at_once):
-                aspects = checks[name].aspects
-                try:
-                    scanned = outcome.result()
-                    results = {
-                        check: check_result(aspects[check], scanned, app.project.with_declared()) for check in aspects
-                    }
-                except Exception as error:
-                    failures.append(why := unexpected(f"The scan of {name}", error))
-                    scanned, results = None, dict.fromkeys(aspects, could_not_check(why))
-                for check, result in results.items():
-                    yield internals.evaluation(checks[name].asset, check, result, targets[name])
-                if scanned:
-                    with suppress(Exception):  # unmarked, it is scanned again
-                        app.recorder.mark_shown(name, scanned.sequence)
-                    announce_published(context.instance, scanned)
-                    if scanned.released:
-                        context.log.info(f"Released {', '.join(scanned.released)}.")
+            yield from evaluations(app, context.instance, checks, lanes_of(app, names), context.log.info, failures)
         if failures:
             raise dg.Failure(f"{len(failures):,} of {len(names):,} scans were not recorded. {failures[0]}")
 
@@ -86,7 +53,7 @@ def scan_job(app: App, defined: Mapping[str, CopyChecks]) -> dg.JobDefinition:
     return job
 
 
-def _lanes(app: App, names: Sequence[str]) -> list[list[str]]:
+def lanes_of(app: App, names: Sequence[str]) -> list[list[str]]:
     """One for each pair of connections. The quickest copies go first, and time spent waiting counts as speed,
     or runs that keep being killed would each leave out the same ones."""
     seconds: dict[str, float] = {}

@@ -1,8 +1,12 @@
 """The sensor that starts a scan of each copy that has changed."""
 
 import json
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import takewhile
+from threading import Lock
 
 import dagster as dg
 
@@ -13,11 +17,15 @@ from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.config.sources import SourceSettings
 from sentinel_dagster.containment import rules
+from sentinel_dagster.deadline import within
 from sentinel_dagster.engines import Version
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.dagster.checks import CopyChecks, with_declared
 from sentinel_dagster.integrations.dagster.internals import location_of
 from sentinel_dagster.integrations.dagster.runs import ON, unfinished
-from sentinel_dagster.integrations.dagster.scan_job import HEARTBEAT_SECONDS, copies_of, request
+from sentinel_dagster.integrations.dagster.scan_job import HEARTBEAT_SECONDS, copies_of, lanes_of, request
+from sentinel_dagster.integrations.dagster.scanning import evaluations
+from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.model import Scan, Unknown
 from sentinel_dagster.signing import digest
 
@@ -29,14 +37,16 @@ _POLLED = ""
 """The cursor's entry for when each connection that has a `poll_interval` was last polled. It outlasts a reload."""
 _LONGEST_BILLED_RETRY = timedelta(hours=1)
 _RETRY_AFTER = timedelta(minutes=5)
+_STARTING_FOR, _WAITING_FOR = 12, 20
+"""Seconds of a tick's own scans. Dagster gives a tick a minute, of which its poll may take half."""
 _LOST_RUN = timedelta(minutes=1)
 _BUSY_PATIENCE = timedelta(minutes=2)
 
 
-def scan_sensor(app: App, job: dg.JobDefinition) -> dg.SensorDefinition:
-    poller = app.poller()
+def scan_sensor(app: App, job: dg.JobDefinition, checks: Mapping[str, CopyChecks]) -> dg.SensorDefinition:
+    poller, at_work = app.poller(), Lock()
 
-    @dg.sensor(name=_NAME, job=job, **ON)
+    @dg.sensor(name=_NAME, job=job, **ON | {"minimum_interval_seconds": 5})
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Scans a copy as soon as it or its source has a new version, or its lag runs out."""
         cursor, copies = json.loads(context.cursor or "{}"), app.project.with_declared().checked
@@ -45,9 +55,12 @@ def scan_sensor(app: App, job: dg.JobDefinition) -> dg.SensorDefinition:
         runs = unfinished(context.instance, job.name, timedelta(seconds=3 * HEARTBEAT_SECONDS))
         runs = [run for run in runs if _ASKED_TAG in run.tags]
         pending = {name: datetime.fromisoformat(run.tags[_ASKED_TAG]) for run in runs[::-1] for name in copies_of(run)}
-        if not any(_is_about_to_start(run, app.clock()) for run in runs):
-            due, note = _due(app, poller, pending, asked, polled), "No scan is due."
-        else:
+        due, note = _due(app, poller, pending, asked, polled), "No scan is due."
+        if done := _scan_here(app, context, checks, due, at_work):
+            due, note = [name for name in due if name not in done], f"Scanned {listing(sorted(done))}."
+        if due and any(_is_about_to_start(run, app.clock()) for run in runs):
+            for name in due:
+                asked[name][0] = "waiting"  # so that it is due again at the next tick
             due, note = [], "A run is about to start. The next takes all that is due by then."
         long_ago = (app.clock() - min(_LOST_RUN, app.settings.overdue_after / 2)).isoformat()
         waiting = {name: datetime.fromisoformat(first) for name, (_, _, first) in asked.items() if first < long_ago}
@@ -56,6 +69,46 @@ def scan_sensor(app: App, job: dg.JobDefinition) -> dg.SensorDefinition:
         return dg.SensorResult(requests, None if due else note, json.dumps(asked | {_POLLED: polled}))
 
     return sensor
+
+
+def _scan_here(
+    app: App, context: dg.SensorEvaluationContext, checks: Mapping[str, CopyChecks], due: list[str], at_work: Lock
+) -> set[str]:
+    """Those that were quick last time are scanned in this tick, as a run takes longer to start. Returns those begun.
+
+    One that turns out slow goes on in the background, and until it ends every scan gets a run.
+    """
+    if not due:
+        return set()
+    with app.ledger.read() as tx:
+        settings, scans = app.project.with_declared(tx), [tx.scans.get(check=name) for name in due]
+    billed = {name for name, connection in settings.connections.items() if connection.billed_to}
+    own, entries = with_declared(app, checks), settings.checked
+    quick = [
+        scan.check
+        for scan in scans
+        if scan and scan.check in own and scan.seconds < settings.scan_in_sensor.total_seconds()
+        if billed.isdisjoint(table.connection for table in entries[scan.check].ends)
+    ]
+    if not quick or not at_work.acquire(blocking=False):
+        return set()
+    begun, last_start, instance = set[str](), time.monotonic() + _STARTING_FOR, context.instance
+
+    def lane(names: list[str]) -> Iterator[str]:
+        for name in takewhile(lambda _: time.monotonic() < last_start, names):
+            begun.add(name)
+            yield name
+
+    def scan() -> None:
+        try:
+            for evaluation in evaluations(app, instance, own, map(lane, lanes_of(app, quick)), context.log.info, []):
+                instance.report_runless_asset_event(evaluation)
+        finally:
+            at_work.release()
+
+    with suppress(TimeoutError):
+        within(_WAITING_FOR, scan)
+    return set(begun)
 
 
 def _is_about_to_start(run: dg.DagsterRun, now: datetime) -> bool:

@@ -61,6 +61,15 @@ addEventListener("keydown", (event) => {
 });
 
 const steps = all(".replay .timeline li");
+const statesAfter = {
+  held: "held",
+  held_again: "held",
+  lapsed: "held",
+  snooze_ended: "held",
+  snoozed: "snoozed",
+  overridden: "released",
+  released: "released",
+};
 if (steps.length) {
   let current = 0;
   const show = (number) => {
@@ -68,20 +77,24 @@ if (steps.length) {
     const states = new Map();
     const past = steps.slice(0, current + 1);
     for (const { dataset } of past) {
-      if (!["held", "released", "overridden", "snoozed"].includes(dataset.type)) continue;
-      JSON.parse(dataset.assets).forEach((name) => states.set(name, dataset.type));
+      if (!(dataset.type in statesAfter)) continue;
+      JSON.parse(dataset.assets).forEach((name) => states.set(name, statesAfter[dataset.type]));
     }
     nodes.slice(1).forEach((node) => {
       const state = states.get(node.dataset.name);
       node.classList.toggle("later", !states.size);
       node.classList.toggle("lifted", Boolean(state) && state !== "held");
+      node.classList.toggle("paused", state === "snoozed");
+      node.querySelector(".after").textContent = state ?? "";
+      if (state) node.setAttribute("aria-label", `${node.dataset.name}: ${state}`);
     });
     all("[data-from]").forEach((card) => (card.hidden = !past.some((step) => step.dataset.type === card.dataset.from)));
     steps.forEach((step, at) => {
       step.classList.toggle("later", at > current);
       step.ariaCurrent = at === current ? "step" : null;
     });
-    document.querySelector(".player span").textContent = `Step ${current + 1} of ${steps.length}`;
+    const [title, text] = ["b", "p"].map((part) => steps[current].querySelector(part).textContent);
+    document.querySelector(".player span").textContent = `Step ${current + 1} of ${steps.length}. ${title}. ${text}`;
   };
   all("[data-step]").forEach((button) => (button.onclick = () => show(current + Number(button.dataset.step))));
   steps.forEach((step, at) => (step.onclick = () => show(at)));

@@ -1,0 +1,57 @@
+"""What the commands and the console share of impact and gaps."""
+
+from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.lineage.impact import listing
+from sentinel_dagster.lineage.questions import ProjectGap
+from sentinel_dagster.project import Project
+
+
+def locate(target: str, project: Project) -> tuple[str, list[str], str | None]:
+    """The asset and column to suppose a fault in, with a note where that is the copy of the table that was named."""
+    asset, columns = _named(target, project)
+    graph, below = project.graph(), {}
+    for name, copy in project.with_declared().copies.items():
+        own = project.asset_of(name)
+        if own in graph.children(asset) and asset.rpartition("/")[2].lower() == copy.source.parts[-1].lower():
+            below[own] = copy
+    # Where Sentinel has the SQL that gives a copy from its source, the fault is followed from the source itself.
+    if len(below) != 1 or any(graph.nodes[own].sql or graph.nodes[own].column_lineage for own in below):
+        return asset, columns, None
+    [(own, copy)] = below.items()
+    renamed = {old.lower(): new for old, new in copy.rename.items()}
+    note = f"The fault is followed from {own}, the copy of {asset}."
+    if others := sorted(set(graph.children(asset)) - {own}):
+        note += f" {listing(others)} read the source itself: list it under `sources:` to follow both."
+    return own, [renamed.get(column.lower(), column) for column in columns], note
+
+
+def undeclared_gaps(project: Project) -> list[ProjectGap]:
+    if not project.ledger.exists:
+        return []
+    with project.ledger.read() as tx:
+        found = tx.findings.all(origin="phantom")
+    return [ProjectGap(each.asset, "undeclared", 0, 0, each.summary, each.clears_when) for each in found]
+
+
+def _named(target: str, project: Project) -> tuple[str, list[str]]:
+    """The asset and column that TABLE[.COLUMN] names. Both may have dots, so the longest table name wins."""
+    graph, parts = project.graph(), target.split(".")
+    assets = {name: project.asset_of(name) for name in project.with_declared().copies}
+    for length in range(len(parts), 0, -1):
+        table, column = ".".join(parts[:length]), ".".join(parts[length:])
+        if any(f"/{name.lower()}".endswith(f"/{table.lower()}") for name in graph.nodes):
+            found = {graph.resolve(table): column}
+        else:
+            found = {
+                assets[name]: {old.lower(): new for old, new in copy.rename.items()}.get(column.lower(), column)
+                for name, copy in project.with_declared().copies.items()
+                if name.lower() == table.lower()
+                or any(f".{side}".lower().endswith(f".{table.lower()}") for side in (copy.source, copy.target))
+            }
+        if not found and (asset := graph.find_table(tuple(parts[:length]), guess=False)):
+            found = {asset: column}
+        if len(found) > 1:
+            raise SentinelError(f'"{table}" is copied to {" and ".join(sorted(found))}. Name one of those.')
+        for asset, column in found.items():
+            return asset, [column] if length < len(parts) else []
+    return graph.resolve(parts[0] if len(parts) < 3 else target), []
