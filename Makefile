@@ -7,7 +7,7 @@ PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 export UV_COMPILE_BYTECODE ?= 1
 
-.PHONY: install demo ui test test-slow test-live lint bench soak eval constraints
+.PHONY: install demo ui test test-slow test-live docs lint bench soak eval constraints
 
 install: .venv/.installed
 
@@ -39,7 +39,10 @@ test-slow: .venv/.dev
 test-live: .venv/.dev
 	$(BIN)/pytest -m live
 
-lint: .venv/.dev
+docs: .venv/.dev
+	$(BIN)/mkdocs build
+
+lint: .venv/.dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict

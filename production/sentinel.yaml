@@ -46,6 +46,7 @@ serve:
   url: https://sentinel.example.com
   tokens:
     prometheus: ${PROMETHEUS_TOKEN}
+  viewers: [prometheus]
   proxy:
     header: X-Forwarded-Email
     addresses: [10.0.0.10/32] # your sign-in proxy, and nothing else

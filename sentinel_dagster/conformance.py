@@ -1,4 +1,4 @@
-"""The tests that every engine must pass. Needs pytest. docs/engines.md has an example."""
+"""The tests that every engine must pass. Needs pytest. docs/contributing/adding-an-engine.md has an example."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

@@ -29,8 +29,8 @@ from sentinel_dagster.integrations.notifications.sending import Message
 from sentinel_dagster.integrations.webhooks import quality
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = ROOT / "docs/configuration.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+REFERENCE = ROOT / "docs/reference/configuration.md"
 PRODUCTION = ROOT / "production"
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 CODE = re.compile(r"`([^`]+)`")
@@ -45,7 +45,7 @@ BASE = {
     "copies": {},
 }
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def each_block(language):
@@ -78,7 +78,7 @@ def test_every_option_is_in_the_manual():
 
 
 def test_every_command_is_in_the_manual():
-    listed = set(re.findall(r"^\| `sentinel ([\w-]+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE))
+    listed = set(re.findall(r"^\| `sentinel ([\w-]+)", (ROOT / "docs/reference/commands.md").read_text(), re.MULTILINE))
     assert listed == set(main.list_commands(None))
 
 
@@ -90,6 +90,11 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_pages_that_a_newcomer_reads_stay_short():
+    pages = [page for page in PAGES if page.parent.name in ("start", "guides")]
+    assert 2_000 < sum(len(page.read_text().split()) for page in pages) < 8_000
 
 
 # Commands
@@ -190,8 +195,9 @@ def test_settings_are_valid(block, load):
         assert getattr(settings, name) == Settings.model_fields[name].default
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/adoption.md"])
-def test_the_first_settings_that_a_newcomer_sees_stand_alone(page, tmp_path):
+@pytest.mark.parametrize("page", ["README.md", "docs/start/your-project.md"])
+def test_the_first_settings_that_a_newcomer_sees_stand_alone(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("APP_DATABASE_URL", "postgresql://")
     (tmp_path / "sentinel.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1])
     assert load_settings(tmp_path / "sentinel.yaml").copies["orders"].key == ("order_id",)
 

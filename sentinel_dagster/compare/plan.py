@@ -105,6 +105,8 @@ def make_plan(
                 raise SentinelError(f'`tolerance` is for numbers, and "{match.name}" is {ours.type.family}.')
             tick = TICKS[options.time_precision]
             form = Form(common(ours.type, theirs.type), options.trim, tick, keys_by_length, json_digits, float_bits)
+            if form.type.kind is Kind.NUMERIC and 0 < ours.type.scale == theirs.type.scale:
+                form = replace(form, has_one_scale=all(f.type.precision != f.type.scale for f in (ours, theirs)))
             pairs.append(Pair(match.name, ours, theirs, form, match in key, tolerance))
         elif not left_out:
             schema.append(_change(match, seen_in_both, earlier_name))

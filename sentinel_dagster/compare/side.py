@@ -106,6 +106,8 @@ class Side:
     shape: Shape = SHAPES[0]
     is_sampled: bool = False
     most_fetched: int | None = None
+    is_as_stored: bool = False
+    """Its values are hashed in their own types, to tell that they changed and not to compare them."""
 
     @property
     def table(self) -> Table:
@@ -165,7 +167,8 @@ class Side:
 
     @cached
     def _hashed_terms(self) -> list[Term]:
-        return self._in_order(range(len(self.terms)))
+        terms = self._in_order(range(len(self.terms)))
+        return [replace(t, form=Form(common(t.type, t.type))) for t in terms] if self.is_as_stored else terms
 
     @cached
     def h(self) -> str:
@@ -311,7 +314,9 @@ class Side:
         is_slow = (self.hashing.rows != "native" or self._mirror) and self.shape == WIDE
         if not (is_slow and self.table.hash_family and self.table.pinned and self.selection.is_stable):
             return None
-        return replace(self, hashing=self.hashing._replace(rows="native", mirror=None), is_sampled=False)
+        return replace(
+            self, hashing=self.hashing._replace(rows="native", mirror=None), is_sampled=False, is_as_stored=True
+        )
 
     def _sum_changed_cells(self) -> list[Sums] | None:
         """A hash that other engines have too is slow. So it is taken again only in the cells that have changed."""

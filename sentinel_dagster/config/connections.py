@@ -38,7 +38,7 @@ class ConnectionConfig(Section):
 
     type: str
     poll_interval: Duration = timedelta(0)
-    """The least time between two looks for changes. The sensor ticks every ten seconds."""
+    """The least time between two looks for changes. The sensor ticks every five seconds."""
     scans_at_once: int | None = Field(default=None, ge=1)
     """How many scans may read it at the same time, over all processes that share the ledger."""
     most_rows_fetched: int | None = Field(default=None, ge=0)

@@ -116,6 +116,8 @@ class Form:
     """The significant digits that count in a nested double."""
     float_bits: bool = False
     """Write a float as its bits, which is faster where both engines can."""
+    has_one_scale: bool = False
+    """Whether both sides are decimals with the same digits after the point, which then print alike as they are."""
 
 
 def are_comparable(one: DataType, other: DataType) -> bool:

@@ -75,7 +75,7 @@ class Coverage:
     asset: str
     kind: str
     checked: str
-    """`compared` for a copy or its source, `below` for what is downstream, `failing` if its check can't run, or `no`."""
+    """`compared` for a copy or its source, `below` for what is downstream, `failing` if that can't run, or `no`."""
     owners: tuple[str, ...]
     gated: bool
     """Whether a hold can stop its run."""

@@ -229,5 +229,5 @@ def test_the_loader_of_the_live_tests_stores_what_it_is_given(site, snowflake):
 
 
 def test_the_manual_lists_every_function_that_the_stand_in_allows():
-    manual = (Path(__file__).parents[2] / "docs/snowflake.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/engines/snowflake.md").read_text()
     assert {name for name in FUNCTIONS if f"`{name}`" not in manual} == set()

@@ -56,6 +56,11 @@ def test_a_dropped_column_is_found_held_and_released(shop, program):
         browser.open_page(chromium) as page,
     ):
         show("/assets/revenue_copy?view=checks&checkDetail=sentinel_schema", "Held: discount_report.", "check")
+        show(
+            "/assets/revenue_copy?view=checks&checkDetail=sentinel_schema", "nothing keeps those values current", "why"
+        )
+        show("/assets/revenue_copy", "Restore discount_pct in revenue_live", "copy")
+        show("/assets/discount_report", "sentinel snooze discount_report --incident", "held")
 
         page.goto(f"{url}/asset-groups")
         page.get_by_role("button", name=re.compile("Materialize all")).click()

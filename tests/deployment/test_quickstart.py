@@ -11,7 +11,7 @@ from tests.deployment.conftest import SENTINEL
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path(__file__).parents[2] / "docs/quickstart.md"
+PAGE = Path(__file__).parents[2] / "docs/start/quickstart.md"
 INSTALL = ("make install", ". .venv/bin/activate")
 SERVERS = ("sentinel serve", "sentinel demo ui")
 

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 
 from sentinel_dagster.config import ConnectionConfig, Duration
 
@@ -10,6 +10,8 @@ from sentinel_dagster.config import ConnectionConfig, Duration
 class PostgresConnection(ConnectionConfig):
     url: SecretStr
     query_timeout: Duration = timedelta(minutes=30)
+    parallel_workers: int = Field(default=0, ge=0)
+    """How many processes beside its own a scan may keep busy on the server."""
     exempt_from_policies: bool = False
 
     quotes_capitals = True

@@ -251,8 +251,9 @@ def _data_type(oid: int, modifier: int, session: Session, known: _Types) -> Data
             found = DataType(Kind.LIST, children=children, name=spelled)
         else:
             kind = _KINDS.get(name, Kind.JSON if category == "C" else Kind.PRINTED)
-            whole = re.fullmatch(r"numeric\((\d+),0\)", in_full)
-            found = DataType(kind, int(whole[1]) if whole else _DIGITS.get(name, 0), name=spelled)
+            declared = re.fullmatch(r"numeric\((\d+),(\d+)\)", in_full)
+            precision, scale = map(int, declared.groups()) if declared else (_DIGITS.get(name, 0), 0)
+            found = DataType(kind, precision, scale, name=spelled)
         known[oid, modifier] = found
     return known[oid, modifier]
 

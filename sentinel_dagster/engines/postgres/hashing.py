@@ -77,6 +77,8 @@ def _inputs(dialect: Dialect, term: Term) -> list[_Input]:
     value = dialect.export(term) if is_local else term.sql
     if kind is Kind.INTEGER:
         return [_Input("integer", value)]
+    if term.form.has_one_scale:
+        return [_Input("text", f"CAST({term.sql} AS TEXT)")]
     if kind is Kind.BOOLEAN:
         return [_Input("integer", f"CAST(CAST({value} AS BOOLEAN) AS INTEGER)")]
     if kind is Kind.DOUBLE:

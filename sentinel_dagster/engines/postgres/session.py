@@ -139,6 +139,7 @@ class Sessions:
         """
         session.commit()
         settings = _SETTINGS | {"statement_timeout": int(self._connection.query_timeout.total_seconds() * 1000)}
+        settings["max_parallel_workers_per_gather"] = self._connection.parallel_workers
         if not session.info.get_parameters().get("application_name"):
             settings["application_name"] = "sentinel"
         session.execute("; ".join(f"SET LOCAL {option} = '{value}'" for option, value in settings.items()))

@@ -1,4 +1,4 @@
-"""Snowflake. docs/snowflake.md lists every function that this emits."""
+"""Snowflake. The manual's Snowflake page lists every function that this emits."""
 
 from collections.abc import Iterable
 

@@ -1,7 +1,7 @@
 """Snowflake's protocol on loopback. fakesnow runs the SQL, and this package adds what it lacks and makes it stricter.
 
 `storage` keeps the objects and their history, `metadata` answers SHOW, DESCRIBE and EXPLAIN, `rules` refuses what
-Snowflake would, and `account` serves the protocol. docs/snowflake.md has the source of each behaviour.
+Snowflake would, and `account` serves the protocol. The manual's Snowflake page has the source of each behaviour.
 """
 
 from contextlib import contextmanager
