@@ -1,7 +1,7 @@
 BIN := ../.venv/bin
 PEERS := ../.venv-peers
 
-.PHONY: all compare scale lineage gate history console tick start soak lag live publishing dbt_projects idle_snowflake source_manifests
+.PHONY: all compare scale lineage gate history console tick start soak lag live publishing dbt_projects idle_snowflake source_manifests growth
 .NOTPARALLEL:
 
 all: compare lineage gate history console tick start
@@ -14,7 +14,7 @@ compare: $(PEERS)/.installed
 scale:
 	$(BIN)/python compare.py scale $(ARGS)
 
-lineage gate history console tick start soak lag live publishing dbt_projects idle_snowflake source_manifests:
+lineage gate history console tick start soak lag live publishing dbt_projects idle_snowflake source_manifests growth:
 	cd .. && .venv/bin/python -m benchmarks.$@ $(ARGS)
 
 # The peers get the same DuckDB as Sentinel.

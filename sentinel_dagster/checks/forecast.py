@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Literal
 
 from sentinel_dagster.checks.copy import Copies, CopyCheck
-from sentinel_dagster.compare.side import Selection
+from sentinel_dagster.compare.selection import Selection
 from sentinel_dagster.engines import Table
 from sentinel_dagster.engines.abilities import ChangeFeed, DataFiles
 from sentinel_dagster.engines.cost import Cost, metered

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from sqlglot import exp
 
 from sentinel_dagster.compare.cache import Cache
-from sentinel_dagster.compare.side import Selection
+from sentinel_dagster.compare.selection import Selection
 from sentinel_dagster.config.sources import ColumnRules
 from sentinel_dagster.engines import DataType, Family, Field, Form, Kind
 from sentinel_dagster.engines.abilities import ColumnStatistics, FileStatistics, Part

@@ -165,7 +165,7 @@ class SourceCheck:
 
     def _profile(self, table: Table, columns: Mapping[str, Field], before: TableState, now: datetime) -> "Profile":
         from sentinel_dagster.checks.profile import profile
-        from sentinel_dagster.compare.side import Selection
+        from sentinel_dagster.compare.selection import Selection
 
         known = {name.lower() for name in before.columns}
         for name in (*self.source.rules, *filter(None, [self.source.watermark])):
@@ -269,7 +269,7 @@ class SourceCheck:
         """Whether a table that holds the rows of that copy has one of these kinds of fault: which, how, and where."""
         from sentinel_dagster.checks.profile import profile
         from sentinel_dagster.compare.loaded import as_loaded
-        from sentinel_dagster.compare.side import Selection
+        from sentinel_dagster.compare.selection import Selection
 
         copy = self.settings.copies[name]
         if copy.query:

@@ -20,7 +20,8 @@ from sentinel_dagster.compare.policies import check_policies
 from sentinel_dagster.compare.repeats import cost_of_counting, repeated_keys
 from sentinel_dagster.compare.result import Comparison, Movement, Stats, Versions
 from sentinel_dagster.compare.rows import MovedError, RowFinder
-from sentinel_dagster.compare.side import Meter, Role, Selection, Side
+from sentinel_dagster.compare.selection import Selection
+from sentinel_dagster.compare.side import Meter, Role, Side
 from sentinel_dagster.compare.suggestions import for_schema
 from sentinel_dagster.compare.sums import SHAPES, WIDE
 from sentinel_dagster.compare.versions import VersionReader

@@ -7,7 +7,7 @@ from typing import Any
 
 from sentinel_dagster.checks import copy_findings
 from sentinel_dagster.compare import Comparison
-from sentinel_dagster.compare.side import Selection
+from sentinel_dagster.compare.selection import Selection
 from sentinel_dagster.engines import Family, Kind
 from sentinel_dagster.errors import counted
 from sentinel_dagster.ledger import Invariant

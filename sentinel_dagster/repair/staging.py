@@ -8,7 +8,7 @@ from typing import Any
 
 from sentinel_dagster.compare import Column, Comparer, Comparison
 from sentinel_dagster.compare.clauses import enclosed
-from sentinel_dagster.compare.side import Selection
+from sentinel_dagster.compare.selection import Selection
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
 from sentinel_dagster.engines import Table
