@@ -129,8 +129,16 @@ def main() -> None:
     """Compare copies with their sources, and hold what a fault can reach."""
 
 
+class _WithoutPandas:
+    """Arrow and DuckDB import pandas wherever it is installed, and a comparison never uses it."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def run() -> None:
-    """The program. Arrow and DuckDB import pandas wherever it is installed, and a comparison never uses it."""
+    """The program."""
     if sys.argv[1:2] == ["diff"]:
-        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _WithoutPandas())
     main()

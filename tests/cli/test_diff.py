@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
@@ -87,3 +89,13 @@ def test_a_file_that_cannot_be_written_is_refused_before_any_work(diff, option, 
     result = diff(option, path)
     assert (result.exit_code, result.stdout) == (2, "")
     assert cause in result.stderr
+
+
+def test_the_program_compares_without_loading_dagster_dbt_pandas_or_a_web_server(project):
+    project.corrupt()
+    program = (
+        "import atexit, sys; from sentinel_dagster.cli import run; atexit.register(lambda: print(*sys.modules)); run()"
+    )
+    done = subprocess.run([sys.executable, "-c", program, "diff"], cwd=project.root, capture_output=True, text=True)
+    assert done.returncode == 1 and "1 changed" in done.stdout, done.stderr
+    assert {"dagster", "dbt", "pandas", "fastapi", "uvicorn"}.isdisjoint(done.stdout.splitlines()[-1].split())

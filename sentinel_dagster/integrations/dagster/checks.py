@@ -113,7 +113,7 @@ def announce_published(instance: dg.DagsterInstance, scanned: Scanned[Any]) -> N
 
 def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
     """They only show what the ledger says, and a sensor keeps them current. The hold itself is in the asset's step."""
-    about = "Warns while an open incident reaches this asset."
+    about = "Warns while an incident upstream reaches this asset."
     specs = [dg.AssetCheckSpec(HOLD_CHECK, asset=key, description=about) for key in keys]
 
     @dg.multi_asset_check(name="sentinel_show_holds", specs=specs, can_subset=True)

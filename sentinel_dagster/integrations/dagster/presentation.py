@@ -140,7 +140,7 @@ def hold_status(decision: GateDecision, settings: Settings) -> dict[str, Any]:
         if hold.exposed:
             reasons.append("It shows the bad data now, whatever is held.")
     reasons += [str(decision.carrier)] if decision.carrier else []
-    status = " ".join([*reasons, *decision.unknown]) or "No open incident reaches it."
+    status = " ".join([*reasons, *decision.unknown]) or "No incident upstream reaches it."
     link = next((settings.serve.link(hold.incident) for hold in decision.holds), None)
     return {
         "passed": decision.may_run and not decision.carrier,
