@@ -94,6 +94,20 @@ def test_a_dropped_column_is_taken_out_of_the_models_below_the_staging_model(sho
     shop.run("gate", "discount_report")
 
 
+@pytest.mark.parametrize(("fault", "spared"), [("bad-source", {"discount_report"}), ("stalled-source", set())])
+def test_a_fault_of_the_source_is_one_incident_there_and_no_refresh_is_certified(shop, fault, spared):
+    shop.run("demo", "break", fault)
+    incident = shop.json("scan", code=1)["sources"][0]["incident"]
+    assert [each["asset"] for each in shop.json("incidents")["incidents"] if each["state"] == "open"] == [
+        "revenue_live"
+    ]
+    assert {"finance_daily", "large_orders", "discount_report"} - shop.held() == spared
+    assert not any(each["certified"] for each in shop.json("repair", incident["id"], code=1)["candidates"])
+    shop.run("demo", "fix")
+    shop.run("scan")
+    assert shop.held() == set()
+
+
 def test_a_renamed_column_gets_a_minimal_branch_and_leaves_production_alone(shop):
     source(shop).update_schema().rename_column("customer_id", "buyer_id").commit()
     incident = shop.json("scan", code=1)["copies"][0]["incident"]["id"]
@@ -119,17 +133,3 @@ def test_a_renamed_column_gets_a_minimal_branch_and_leaves_production_alone(shop
     shop.run("scan")
     assert shop.held() == set()
     assert incident in shop.run("check-change", manifest, base, code=1)
-
-
-@pytest.mark.parametrize(("fault", "spared"), [("bad-source", {"discount_report"}), ("stalled-source", set())])
-def test_a_fault_of_the_source_is_one_incident_there_and_no_refresh_is_certified(shop, fault, spared):
-    shop.run("demo", "reset")
-    shop.run("scan")
-    shop.run("demo", "break", fault)
-    incident = shop.json("scan", code=1)["sources"][0]["incident"]
-    assert [each["asset"] for each in shop.json("incidents")["incidents"]] == ["revenue_live"]
-    assert {"finance_daily", "large_orders", "discount_report"} - shop.held() == spared
-    assert not any(each["certified"] for each in shop.json("repair", incident["id"], code=1)["candidates"])
-    shop.run("demo", "fix")
-    shop.run("scan")
-    assert shop.held() == set()
