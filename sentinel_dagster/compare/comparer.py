@@ -35,7 +35,8 @@ from sentinel_dagster.masking import Masker, Misspelt
 from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
 
 _ATTEMPTS = 3
-_LARGE = 500_000
+_LARGE = 5_000_000
+"""From so many rows on, the many sums of `WIDE` are still under one in a hundred."""
 _KEEPS_CHANGING = (
     f"The copy can't be read at a fixed version, and changed during each of {_ATTEMPTS} scans. Scan between its loads."
 )

@@ -113,7 +113,8 @@ def test_the_demos_story_passes_through_datahub(empty_hub, tmp_path):
         hub.put(f"urn:li:dashboard:(dbt,exposure.shop.{board})", dashboardInfo=shown(datasets=[urn]))
     flagged, hub.after = set(), note_flags
     told = run("demo", "play")
-    assert [line for line in told.splitlines() if "warn" in line and "serving checked data" not in line] == []
+    expected = ("serving checked data", "In the source")
+    assert [line for line in told.splitlines() if "warn" in line and not any(text in line for text in expected)] == []
     assert "Written back to DataHub" in told
     assert flagged == {"revenue_copy", "revenue", "discount_report", "discount_dashboard"}
     assert [each["incidentInfo"]["status"]["state"] for each in hub.of_type("incident").values()] == ["RESOLVED"]

@@ -1,6 +1,7 @@
 """Copies that sentinel.yaml doesn't name: those that DataHub declares, and phantoms."""
 
 from datetime import timedelta
+from unittest import mock
 
 import dagster as dg
 import pytest
@@ -102,8 +103,10 @@ def test_a_declared_copy_is_scanned_like_any_other_and_has_asset_checks_from_the
     project.app().catalog_events.follow()
 
     def tick():
-        found = []
-        for request in sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=defs)).run_requests:
+        with mock.patch.object(instance, "report_runless_asset_event") as report:
+            requests = sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=defs)).run_requests
+        found = [call.args[0] for call in report.call_args_list]
+        for request in requests:
             found += job.execute_in_process(request.run_config, instance=instance).get_asset_check_evaluations()
         return {each.check_name: each.passed for each in found if each.asset_key == dg.AssetKey("refunds")}
 

@@ -18,6 +18,7 @@ from sentinel_dagster.app import App
 from sentinel_dagster.checks.runner import CheckRunner
 from sentinel_dagster.config import load_settings
 from sentinel_dagster.containment import BuildTarget, Gate
+from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.ledger.stores import FileStore, PostgresStore
 from sentinel_dagster.model import Change, CheckResult, Fault, Finding, Severity, Unknown, Verdict
 from tests.project import nodes
@@ -25,6 +26,7 @@ from tests.project import nodes
 pytestmark = pytest.mark.slow
 
 COPIES, COLUMNS = ("orders", "refunds"), ("amount", "discount")
+FOR_GOOD = 10**6
 ALWAYS = {
     "totals": ("select sum(amount) from orders", {("orders", "amount")}),
     "net": ("select amount from orders union all select amount from refunds", {(c, "amount") for c in COPIES}),
@@ -271,11 +273,15 @@ class Machine:
         (asset, copy), hours = self.chance.choice(reached), self.chance.choice([None, 1, 3])
         incident, reason = self.read(lambda tx: tx.incidents.get(open_asset=copy).id), f"step {self.step}"
         app = self.app(next(code for code in sorted(self.model.running_code) if asset in CODE[code]))
+        if hours and self.model.releases.get((asset, copy), (None, 0))[1] >= FOR_GOOD:
+            with pytest.raises(SentinelError, match="released already"):
+                app.requests.lift(asset, reason, "owner", incident=incident, length=timedelta(hours=hours))
+            return
         with self.may_crash("release", 0.5):
             length = hours and timedelta(hours=hours, minutes=-30)
             app.requests.lift(asset, reason, "owner", incident=incident, length=length)
         if any(override.reason == reason for override in self.read(lambda tx: tx.overrides.all())):
-            self.model.releases[asset, copy] = Counter(self.model.found[copy]), self.hour + (hours or 10**6)
+            self.model.releases[asset, copy] = Counter(self.model.found[copy]), self.hour + (hours or FOR_GOOD)
             self.covered.add("snooze" if hours else "release")
 
     def do_close(self):

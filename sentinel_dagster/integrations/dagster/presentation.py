@@ -68,8 +68,7 @@ def _of_copy(aspect: str, scanned: Scanned[CopyResult], settings: Settings) -> d
     finding = next((finding for finding in scanned.findings if finding.kind in _FAILS_ON[aspect]), None)
     if finding:
         return _failed(finding, scanned, settings, _difference(finding, comparison) | compared)
-    # The verdict is the whole scan's. Beside a check that passed, another's failure would read as its own.
-    metadata = ({} if comparison.verdict is Verdict.DRIFTED else {"verdict": str(comparison.verdict)}) | compared
+    metadata = {"verdict": str(comparison.verdict)} | compared
     if aspect == "freshness" and any(finding.kind == "rows" for finding in scanned.findings):
         description = "Can't be told: the rows differ in a way that lag does not explain. See the rows check."
         return dg.AssetCheckResult(passed=False, severity=_WARN, description=description, metadata=metadata)
@@ -79,6 +78,8 @@ def _of_copy(aspect: str, scanned: Scanned[CopyResult], settings: Settings) -> d
         "rows": describe_lag(comparison) or f"All {comparison.source_rows:,} rows are equal in {columns} columns.",
         "freshness": describe_lag(comparison) or "The copy has all of its source's changes.",
     }[aspect]
+    if comparison.verdict is Verdict.DRIFTED:
+        description += " The scan's verdict is drifted because of another check on this copy."
     description += f" {serving}" if serving and aspect == "freshness" else ""
     return dg.AssetCheckResult(passed=True, description=markdown.escape(description), metadata=metadata)
 
@@ -111,8 +112,9 @@ def _failed(finding: Finding, scanned: Scanned[Any], settings: Settings, facts: 
 
 
 def _difference(finding: Finding, comparison: Comparison) -> dict[str, Any]:
-    # A copy that lost a column along with its source equals it, and has still failed.
-    metadata: dict[str, Any] = {"verdict": str(comparison.verdict)} if comparison.verdict is not Verdict.IN_SYNC else {}
+    metadata: dict[str, Any] = {"verdict": str(comparison.verdict)}
+    if comparison.verdict is Verdict.IN_SYNC:
+        metadata["verdict explained"] = "The copy equals its source. The check fails for the reason in its description."
     if finding.kind == "schema":
         changes = ([change["column"], change["kind"], change["detail"]] for change in finding.evidence["changes"])
         metadata["changed columns"] = table(["column", "change", "detail"], changes)
