@@ -59,6 +59,20 @@ def test_a_copy_that_was_quick_to_scan_is_scanned_and_held_within_the_tick(proje
     assert tick(defs, "sentinel_scan_on_change").skip_message == "No scan is due."
 
 
+def test_a_copy_that_changes_again_does_not_wait_for_the_run_that_has_it(project, make, tick, scan, instance):
+    scan(defs := make())
+    project.sql("update live_orders set amount = 1; update orders set amount = 1")
+    (request,) = tick(defs, "sentinel_scan_on_change").run_requests
+    job = defs.resolve_job_def("sentinel_scan")
+    instance.create_run_for_job(job, run_config=request.run_config, tags=request.tags)
+    project.configure(scan_in_sensor="10s")
+    defs = make()
+    assert tick(defs, "sentinel_scan_on_change").skip_message == "No scan is due."
+    project.corrupt()
+    assert tick(defs, "sentinel_scan_on_change").skip_message == "Scanned orders."
+    assert project.held() == {"hurt", "below"}
+
+
 def test_the_red_check_and_the_copys_overview_get_the_diagnosis_and_a_held_asset_a_command(
     project, make, tick, scan, instance
 ):

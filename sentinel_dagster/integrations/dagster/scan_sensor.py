@@ -41,6 +41,7 @@ _STARTING_FOR, _WAITING_FOR = 12, 20
 """Seconds of a tick's own scans. Dagster gives a tick a minute, of which its poll may take half."""
 _LOST_RUN = timedelta(minutes=1)
 _BUSY_PATIENCE = timedelta(minutes=2)
+_LONG_AGO = "2000-01-01T00:00:00+00:00"
 
 
 def scan_sensor(app: App, job: dg.JobDefinition, checks: Mapping[str, CopyChecks]) -> dg.SensorDefinition:
@@ -55,12 +56,12 @@ def scan_sensor(app: App, job: dg.JobDefinition, checks: Mapping[str, CopyChecks
         runs = unfinished(context.instance, job.name, timedelta(seconds=3 * HEARTBEAT_SECONDS))
         runs = [run for run in runs if _ASKED_TAG in run.tags]
         pending = {name: datetime.fromisoformat(run.tags[_ASKED_TAG]) for run in runs[::-1] for name in copies_of(run)}
-        due, note = _due(app, poller, pending, asked, polled), "No scan is due."
-        if done := _scan_here(app, context, checks, due, at_work):
+        (due, changed), note = _due(app, poller, pending, asked, polled), "No scan is due."
+        if done := _scan_here(app, context, checks, due, changed, at_work):
             due, note = [name for name in due if name not in done], f"Scanned {listing(sorted(done))}."
         if due and any(_is_about_to_start(run, app.clock()) for run in runs):
             for name in due:
-                asked[name][0] = "waiting"  # so that it is due again at the next tick
+                asked[name][1] = _LONG_AGO  # so that it is due again at the next tick
             due, note = [], "A run is about to start. The next takes all that is due by then."
         long_ago = (app.clock() - min(_LOST_RUN, app.settings.overdue_after / 2)).isoformat()
         waiting = {name: datetime.fromisoformat(first) for name, (_, _, first) in asked.items() if first < long_ago}
@@ -72,16 +73,22 @@ def scan_sensor(app: App, job: dg.JobDefinition, checks: Mapping[str, CopyChecks
 
 
 def _scan_here(
-    app: App, context: dg.SensorEvaluationContext, checks: Mapping[str, CopyChecks], due: list[str], at_work: Lock
+    app: App,
+    context: dg.SensorEvaluationContext,
+    checks: Mapping[str, CopyChecks],
+    due: list[str],
+    changed: set[str],
+    at_work: Lock,
 ) -> set[str]:
     """Those that were quick last time are scanned in this tick, as a run takes longer to start. Returns those begun.
 
-    One that turns out slow goes on in the background, and until it ends every scan gets a run.
+    Those that have `changed` go first, so that a new fault does not wait behind a backlog. One that turns out slow goes
+    on in the background, and until it ends every scan gets a run.
     """
-    if not due:
+    if not (wanted := sorted({*due, *changed})):
         return set()
     with app.ledger.read() as tx:
-        settings, scans = app.project.with_declared(tx), [tx.scans.get(check=name) for name in due]
+        settings, scans = app.project.with_declared(tx), [tx.scans.get(check=name) for name in wanted]
     billed = {name for name, connection in settings.connections.items() if connection.billed_to}
     own, entries = with_declared(app, checks), settings.checked
     quick = [
@@ -95,7 +102,8 @@ def _scan_here(
     begun, last_start, instance = set[str](), time.monotonic() + _STARTING_FOR, context.instance
 
     def lane(names: list[str]) -> Iterator[str]:
-        for name in takewhile(lambda _: time.monotonic() < last_start, names):
+        in_order = sorted(names, key=lambda name: name not in changed)
+        for name in takewhile(lambda _: time.monotonic() < last_start, in_order):
             begun.add(name)
             yield name
 
@@ -123,21 +131,20 @@ def _due(
     pending: Mapping[str, datetime],
     asked: dict[str, list[str]],
     polled_at: dict[str, str],
-) -> list[str]:
-    """`asked` has, for each copy that wants a scan: its state, when that was last acted on, and since when it waits."""
+) -> tuple[list[str], set[str]]:
+    """With the copies that have changed since they were last due, also those that a run has yet to reach.
+
+    `asked` has, for each copy that wants a scan: its state, when that was last acted on, and since when it waits.
+    """
     with app.ledger.read() as tx:
         scans = {scan.check: scan for scan in tx.scans.all()}
         written = {build.asset: build.finished for build in sorted(tx.builds.all(), key=lambda build: build.finished)}
         sequence, settings = tx.sequence(), app.project.with_declared(tx)
-    copies = {
-        name: copy
-        for name, copy in settings.checked.items()
-        if _is_free(scans.get(name), copy, pending.get(name), tx.now)
-    }
+    copies = {name: copy for name, copy in settings.checked.items() if _may_scan(scans.get(name), copy, tx.now)}
     tables = [table for name, c in copies.items() if name in scans for table in c.ends]
     resting = _resting(settings, {table.connection for table in tables}, polled_at, tx.now)
     answers = poller.look([table for table in tables if table.connection not in resting])
-    now, last_write, due, unchanged = app.clock(), max(written.values(), default=0), [], []
+    now, last_write, due, changed, unchanged = app.clock(), max(written.values(), default=0), [], set(), []
     for name, copy in copies.items():
         scan = scans.get(name)
         polled, seen_at = _versions(answers, resting, copy, scan, now) if scan else (None, now)
@@ -155,6 +162,11 @@ def _due(
         # A file that a build has locked is worth waiting for. A scan that keeps failing is not worth each tick.
         state = reasons if seen_at else "busy"
         before, since, first = asked.get(name, ("", now.isoformat(), now.isoformat()))
+        if seen_at and state != before:
+            changed.add(name)
+        # Once a run has scanned a copy, that copy does not wait for the rest of the run.
+        if name in pending and not (scan and scan.started_at >= pending[name]):
+            continue
         was_scanned = scan and scan.in_dagster and scan.started_at >= datetime.fromisoformat(since)
         has_failed = scan and was_scanned and (scan.error or not versions)
         patience = _LOST_RUN if seen_at else _BUSY_PATIENCE
@@ -168,10 +180,10 @@ def _due(
             due.append(name)
     if unchanged:
         app.recorder.confirm_unchanged(unchanged, sequence, tx.now)
-    loading = app.loads.being_loaded(due)
-    for name in loading:
+    loading = app.loads.being_loaded(sorted({*due, *changed}))
+    for name in loading.intersection(due):
         asked[name][0] = "loading"  # so that it is due again at the first tick after that
-    return [name for name in due if name not in loading]
+    return [name for name in due if name not in loading], changed - loading
 
 
 def _resting(settings: Settings, connections: set[str], polled_at: dict[str, str], now: datetime) -> set[str]:
@@ -193,10 +205,7 @@ def _retry_after(scan: Scan, copy: Entry, settings: Settings) -> timedelta:
     return min(max(_RETRY_AFTER, scan.started_at - scan.failing_since), _LONGEST_BILLED_RETRY)
 
 
-def _is_free(scan: Scan | None, copy: Entry, asked_at: datetime | None, now: datetime) -> bool:
-    """Once a run has scanned a copy, that copy does not wait for the rest of the run."""
-    if asked_at and not (scan and scan.started_at >= asked_at):
-        return False
+def _may_scan(scan: Scan | None, copy: Entry, now: datetime) -> bool:
     return not (scan and scan.in_dagster and now < scan.started_at + copy.min_interval)
 
 
