@@ -8,6 +8,7 @@ from datetime import datetime
 import pyarrow as pa
 from pydantic import TypeAdapter
 
+from sentinel_dagster.compare.fetching import fetch_from
 from sentinel_dagster.compare.side import Role, Side
 from sentinel_dagster.compare.sums import Suspects
 from sentinel_dagster.engines.abilities import DELETED
@@ -61,8 +62,8 @@ def changed_rows(
     deleted: dict[Role, list[pa.RecordBatch]] = {"source": [], "copy": []}
     for side in (source, copy):
         if relation := changes.get(side.role):
-            yield side, list(side.fetch_from(relation, suspects, f"{DELETED} = 0")), side.role
-            deleted[side.role] = list(side.fetch_from(relation, suspects, f"{DELETED} = 1"))
+            yield side, list(fetch_from(side, relation, suspects, f"{DELETED} = 0")), side.role
+            deleted[side.role] = list(fetch_from(side, relation, suspects, f"{DELETED} = 1"))
     in_both = _hashes(deleted["source"]) & _hashes(deleted["copy"])
     for side, other in ((source, copy), (copy, source)):
         yield side, list(_without(deleted[side.role], in_both.copy())), other.role

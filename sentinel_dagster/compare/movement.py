@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sentinel_dagster.compare.baseline import MOST_KEYS, RECORD, Baseline, Habits, Records, State, Summary
+from sentinel_dagster.compare.fetching import fetch_suspects
 from sentinel_dagster.compare.side import SAMPLED, Side
 from sentinel_dagster.compare.sums import MODULUS, Numbers, Sums, Suspects
 from sentinel_dagster.engines import Kind
@@ -228,7 +229,7 @@ def _followed(earlier: Records, found: Records) -> Records:
 def totals_of(side: Side, keys: Numbers) -> Numbers:
     """The sum of the hashes of each key's rows. `keys` are in order."""
     totals = np.zeros(len(keys), np.int64)
-    for batch in side.fetch_suspects(Suspects(keys)):
+    for batch in fetch_suspects(side, Suspects(keys)):
         found, hashes = (batch.column(name).cast("int64").to_numpy() for name in ("k", "h"))
         np.add.at(totals, np.searchsorted(keys, found), hashes)
     return totals % MODULUS

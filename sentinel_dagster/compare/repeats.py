@@ -1,9 +1,10 @@
 """Counts the keys that occur more than once in one table. Sums can't see a key that both tables repeat alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sentinel_dagster.compare.side import Side
 from sentinel_dagster.engines import Kind
@@ -87,6 +88,8 @@ def _overlapping(table: DataFiles, parts: Sequence[Part], column: str) -> list[S
 
 
 def _count(side: Side, terms: Sequence[Term], parts: Sequence[Part] | None, rows: int) -> int:
+    if side.index and side.index.covers(parts) and _all_differ(side.index.hashes, rows):
+        return 0
     side.meter.read += rows
     relation, tests = side.selection.sql(parts), ["true"]
     if side.cluster:
@@ -94,7 +97,12 @@ def _count(side: Side, terms: Sequence[Term], parts: Sequence[Part] | None, rows
         return side.cluster.count_repeats([f"SELECT {text} AS key FROM {sql}" for sql in side.shares(parts)])
     if side.is_local:
         hashed = WORKSPACE.native_hash(terms)
-        if _are_dense_and_distinct(side, terms, relation, rows) or _all_differ(side, hashed, relation, rows):
+
+        def hashes() -> Iterator[NDArray[np.uint64]]:
+            for batch in side.table.run(f"SELECT {hashed} FROM {relation}"):
+                yield np.from_dlpack(batch.column(0)).view(np.uint64)
+
+        if _are_dense_and_distinct(side, terms, relation, rows) or _all_differ(hashes, rows):
             return 0
         tests = _slices(hashed, ceil(rows / _GROUPED_AT_ONCE))
         side.meter.read += rows * len(tests)
@@ -126,19 +134,19 @@ def _are_dense_and_distinct(side: Side, terms: Sequence[Term], relation: str, ro
     return side.number(f"SELECT count(*) - {bits} FROM {relation}") == 0
 
 
-def _all_differ(side: Side, hashed: str, relation: str, rows: int) -> bool:
+def _all_differ(hashes: Callable[[], Iterator[NDArray[np.uint64]]], rows: int) -> bool:
     """Sorting the keys' hashes takes a fraction of the time and memory of grouping by the keys."""
-    tests = _slices(hashed, ceil(rows / _SORTED_AT_ONCE))
-    side.meter.read += rows * (len(tests) - 1)
-    hashes = np.empty(rows * 11 // (10 * len(tests)) + 1000, np.uint64)
-    for test in tests:
+    slices = max(ceil(rows / _SORTED_AT_ONCE), 1)
+    kept = np.empty(rows * 11 // (10 * slices) + 1000, np.uint64)
+    for number in range(slices):
         end = 0
-        for batch in side.table.run(f"SELECT {hashed} AS h FROM {relation} WHERE {test}"):
-            start, end = end, end + batch.num_rows
-            if end > len(hashes):
+        for batch in hashes():
+            own = batch[batch % np.uint64(slices) == number] if slices > 1 else batch
+            start, end = end, end + len(own)
+            if end > len(kept):
                 return False
-            hashes[start:end] = np.from_dlpack(batch.column(0))
-        found = hashes[:end]
+            kept[start:end] = own
+        found = kept[:end]
         found.sort()
         if (found[1:] == found[:-1]).any():
             return False

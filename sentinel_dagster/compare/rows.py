@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from sentinel_dagster.compare.changes import changed_rows
 from sentinel_dagster.compare.differences import Differences, RowSink, summarize
+from sentinel_dagster.compare.fetching import fetch, fetch_suspects
 from sentinel_dagster.compare.movement import Judge
 from sentinel_dagster.compare.repeats import repeated_keys
 from sentinel_dagster.compare.side import Role, Side
@@ -68,11 +69,11 @@ class RowFinder:
         """Without reading the source's older files, for which the copy can stand in."""
         self.progress("reading the rows that the copy lacks")
         with workspace(source, copy, sum(part.rows for part in parts), self.place_unit) as space:
-            space.land(source, source.fetch(["true"], hashed=False, parts=parts))
+            space.land(source, fetch(source, ["true"], hashed=False, parts=parts))
             if source.plan.key:
                 batches = source.run_all([f"SELECT {source.k} AS k FROM {sql}" for sql in source.shares(parts)])
                 # These show whether a new row repeats an old key.
-                space.land(copy, copy.fetch_suspects(Suspects(_numbers(batches))), "source", "copy")
+                space.land(copy, fetch_suspects(copy, Suspects(_numbers(batches))), "source", "copy")
             return self._summarize(space)
 
     def _of_changes(self, source: Side, copy: Side) -> Differences | None:
@@ -98,7 +99,7 @@ class RowFinder:
         expected = len(suspects.keys) + int(suspects.share * rows) + abs(gap.rows)
         with workspace(source, copy, expected, self.place_unit) as space:
             for side in (source, copy):
-                space.land(side, side.fetch_suspects(suspects))
+                space.land(side, fetch_suspects(side, suspects))
             # The fetched rows must account for the whole difference between the sums.
             if (space.totals["source"] - space.totals["copy"]) % MODULUS == gap.total:
                 return self._summarize(space)
@@ -131,7 +132,7 @@ class RowFinder:
             space.has_unique_keys = source.native and not any(map(repeated_keys, (source, copy)))
             for side in (copy, source):
                 self.progress(f"many rows differ: reading the {side.role}")
-                space.land(side, side.fetch(["true"], hashed=False))
+                space.land(side, fetch(side, ["true"], hashed=False))
             return self._summarize(space)
 
     def _summarize(self, space: Workspace) -> Differences:
@@ -144,7 +145,7 @@ def _mostly_differ(source: Side, copy: Side, rows: int) -> bool:
     """By a sample of about 300 keys. Finer sums would then be a pass for nothing."""
     step = rows // 300 | 1
     ours, theirs = (
-        {h for batch in side.fetch([f"({side.k}) % {step} = 0"], hashed=True) for h in batch["h"].to_pylist()}
+        {h for batch in fetch(side, [f"({side.k}) % {step} = 0"], hashed=True) for h in batch["h"].to_pylist()}
         for side in (source, copy)
     )
     return len(ours & theirs) < len(ours | theirs) / 2

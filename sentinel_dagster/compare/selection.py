@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sentinel_dagster.compare.clauses import called_names, enclosed, is_stable, with_source
 from sentinel_dagster.engines import Field, Table
-from sentinel_dagster.engines.abilities import DataFiles, Part
+from sentinel_dagster.engines.abilities import DataFiles, Part, RowNumbers
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.states import alias_of
 from sentinel_dagster.errors import SentinelError
@@ -55,6 +55,12 @@ class Selection:
         return self.over(
             table.relation_of(parts) if parts is not None and isinstance(table, DataFiles) else table.relation()
         )
+
+    def numbered(self, parts: Sequence[Part]) -> str | None:
+        """The same with each row's part and number, where the next query will select the same rows."""
+        is_possible = self.is_stable and not self.query
+        rows = self.table.numbered(parts) if is_possible and isinstance(self.table, RowNumbers) else None
+        return rows and self.over(rows)
 
     def over(self, relation: str) -> str:
         """The same, of other rows that have the table's columns."""

@@ -1,19 +1,20 @@
-"""The queries that one table of a comparison answers."""
+"""One table of a comparison: its SQL, and its sums."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from sentinel_dagster.compare.cache import Cache
 from sentinel_dagster.compare.hashing import Hashing, hash_sql
+from sentinel_dagster.compare.key_index import ADDRESS, WHOLE, KeyIndex
 from sentinel_dagster.compare.plan import Match, Plan
 from sentinel_dagster.compare.selection import Selection
-from sentinel_dagster.compare.sums import KEYS, MODULUS, SHAPES, WIDE, Numbers, Shape, Sums, Suspects, sums_sql
+from sentinel_dagster.compare.sums import KEYS, SHAPES, WIDE, Shape, Sums, sums_sql
 from sentinel_dagster.engines import DataType, Family, Field, Form, Kind, Table
 from sentinel_dagster.engines.abilities import DELETED, PART, ChangeFeed, Cluster, Mirror, Part, Position
 from sentinel_dagster.engines.caching import cached
@@ -61,7 +62,7 @@ class Side:
         return self.is_local and self.hashing.keys == "native"
 
     @cached
-    def _mirror(self) -> Mirror | None:
+    def mirror(self) -> Mirror | None:
         """Where its rows' hashes are computed outside SQL, as the other side's server would."""
         return self.hashing.mirror(self._hashed_terms) if self.hashing.mirror and self.is_local else None
 
@@ -114,16 +115,16 @@ class Side:
 
     @cached
     def h(self) -> str:
-        """With a `_mirror`, the columns that it is computed from."""
-        if self._mirror:
-            return ", ".join(f"{sql} AS h{n}" for n, sql in enumerate(self._mirror.inputs))
+        """With a `mirror`, the columns that it is computed from."""
+        if self.mirror:
+            return ", ".join(f"{sql} AS h{n}" for n, sql in enumerate(self.mirror.inputs))
         return hash_sql(self.table.dialect, self._hashed_terms, self.hashing.rows)
 
-    def _with_hashes(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """With the column that the `_mirror` computes from its last ones in their place."""
-        assert self._mirror
-        kept = batch.num_columns - len(self._mirror.inputs)
-        hashes = self._mirror.hashes(batch.columns[kept:], batch.num_rows)
+    def with_hashes(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """With the column that the `mirror` computes from its last ones in their place."""
+        assert self.mirror
+        kept = batch.num_columns - len(self.mirror.inputs)
+        hashes = self.mirror.hashes(batch.columns[kept:], batch.num_rows)
         return batch.select(range(kept)).append_column("h", pa.array(hashes))
 
     @cached
@@ -134,11 +135,20 @@ class Side:
         return keys[0].sql if is_whole and len(keys) == 1 else None
 
     @cached
+    def _key_hash(self) -> str:
+        return hash_sql(self.table.dialect, self._in_order(self.plan.identity), self.hashing.keys)
+
+    @cached
+    def index(self) -> KeyIndex | None:
+        """It has the rows that this side has summed, and not those whose sums were cached."""
+        is_needed = not (self.whole_key or self.cluster or self.is_as_stored)
+        return KeyIndex() if is_needed and self.selection.numbered([]) else None
+
+    @cached
     def k(self) -> str:
         cast = self.table.dialect.cast
         if not (key := self.whole_key):
-            hashed = hash_sql(self.table.dialect, self._in_order(self.plan.identity), self.hashing.keys)
-            return cast(f"{hashed} % {KEYS}", "BIGINT")
+            return cast(f"{self._key_hash} % {KEYS}", "BIGINT")
         folded = cast(f"COALESCE(({key} % {KEYS} + {KEYS}) % {KEYS}, 0)", "BIGINT")
         return f"CASE WHEN {key} BETWEEN 0 AND {KEYS - 1} THEN {cast(key, 'BIGINT')} ELSE {folded} END"
 
@@ -253,7 +263,7 @@ class Side:
     @cached
     def with_native_hash(self) -> "Side | None":
         """The same side under its engine's own hash, where that tells which of its cells have changed."""
-        is_slow = (self.hashing.rows != "native" or self._mirror) and self.shape == WIDE
+        is_slow = (self.hashing.rows != "native" or self.mirror) and self.shape == WIDE
         if not (is_slow and self.table.hash_family and self.table.pinned and self.selection.is_stable):
             return None
         return replace(
@@ -287,13 +297,17 @@ class Side:
         return self._sum_whole(shape, 1)[0]
 
     def _sum_whole(self, shape: Shape, count: int) -> list[Sums]:
+        if self.index and not (self.selection.files or self.index.tokens) and (rows := self.selection.numbered([])):
+            return self._sum_strata("0", [rows], shape, count, 1, indexed=[WHOLE])
         return self._sum_strata("0", self.shares(), shape, count, 1)
 
-    def _sum_strata(self, part: str, relations: Sequence[str], shape: Shape, count: int, parts: int) -> list[Sums]:
+    def _sum_strata(
+        self, part: str, relations: Sequence[str], shape: Shape, count: int, parts: int, indexed: Sequence[Part] = ()
+    ) -> list[Sums]:
         """So many strata of each part."""
         if count > 1:
             part = f"{part} * 2 + CASE WHEN ({self.k}) % {SAMPLED} = 0 THEN 1 ELSE 0 END"
-        strata = self._summed([(part, relation) for relation in relations], shape, count * parts)
+        strata = self._summed([(part, relation) for relation in relations], shape, count * parts, indexed)
         self.meter.read += sum(each.rows for each in strata)
         self.meter.fetched += sum(each.filled for each in strata)
         return strata
@@ -308,9 +322,10 @@ class Side:
         for start in range(0, len(unread), _PARTS_AT_ONCE):
             batch, statements, first = unread[start : start + _PARTS_AT_ONCE], [], 0
             for share in self._split(batch):
-                statements.append((f"{PART} + {first}", self.selection.sql(share)))
+                rows = (self.index and self.selection.numbered(share)) or self.selection.sql(share)
+                statements.append((f"{PART} + {first}", rows))
                 first += len(share)
-            each = self._summed(statements, shape, len(batch))
+            each = self._summed(statements, shape, len(batch), batch)
             for part, sums in zip(batch, each, strict=True):
                 self.cache.put(sums.to_bytes(), "part", self.method, part.token)
             fresh = sum(each, fresh)
@@ -318,19 +333,20 @@ class Side:
         self.meter.fetched += fresh.filled
         return known + fresh
 
-    def _summed(self, reads: Sequence[tuple[str, str]], shape: Shape, parts: int) -> list[Sums]:
-        """Each read is the SQL of a row's part, and what goes after FROM."""
-        if self._mirror:
-            selects = [f"SELECT {part} AS p, {self.k} AS k, {self.h} FROM {sql}" for part, sql in reads]
-            return Sums.of_rows(map(self._with_hashes, self.run_all(selects)), shape, parts)
-        hashed = [self.hashed(part, sql) for part, sql in reads]
-        if self.is_local and not self.cluster:
-            return Sums.of_rows(self.run_all(hashed), shape, parts)
-        return Sums.of_parts(
-            self.run_all([sums_sql(sql, shape, self.table.dialect, is_one_part=parts == 1) for sql in hashed]),
-            shape,
-            parts,
-        )
+    def _summed(
+        self, reads: Sequence[tuple[str, str]], shape: Shape, parts: int, indexed: Sequence[Part]
+    ) -> list[Sums]:
+        """Each read is the SQL of a row's part, and what goes after FROM. `indexed` has the parts that they read."""
+        if self.cluster or not self.is_local:
+            dialect = self.table.dialect
+            sums = [sums_sql(self.hashed(*read), shape, dialect, is_one_part=parts == 1) for read in reads]
+            return Sums.of_parts(self.run_all(sums), shape, parts)
+        if self.index and indexed:
+            selects = [f"SELECT {ADDRESS}, {part}, {self._key_hash}, {self.h} FROM {sql}" for part, sql in reads]
+            batches = self.index.noting(self.run_all(selects), indexed)
+        else:
+            batches = self.run_all([f"SELECT {part} AS p, {self.k} AS k, {self.h} FROM {sql}" for part, sql in reads])
+        return Sums.of_rows(map(self.with_hashes, batches) if self.mirror else batches, shape, parts)
 
     def hashed(self, part: str, sql: str) -> str:
         return f"SELECT {part} AS p, {self.k} AS k, {self.h} AS h FROM {sql}{self.table.dialect.fence}"
@@ -343,72 +359,8 @@ class Side:
             return [self.selection.sql()]
         return [self.selection.sql(share) for share in self._split(parts)]
 
-    def fetch(
-        self, conditions: Sequence[str], *, hashed: bool, parts: Sequence[Part] | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        """Rows as columns v0, v1..., then the carried ones, then k, then h if asked for."""
-        if conditions:
-            self.meter.read += self.sums.rows if parts is None else sum(part.rows for part in parts)
-            yield from self._fetch(self.shares(parts), conditions, hashed=hashed)
-
-    def fetch_from(self, relation: str, suspects: Suspects, condition: str) -> Iterator[pa.RecordBatch]:
-        """As `fetch_suspects`, from a few rows, such as its changes."""
-        among, size = self.table.dialect.among, self.table.dialect.most_keys
-        tests = [among(self.k, suspects.keys[start : start + size]) for start in range(0, len(suspects.keys), size)]
-        tests += self._conditions(suspects._replace(keys=suspects.keys[:0]))
-        return self._fetch([relation], [f"{condition} AND {test}" for test in tests], hashed=True)
-
-    def _fetch(self, relations: Sequence[str], conditions: Sequence[str], *, hashed: bool) -> Iterator[pa.RecordBatch]:
-        dialect = self.table.dialect
-        named = {f"v{position}": term for position, term in enumerate(self.terms)} | self.carried
-        values = {name: dialect.export(term) for name, term in named.items()}
-        values["k"] = self.k
-        values["h"] = dialect.cast(f"{self.h} % {MODULUS}", "BIGINT") if hashed else "0"
-        columns = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in values.items())
-        is_mirrored, fetched = hashed and self._mirror, 0
-        if is_mirrored:
-            columns = ", ".join([*(f"{values[name]} AS {dialect.quote(name)}" for name in [*named, "k"]), self.h])
-        statements = [f"SELECT {columns} FROM {sql} WHERE {test}" for sql in relations for test in conditions]
-        if self.most_fetched is not None:
-            statements = [f"{sql} LIMIT {self.most_fetched + 1}" for sql in statements]
-        for batch in self.run_all(statements):
-            self.meter.fetched += batch.num_rows
-            if self.most_fetched is not None and (fetched := fetched + batch.num_rows) > self.most_fetched:
-                raise SentinelError(
-                    f"The tables' checksums differ, and finding the rows would take more than {self.most_fetched:,} "
-                    f"out of {self.table.name}. Refresh the copy, or raise the connection's `most_rows_fetched`."
-                )
-            yield (self._with_hashes(batch) if is_mirrored else batch).rename_columns(list(values))
-
-    def fetch_suspects(self, suspects: Suspects) -> Iterator[pa.RecordBatch]:
-        files, parts = self.selection.files, None
-        if files and self.whole_key and not suspects.stuck:
-            parts = [part for part in files.parts() if _may_hold(files.bounds(part, self.whole_key), suspects.keys)]
-        return self.fetch(self._conditions(suspects), hashed=True, parts=parts)
-
-    def _conditions(self, suspects: Suspects) -> list[str]:
-        """One for each query that it takes to fetch them. No row meets two."""
-        among, size = self.table.dialect.among, self.table.dialect.most_keys
-        stuck = " AND ".join(among(f"({self.k}) % {prime}", cells) for prime, cells in suspects.stuck)
-        found = [stuck] if stuck else []
-        for start in range(0, len(suspects.keys), size):
-            keys = suspects.keys[start : start + size]
-            if key := self.whole_key:
-                # Most tables' statistics answer the second without reading a row.
-                folded = f"({key} IS NULL OR {key} < 0 OR {key} >= {KEYS}) AND {among(self.k, keys)}"
-                found += [among(key, keys), folded]
-            else:
-                found.append(among(self.k, keys))
-        return found
-
     def number(self, sql: str) -> int | None:
         """The one value of a query."""
         self.meter.fetched += 1
         [(found,)] = self.table.fetch(sql)
         return None if found is None else int(found)
-
-
-def _may_hold(bounds: tuple[Any, Any] | None, keys: Numbers) -> bool:
-    if bounds is None or bounds[0] < 0 or bounds[1] >= KEYS:
-        return True
-    return bool(keys.searchsorted(bounds[0], "left") < keys.searchsorted(bounds[1], "right"))

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 PART = '"sentinel:part"'
 """The column of `DataFiles.relation_of` that says which of the given parts a row is from."""
+ROW = '"sentinel:row"'
+"""The column of `RowNumbers.numbered` that has a row's number in its part."""
 DELETED = '"sentinel:deleted"'
 """The column of `ChangeFeed.changes` that is 1 for a row that went, and 0 for one that came."""
 
@@ -101,6 +103,17 @@ class TimeTravel(Protocol):
 
     def earlier(self, max_lag: timedelta, now: datetime, hint: datetime | None) -> Iterator[Past]:
         """States that a copy may equal, newest first. `hint` is when the copy was last written."""
+
+
+@runtime_checkable
+class RowNumbers(Protocol):
+    """Of a table that the workspace reads: rows whose key is no integer are fetched without reading the others."""
+
+    def numbered(self, parts: Sequence[Part]) -> str | None:
+        """What goes after FROM for these parts, or for a table that has none, with the columns `PART` and `ROW`.
+
+        None where a row may have another number in the next query.
+        """
 
 
 @runtime_checkable

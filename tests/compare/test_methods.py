@@ -6,13 +6,14 @@ from decimal import Decimal
 from threading import Lock
 from time import sleep
 
+import duckdb
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sentinel_dagster.checks.copy import CopyCheck
-from sentinel_dagster.compare import comparer, workspace
+from sentinel_dagster.compare import comparer, fetching, key_index, workspace
 from tests.compare.engines import counts
 from tests.compare.pairs import SERVERS, pairs
 
@@ -107,6 +108,32 @@ def test_a_write_to_one_duckdb_table_rehashes_no_other_and_any_write_to_it_is_se
         assert counts(site.again())[1:] == expected
     site.duckdb("drop table b; checkpoint; create table b as select id, n, 8 fixed from a")
     assert site.again().changed == 130_000
+
+
+@pairs(("iceberg", "duckdb"), ("duckdb", "delta"), ("postgres", "duckdb"))
+@pytest.mark.parametrize("limit", [None, "_MOST_BYTES", "_MOST_LOCATED"])
+def test_rows_with_a_text_key_are_found_without_a_second_pass_or_past_a_limit_with_one(site, pair, limit, monkeypatch):
+    if limit:
+        monkeypatch.setattr(key_index, limit, 0)
+    rows = "select 'k' || i id, if({}, -1, i) n from range(3000) t(i) where {}"
+    source = site.put(pair[0], rows.format("false", "i <> 5"))
+    found = site.compare(source, site.put(pair[1], rows.format("i % 1000 = 7", "i not in (1, 2999)")))
+    assert (counts(found), found.duplicate_keys) == (("drifted", 2, 1, 3), 0)
+    # Beside Postgres, which is read twice, the DuckDB table's version takes a pass of its own.
+    assert (found.stats.rows_read // 2990 == (4 if "postgres" in pair else 2)) == (limit is None)
+
+
+@pytest.mark.parametrize("most_parts", [0, 1, 64])
+def test_a_text_key_is_found_in_files_that_were_summed_now_and_earlier(site, most_parts, monkeypatch):
+    monkeypatch.setattr(fetching, "_MOST_LOCATED_PARTS", most_parts)
+    rows = "select 'k' || i id, if(i % 50 = {}, -1, i) n from range({}, {}) t(i)"
+    source = site.put("iceberg", rows.format(-1, 0, 100))
+    copy = site.put("duckdb", f"{rows.format(7, 0, 300)} union all select 'k250', 250")
+    assert counts(site.compare(source, copy, where="id <> 'k7'", copy_where="id <> 'k7'")) == ("drifted", 0, 201, 1)
+    for start in (100, 200):
+        site.iceberg(source).append(duckdb.sql(rows.format(-1, start, start + 100)).to_arrow_table())
+    found = site.again()
+    assert (counts(found), found.duplicate_keys) == (("drifted", 0, 1, 5), 1)
 
 
 def test_large_cells_are_joined_in_slices(site, monkeypatch):

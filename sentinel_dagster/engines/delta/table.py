@@ -15,7 +15,7 @@ from deltalake import DeltaTable as Loaded
 from deltalake.exceptions import DeltaError
 
 from sentinel_dagster.config import TableName
-from sentinel_dagster.engines.abilities import PART, ColumnStatistics, Commit, Part, Past, TableHistory
+from sentinel_dagster.engines.abilities import PART, ROW, ColumnStatistics, Commit, Part, Past, TableHistory
 from sentinel_dagster.engines.datatypes import Kind
 from sentinel_dagster.engines.delta.log import DeltaFile, Log, fields_in, operation_of, translated
 from sentinel_dagster.engines.delta.schema import DeltaField, field_of, renamed, stored_name, stored_type
@@ -99,7 +99,7 @@ class DeltaLakeTable(WorkspaceTable):
         return ColumnStatistics(nulls, *days)
 
     def relation(self) -> str:
-        return f"(SELECT * EXCLUDE ({PART}) FROM {self.relation_of(self.parts())})"
+        return f"(SELECT * EXCLUDE ({PART}, {ROW}) FROM {self.relation_of(self.parts())})"
 
     def relation_of(self, parts: Sequence[Part]) -> str:
         files = [part for part in parts if isinstance(part, DeltaFile)]
@@ -115,7 +115,7 @@ class DeltaLakeTable(WorkspaceTable):
                 value = f"CAST({per_file((_partition_value(file, field) for file in files), 'data')} AS {kind})"
             values.append(f"{renamed(value, field['type'])} AS {sql}")
         if not files:
-            return f"(SELECT {', '.join(values)}, 0 AS {PART} WHERE false)"
+            return f"(SELECT {', '.join(values)}, 0 AS {PART}, 0 AS {ROW} WHERE false)"
         sizes = [(file.location, file.action["size_bytes"]) for file in files]
         scan = read_parquet(sizes, f", schema = MAP {{{', '.join(stored)}}}")
         deleted = [
@@ -124,9 +124,10 @@ class DeltaLakeTable(WorkspaceTable):
             if file.action.get("deletion_vector")
         ]
         kept = not_among(deleted, "data") if deleted else "true"
-        return (
-            f"(SELECT {', '.join(values)}, CAST(data.file_index AS INTEGER) AS {PART} FROM {scan} AS data WHERE {kept})"
-        )
+        values += [f"CAST(data.file_index AS INTEGER) AS {PART}", f"data.file_row_number AS {ROW}"]
+        return f"(SELECT {', '.join(values)} FROM {scan} AS data WHERE {kept})"
+
+    numbered = relation_of
 
     def _deleted_in(self, file: DeltaFile) -> str:
         with translated(self.name):

@@ -8,6 +8,7 @@ from math import inf
 import duckdb
 
 from sentinel_dagster.config import TableName
+from sentinel_dagster.engines.abilities import PART, ROW, Part
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.duckdb.config import DuckDBConnection, FileState, file_stamp
 from sentinel_dagster.engines.duckdb.files import Listed, OpenFile, open_file, shared_file
@@ -57,12 +58,20 @@ class DuckDBTable(WorkspaceTable):
         hint = suggest(".".join(wanted), [f"{schema}.{table}" for _, schema, table, *_ in tables])
         raise MissingTableError(f"The table {self.name} does not exist in {self._file.path}. {hint}")
 
+    @property
+    def _has_rowid(self) -> bool:
+        """A file that no one can write to keeps its rows' ids. A column of that name would hide them."""
+        return bool(self.stamp) and "rowid" not in (field.name.lower() for field in self.fields)
+
+    def numbered(self, parts: Sequence[Part]) -> str | None:
+        return f"(SELECT *, 0 AS {PART}, rowid AS {ROW} FROM {self.sql})" if self._has_rowid else None
+
     def stored_as(self) -> str | None:
         return self._layout
 
     @cached
     def _layout(self) -> str | None:
-        if not self.stamp or self.estimated_rows < _WORTH_A_LOOK or "rowid" in (f.name.lower() for f in self.fields):
+        if not (self.stamp and self._has_rowid) or self.estimated_rows < _WORTH_A_LOOK:
             return None
         with translated(self.name):
             layout = layout_of(self.database, self.sql, self._file.path, self.stamp)

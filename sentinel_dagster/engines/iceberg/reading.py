@@ -15,7 +15,7 @@ from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField, StructType
 
-from sentinel_dagster.engines.abilities import PART
+from sentinel_dagster.engines.abilities import PART, ROW
 from sentinel_dagster.engines.caching import cached
 from sentinel_dagster.engines.dialect import numbers
 from sentinel_dagster.engines.iceberg.manifests import DataPart, scope
@@ -52,7 +52,7 @@ class FileReader:
         if not selects:
             nulls = [f"{absent(field)} AS {name}" for name, field in self._fields.items()]
             if numbered:
-                nulls.append(f"0 AS {PART}")
+                nulls.append(f"0 AS {PART}, 0 AS {ROW}")
             selects = [f"SELECT {', '.join(nulls)} WHERE false"]
         return f"({union(selects)})"
 
@@ -102,7 +102,7 @@ class FileReader:
         files = [part.entry.data_file for part in parts]
         values = [f"{self._value(files[0], f, 'data')} AS {name}" for name, f in self._fields.items()]
         if numbered:
-            values.append(f"{per_file(map(str, group), 'data')} AS {PART}")
+            values.append(f"{per_file(map(str, group), 'data')} AS {PART}, data.file_row_number AS {ROW}")
         kept = [*self._position_deletes(parts), *self._equality_deletes(parts)]
         return f"SELECT {', '.join(values)} FROM {self._scan(files, 'data')} WHERE {' AND '.join(kept) or 'true'}"
 

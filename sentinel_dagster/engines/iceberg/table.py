@@ -84,6 +84,8 @@ class IcebergTable(WorkspaceTable):
         with translated(self.name):
             return self._reader.relation([part for part in parts if isinstance(part, DataPart)], numbered=True)
 
+    numbered = relation_of
+
     def history(self) -> TableHistory:
         return history(self.loaded.metadata)
 
