@@ -29,7 +29,7 @@ CONTENDERS = {
     "datacompy, polars": ["datacompy", "polars"],
     "datacompy, pandas": ["datacompy", "pandas"],
 }
-LONGEST_SECONDS = 1800
+LONGEST_SECONDS = int(os.environ.get("SENTINEL_BENCH_SECONDS", "1800"))
 
 
 def run(folder, contender, *arguments, cached=False, answer=ANSWER):
@@ -78,6 +78,12 @@ def race(folder, names, runs):
     return best
 
 
+def best_of(runs, one_round):
+    """`one_round` runs each contender once, and gives the results by name."""
+    rounds = [one_round() for _ in range(runs)]
+    return {name: min((each[name] for each in rounds), key=lambda r: r.get("cpu", 0)) for name in rounds[0]}
+
+
 def tables(work, rows, layout="dense"):
     folder = work / f"{layout}-{rows}"
     if not folder.exists():
@@ -122,7 +128,7 @@ def cache(work, rows, _runs):
     shutil.rmtree(folder)
 
 
-def servers(work, rows, _runs):
+def servers(work, rows, runs):
     """SENTINEL_BENCH_POSTGRES names a Postgres on this machine that keeps the tables from one run to the next."""
     from tests.standins.postgres import postgres
 
@@ -143,18 +149,22 @@ def servers(work, rows, _runs):
                 else {}
             )
 
-        results = {
-            "Floor": run(folder, "floor", f"{url}#source", f"{url}#copy"),
-            "Sentinel": run(folder, "sentinel", "alike"),
-        }
-        report(f"{rows:,} rows, both in Postgres", results | reladiff("postgres", "joindiff"))
-        results = {"Floor": run(folder, "floor", f"{url}#source", "copy")}
-        results["Sentinel"] = run(folder, "sentinel", "sums")
-        change = f"UPDATE source SET quantity = quantity {{}} 1 WHERE id % {rows // 100} = 7"
-        server.execute(change.format("+"))
-        results["The same, after 100 changes"] = run(folder, "sentinel", "sums", cached=True, answer=[10, 10, 180])
-        server.execute(change.format("-"))
-        report(f"{rows:,} rows, Postgres and DuckDB", results | reladiff("duckdb", "hashdiff", "2048", "10000"))
+        def both_in_postgres():
+            floor = run(folder, "floor", f"{url}#source", f"{url}#copy")
+            return {"Floor": floor, "Sentinel": run(folder, "sentinel", "alike")}
+
+        def beside_duckdb():
+            results = {"Floor": run(folder, "floor", f"{url}#source", "copy")}
+            results["Sentinel"] = run(folder, "sentinel", "sums")
+            change = f"UPDATE source SET quantity = quantity {{}} 1 WHERE id % {rows // 100} = 7"
+            server.execute(change.format("+"))
+            results["The same, after 100 changes"] = run(folder, "sentinel", "sums", cached=True, answer=[10, 10, 180])
+            server.execute(change.format("-"))
+            return results
+
+        report(f"{rows:,} rows, both in Postgres", best_of(runs, both_in_postgres) | reladiff("postgres", "joindiff"))
+        results = best_of(runs, beside_duckdb) | reladiff("duckdb", "hashdiff", "2048", "10000")
+        report(f"{rows:,} rows, Postgres and DuckDB", results)
     del os.environ["SERVER_PID"]
 
 
