@@ -41,6 +41,9 @@ BASE = {
         "local": {"type": "duckdb", "path": "warehouse.duckdb"},
         "prod": {"type": "snowflake"},
         "prod_writer": {"type": "snowflake"},
+        "app": {"type": "postgres", "url": "postgresql://"},
+        "warehouse": {"type": "duckdb", "path": "warehouse.duckdb"},
+        "warehouse_writer": {"type": "duckdb", "path": "warehouse.duckdb"},
     },
     "copies": {},
 }

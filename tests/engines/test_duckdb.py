@@ -64,9 +64,10 @@ def test_a_view_that_needs_more_memory_than_a_scan_gets_it(site, monkeypatch):
     monkeypatch.setattr(
         "sentinel_dagster.engines.duckdb.files.limit_memory", lambda db, _: db.execute("set memory_limit = '50MB'")
     )
-    assert counts(site.compare("duckdb.v", "duckdb.t")) == ("drifted", 0, 0, 1)
     monkeypatch.setenv("SENTINEL_MEMORY_LIMIT", "50MB")
-    assert "ran out of memory" in site.again().error
+    assert "ran out of memory" in site.compare("duckdb.v", "duckdb.t").error
+    monkeypatch.delenv("SENTINEL_MEMORY_LIMIT")
+    assert counts(site.again()) == ("drifted", 0, 0, 1)
 
 
 def test_a_missing_or_foreign_file_is_named_and_not_created(site):
