@@ -46,7 +46,9 @@ def summarize(
     wrong_samples: list[Sample] = []
     for number, database in enumerate(space.slices(), 1):
         progress(f"joining slice {number} of {space.count}")
-        for role, repeats in zip(("source", "copy"), join.run(has_unique_keys=space.has_unique_keys), strict=True):
+        is_only_counted = not (judge or sink or plan.partition or explanations.suggestions())
+        repeated = join.run(has_unique_keys=space.has_unique_keys, is_only_counted=is_only_counted)
+        for role, repeats in zip(("source", "copy"), repeated, strict=True):
             found.repeated_only_in[role] += repeats
         own = _add_counts(found, database, plan, "diff")
         if not own.count:

@@ -18,7 +18,7 @@ from sentinel_dagster.engines.workspace.dialect import WORKSPACE
 class Join:
     def __init__(self, database: duckdb.DuckDBPyConnection, plan: Plan) -> None:
         self._database, self._plan = database, plan
-        self._all = range(len(plan.pairs))
+        self._all, self._kind = range(len(plan.pairs)), "TABLE"
         self._loose = {n: pair.tolerance for n, pair in enumerate(plan.pairs) if pair.tolerance}
         for position, tolerance in self._loose.items():
             self._define(f"within{position}", tolerance)
@@ -29,15 +29,20 @@ class Join:
     def _value(self, table: str, position: int) -> str:
         return WORKSPACE.relaxed(f"{table}.v{position}", self._plan.pairs[position].form)
 
-    def run(self, *, has_unique_keys: bool = False) -> tuple[int, int]:
-        """How many keys are repeated in the source alone, and how many in the copy alone."""
+    def run(self, *, has_unique_keys: bool = False, is_only_counted: bool = False) -> tuple[int, int]:
+        """How many keys are repeated in the source alone, and how many in the copy alone.
+
+        Storing the rows costs more than joining them, so those that are only counted are left in a view.
+        """
+        self._database.execute(f"DROP {self._kind} IF EXISTS diff")
+        self._kind = "VIEW" if self._plan.key and has_unique_keys and is_only_counted else "TABLE"
         both = "(SELECT 1 AS sign, * FROM source UNION ALL SELECT -1, * FROM copy)"
         if not self._plan.key:
             rows = f"SELECT *, false AS doubled FROM {both}"
-            self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._as_multisets(rows)}")
+            self._database.execute(f"CREATE TABLE diff AS {self._as_multisets(rows)}")
             return 0, 0
         if has_unique_keys:
-            self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._by_key('')}")
+            self._database.execute(f"CREATE {self._kind} diff AS {self._by_key('')}")
             return 0, 0
         keys = ", ".join(f"{self._value('t', n)} AS k{n}" for n in self._plan.key)
         self._database.execute(
@@ -49,7 +54,7 @@ class Join:
         ).fetchall()
         same_key = " AND ".join(f"{self._value('t', n)} IS NOT DISTINCT FROM repeated.k{n}" for n in self._plan.key)
         unique = f"ANTI JOIN repeated ON {same_key}" if repeats else ""
-        self._database.execute(f"CREATE OR REPLACE TABLE diff AS {self._by_key(unique)}")
+        self._database.execute(f"CREATE TABLE diff AS {self._by_key(unique)}")
         if repeats:
             rows = f"SELECT t.*, NOT repeated.in_source AS doubled FROM {both} AS t JOIN repeated ON {same_key}"
             self._database.execute(f"INSERT INTO diff BY NAME {self._as_multisets(rows)}")

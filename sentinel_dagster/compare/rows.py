@@ -116,12 +116,11 @@ class RowFinder:
         if is_one_server and suspects.share * rows > max(_FEW_KEYS, rows // 500):
             self.progress("many rows differ: joining the tables where they are")
             return _joined_in_place(source, copy)
-        if is_local and suspects.share == 1 and rows >= _FEW_ROWS and _mostly_differ(source, copy, rows):
-            return None
         for shape in SHAPES[-1:] if is_local else [each for each in SHAPES if sum(each) > sum(source.shape)]:
             if suspects.share * rows < 2 * sum(shape) or rows < (_FEW_ROWS if is_local else 2 * sum(shape)):
                 break
-            if abs(gap.rows) < sum(shape):
+            # A changed row is in the surplus twice.
+            if max(abs(gap.rows), gap.estimated_surplus / 2) < sum(shape):
                 self.progress("many rows differ: summing both tables more finely")
                 suspects = (source.finer_sums(shape) - copy.finer_sums(shape)).suspects()
         return suspects if suspects.share < 0.5 else None
@@ -139,16 +138,6 @@ class RowFinder:
         if space.count > 1:
             self.on_fetched()
         return summarize(space, self.masker, self.sink, self.progress, self.judge)
-
-
-def _mostly_differ(source: Side, copy: Side, rows: int) -> bool:
-    """By a sample of about 300 keys. Finer sums would then be a pass for nothing."""
-    step = rows // 300 | 1
-    ours, theirs = (
-        {h for batch in fetch(side, [f"({side.k}) % {step} = 0"], hashed=True) for h in batch["h"].to_pylist()}
-        for side in (source, copy)
-    )
-    return len(ours & theirs) < len(ours | theirs) / 2
 
 
 def _joined_in_place(source: Side, copy: Side) -> Suspects | None:

@@ -31,6 +31,7 @@ KEYS = 2**32 - 5
 """A prime, so that whole keys with a pattern in their low bits still spread."""
 MODULUS = 2**62
 _WEIGHTS = 2**22
+_MEDIAN_OF_CHI_SQUARE, _VARIANCE_OF_UNIFORM = 0.455, 1 / 12
 
 
 def sections(shape: Shape) -> list[tuple[int, int]]:
@@ -158,6 +159,17 @@ class Sums:
     def has_lost_rows(self) -> bool:
         """Of a table's sums less its earlier ones."""
         return bool((self.cells[:, 0] >= MODULUS // 2).any())
+
+    @property
+    def estimated_surplus(self) -> float:
+        """Of a difference between two tables' sums: about how many rows are in one table and not in the other.
+
+        Weights are random, so each such row adds one weight's variance to that of its cell's sum(w). The median
+        cell is taken, so that one row repeated many times does not count as many.
+        """
+        rows, weight = ((self.cells[: self.shape[0], column] << 2) >> 2 for column in (0, 2))
+        variance = np.median(np.square(weight / _WEIGHTS - rows / 2)) / _MEDIAN_OF_CHI_SQUARE
+        return float(variance / _VARIANCE_OF_UNIFORM * self.shape[0])
 
     def suspects(self) -> Suspects:
         """Of a difference between two tables' sums."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ import pyarrow as pa
 from sentinel_dagster.compare.plan import Pair, Plan
 from sentinel_dagster.compare.side import Role, Side
 from sentinel_dagster.compare.spelling import respelled
-from sentinel_dagster.compare.sums import MODULUS
+from sentinel_dagster.compare.sums import MODULUS, Numbers
 from sentinel_dagster.engines import Family, Kind
 from sentinel_dagster.engines.dialect import Term
 from sentinel_dagster.engines.workspace.dialect import WORKSPACE
@@ -22,6 +23,8 @@ from sentinel_dagster.engines.workspace.table import scratch, translated
 
 CELLS_IN_A_SLICE = 6_000_000
 _MOST_SLICES = 400
+_BLOCKS_IN_A_SLICE = 32
+_LONG_RUN = 1_000
 _MOST_UNCOMPRESSED = 32
 """Slices. Beyond these, temporary disk counts for more than time."""
 _CHUNK_BYTES = 96_000_000
@@ -89,11 +92,10 @@ class Workspace:
             self._held = None
 
     def _landed(self, side: Side, fetched: pa.Table) -> pa.Table:
-        """With the column `slice`. Neighbouring keys share one, so that an ordered table is cheap to split."""
+        """With the column `slice`, unless `k` is to decide that."""
         if self._needs_no_sql:
-            blocks = ((fetched["k"].to_numpy() >> 10) * 0x9E3779B1 >> 8) % 2**31
             empty = {"mark": pa.timestamp("us"), "place": pa.string()}
-            columns = {name: pa.nulls(len(fetched), kind) for name, kind in empty.items()} | {"slice": blocks}
+            columns = {name: pa.nulls(len(fetched), kind) for name, kind in empty.items()}
             return pa.table({name: fetched[name] for name in fetched.column_names[:-1]} | columns)
         self.database.register("fetched", fetched)
         values = [self._value(side, position) for position in range(len(side.terms))]
@@ -120,21 +122,27 @@ class Workspace:
                 place = f"strftime({landed['place']}, '%Y-%m-%d{hour}')"
         return [f"CAST({landed.get('mark', 'NULL')} AS TIMESTAMP) AS mark", f"CAST({place} AS VARCHAR) AS place"]
 
+    def _slices_of(self, rows: pa.Table) -> Numbers:
+        """A block of neighbouring keys shares a slice, so that an ordered table can be split without sorting."""
+        if not self._needs_no_sql:
+            return np.asarray(rows["slice"].to_numpy() % self.count)
+        block = max(self._expected_rows // (self.count * _BLOCKS_IN_A_SLICE), 1)
+        return np.asarray((rows["k"].to_numpy() // block * 0x9E3779B1 >> 8) % self.count)
+
     def _spill(self, role: Role, rows: pa.Table) -> None:
-        slices = (rows["slice"].to_numpy() % self.count).astype(np.uint16)
-        rows, start = rows.combine_chunks().take(np.argsort(slices, kind="stable")), 0
-        for number, size in enumerate(np.bincount(slices)):
-            if size:
-                path = self._folder / f"{role}{number}"
-                if path not in self._writers:
-                    options = pa.ipc.IpcWriteOptions(compression="lz4" if self.count > _MOST_UNCOMPRESSED else None)
-                    self._writers[path] = pa.ipc.new_file(path, rows.schema, options=options)
-                self._writers[path].write_table(rows.slice(start, size))
-                start += size
+        slices = self._slices_of(rows).astype(np.uint16)
+        if np.count_nonzero(np.diff(slices)) > len(slices) // _LONG_RUN:
+            order = np.argsort(slices, kind="stable")
+            rows, slices = rows.combine_chunks().take(order), slices[order]
+        starts = [0, *(np.flatnonzero(np.diff(slices)) + 1).tolist(), len(slices)] if len(slices) else []
+        for start, end in pairwise(starts):
+            path = self._folder / f"{role}{slices[start]}"
+            if path not in self._writers:
+                options = pa.ipc.IpcWriteOptions(compression="lz4" if self.count > _MOST_UNCOMPRESSED else None)
+                self._writers[path] = pa.ipc.new_file(path, rows.schema, options=options)
+            self._writers[path].write_table(rows.slice(start, end - start))
 
     def slices(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        from pyarrow import dataset
-
         for writer in self._writers.values():
             writer.close()
         for number in range(self.count if self._empty is not None else 0):
@@ -142,7 +150,7 @@ class Workspace:
             for role in roles:
                 path = self._folder / f"{role}{number}"
                 if path in self._writers:
-                    self.database.register(role, dataset.dataset(path, format="arrow"))
+                    self.database.register(role, pa.ipc.open_file(pa.memory_map(str(path))).read_all())
                 else:
                     self.database.register(role, pa.concat_tables([self._empty, *(self._held or {}).get(role, ())]))
             yield self.database

@@ -1,9 +1,11 @@
 """Each way of finding the differing rows, from a few to all."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from sentinel_dagster.compare import repeats, rows, workspace
+from sentinel_dagster.compare.side import Side
 from sentinel_dagster.compare.sums import KEYS, SHAPES, Sums, Suspects
 from tests.compare.engines import counts
 from tests.compare.pairs import engines, pairs
@@ -60,6 +62,35 @@ def test_a_join_in_slices_gives_the_same_counts(site, monkeypatch, key, expected
     copy = "select i id, -i n from range(100, 5100) t(i) union all select i, i from range(200, 250) t(i)"
     found = site.diff(source, copy, ("iceberg", "duckdb"), key=key)
     assert (counts(found)[1:], found.duplicate_keys) == (expected, 50 if key else 0)
+
+
+@pytest.mark.parametrize("order", ["i", "hash(i)"])
+def test_unique_keys_in_any_order_are_counted_and_sampled_across_slices(site, monkeypatch, order):
+    monkeypatch.setattr(workspace, "CELLS_IN_A_SLICE", 5000)
+    monkeypatch.setattr(workspace, "_LONG_RUN", 10)
+    source = "select i id, i n, 0 same from range(5000) t(i)"
+    copy = f"select i id, -i n, 0 same from range(5002) t(i) where i % 1000 <> 500 order by {order}"
+    found = site.diff(source, copy, ("iceberg", "duckdb"))
+    assert (counts(found), found.changed_columns) == (("drifted", 5, 2, 4994), {"n": 4994})
+    sampled = {(sample.kind, int(sample.key["id"])) for sample in found.samples if sample.kind != "changed"}
+    assert sampled == {("missing", n) for n in range(500, 5000, 1000)} | {("extra", 5000), ("extra", 5001)}
+
+
+def test_tables_are_not_summed_again_where_finer_sums_could_not_name_the_keys(site, monkeypatch):
+    monkeypatch.setattr(rows, "_FEW_ROWS", 0)
+    monkeypatch.setattr(rows, "SHAPES", SHAPES[:2])
+    monkeypatch.setattr(Side, "finer_sums", lambda *_: pytest.fail("summed again"))
+    found = site.diff(TABLE.format(size=60_000, changed=0), TABLE.format(size=60_000, changed=20_000))
+    assert counts(found) == ("drifted", 0, 0, changed_rows(site, 60_000, 20_000))
+
+
+@pytest.mark.parametrize(("surplus", "repeats"), [(5_000, 0), (500_000, 0), (5_000, 100_000)])
+def test_the_sums_estimate_how_many_distinct_rows_differ(surplus, repeats):
+    hashes = np.random.default_rng(1).integers(2**62, size=surplus)
+    keys = np.concatenate([np.arange(surplus), np.zeros(repeats, np.int64)])
+    batch = pa.record_batch({"p": np.zeros_like(keys), "k": keys, "h": hashes[keys]})
+    [sums] = Sums.of_rows([batch], SHAPES[0], 1)
+    assert (Sums.zero(SHAPES[0]) - sums).estimated_surplus == pytest.approx(surplus, rel=0.3)
 
 
 def test_keys_repeated_alike_on_both_sides_are_counted_in_slices_too(site, monkeypatch):
