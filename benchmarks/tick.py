@@ -3,6 +3,7 @@
 Usage: tick.py [iceberg] [duckdb] [postgres], the engine of the sources. The copies are in DuckDB, or in Postgres too.
 """
 
+import json
 import statistics
 import sys
 import tempfile
@@ -65,9 +66,9 @@ def ticks(repository: dg.RepositoryDefinition, instance: dg.DagsterInstance, nam
         started = time.perf_counter()
         result = repository.get_sensor_def(name).evaluate_tick(context)
         seconds.append(time.perf_counter() - started)
-        # An empty cursor says that every copy answered, and was as last scanned.
+        # A cursor that names no copy says that every copy answered, and was as last scanned.
         cursor = result.cursor
-        assert not result.run_requests and (cursor == "{}" or name != SENSORS[0]), result
+        assert not result.run_requests and (name != SENSORS[0] or not any(json.loads(cursor))), result
         for event in result.asset_events:
             instance.report_runless_asset_event(event)
     return seconds

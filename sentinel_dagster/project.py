@@ -54,6 +54,11 @@ class Project:
     def asset_of(self, name: str) -> str:
         return asset_of(self.graph(roughly=True), name, self.with_declared().select([name])[name])
 
+    def assets_of_copies(self) -> dict[str, str]:
+        """As `asset_of` for each copy, reading the graph once."""
+        graph = self.graph(roughly=True)
+        return {name: asset_of(graph, name, copy) for name, copy in self.with_declared().copies.items()}
+
     def declared_assets(self, graph: Graph) -> dict[str, str]:
         """The asset of each copy that has no entry of its own, or its table's name if it has none."""
         found = {}

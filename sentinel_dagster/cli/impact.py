@@ -98,9 +98,8 @@ def gaps(everything: bool, as_json: bool, config: Path) -> None:
     """Rank missing lineage, keys, intermediate assets and owners by the decisions that they spoil."""
     app = open_project(config)
     with progress() as report:
-        copies = {
-            app.project.asset_of(name): bool(copy.key) for name, copy in app.project.with_declared().copies.items()
-        }
+        assets = app.project.assets_of_copies()
+        copies = {assets[name]: bool(copy.key) for name, copy in app.project.with_declared().copies.items()}
         found = [*undeclared_gaps(app.project), *lineage.gaps(app.project.graph(), copies, report)]
     if as_json:
         print_json({"gaps": [asdict(gap) for gap in found]})

@@ -9,9 +9,9 @@ from sentinel_dagster.project import Project
 def locate(target: str, project: Project) -> tuple[str, list[str], str | None]:
     """The asset and column to suppose a fault in, with a note where that is the copy of the table that was named."""
     asset, columns = _named(target, project)
-    graph, below = project.graph(), {}
+    graph, assets, below = project.graph(), project.assets_of_copies(), {}
     for name, copy in project.with_declared().copies.items():
-        own = project.asset_of(name)
+        own = assets[name]
         if own in graph.children(asset) and asset.rpartition("/")[2].lower() == copy.source.parts[-1].lower():
             below[own] = copy
     # Where Sentinel has the SQL that gives a copy from its source, the fault is followed from the source itself.
@@ -36,7 +36,7 @@ def undeclared_gaps(project: Project) -> list[ProjectGap]:
 def _named(target: str, project: Project) -> tuple[str, list[str]]:
     """The asset and column that TABLE[.COLUMN] names. Both may have dots, so the longest table name wins."""
     graph, parts = project.graph(), target.split(".")
-    assets = {name: project.asset_of(name) for name in project.with_declared().copies}
+    assets = project.assets_of_copies()
     for length in range(len(parts), 0, -1):
         table, column = ".".join(parts[:length]), ".".join(parts[length:])
         if any(f"/{name.lower()}".endswith(f"/{table.lower()}") for name in graph.nodes):
