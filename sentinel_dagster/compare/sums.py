@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from sentinel_dagster.engines.dialect import Dialect
 
 Numbers = NDArray[np.int64]
+_Sum = TypeVar("_Sum", int, Numbers)
 Shape = tuple[int, ...]
 """Three primes, or one: `k` modulo each gives a row's cell in that section."""
 
@@ -60,8 +61,8 @@ def sums_sql(hashed: str, shape: Shape, dialect: Dialect, *, is_one_part: bool =
     return f"SELECT {part}, {cell} AS cell, {sums} FROM ({placed}) AS placed {grouping}"
 
 
-def signed(value: int) -> int:
-    return (value + MODULUS // 2) % MODULUS - MODULUS // 2
+def signed(value: _Sum) -> _Sum:
+    return ((value + MODULUS // 2) & (MODULUS - 1)) - MODULUS // 2
 
 
 class Suspects(NamedTuple):
@@ -167,7 +168,7 @@ class Sums:
         Weights are random, so each such row adds one weight's variance to that of its cell's sum(w). The median
         cell is taken, so that one row repeated many times does not count as many.
         """
-        rows, weight = ((self.cells[: self.shape[0], column] << 2) >> 2 for column in (0, 2))
+        rows, weight = (signed(self.cells[: self.shape[0], column]) for column in (0, 2))
         variance = np.median(np.square(weight / _WEIGHTS - rows / 2)) / _MEDIAN_OF_CHI_SQUARE
         return float(variance / _VARIANCE_OF_UNIFORM * self.shape[0])
 
@@ -179,7 +180,7 @@ class Sums:
             before = sum(map(len, found))
             for start, prime in thirds:
                 third = cells[start : start + prime]
-                weight, product = ((third[:, column] << 2) >> 2 for column in (2, 3))
+                weight, product = (signed(third[:, column]) for column in (2, 3))
                 keys, rest = np.divmod(product, np.where(weight == 0, 1, weight))
                 alone = (weight != 0) & (rest == 0) & (keys >= 0) & (keys < KEYS) & (keys % prime == np.arange(prime))
                 chosen = np.flatnonzero(alone)

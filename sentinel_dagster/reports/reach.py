@@ -1,6 +1,10 @@
 """What the commands and the console share of impact and gaps."""
 
+from collections.abc import Mapping
+
+from sentinel_dagster.config import CopySettings
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import listing
 from sentinel_dagster.lineage.questions import ProjectGap
 from sentinel_dagster.project import Project
@@ -8,9 +12,10 @@ from sentinel_dagster.project import Project
 
 def locate(target: str, project: Project) -> tuple[str, list[str], str | None]:
     """The asset and column to suppose a fault in, with a note where that is the copy of the table that was named."""
-    asset, columns = _named(target, project)
-    graph, assets, below = project.graph(), project.assets_of_copies(), {}
-    for name, copy in project.with_declared().copies.items():
+    graph, copies, assets = project.graph(), project.with_declared().copies, project.assets_of_copies()
+    asset, columns = _named(target, graph, copies, assets)
+    below = {}
+    for name, copy in copies.items():
         own = assets[name]
         if own in graph.children(asset) and asset.rpartition("/")[2].lower() == copy.source.parts[-1].lower():
             below[own] = copy
@@ -33,10 +38,11 @@ def undeclared_gaps(project: Project) -> list[ProjectGap]:
     return [ProjectGap(each.asset, "undeclared", 0, 0, each.summary, each.clears_when) for each in found]
 
 
-def _named(target: str, project: Project) -> tuple[str, list[str]]:
+def _named(
+    target: str, graph: Graph, copies: Mapping[str, CopySettings], assets: Mapping[str, str]
+) -> tuple[str, list[str]]:
     """The asset and column that TABLE[.COLUMN] names. Both may have dots, so the longest table name wins."""
-    graph, parts = project.graph(), target.split(".")
-    assets = project.assets_of_copies()
+    parts = target.split(".")
     for length in range(len(parts), 0, -1):
         table, column = ".".join(parts[:length]), ".".join(parts[length:])
         if any(f"/{name.lower()}".endswith(f"/{table.lower()}") for name in graph.nodes):
@@ -44,7 +50,7 @@ def _named(target: str, project: Project) -> tuple[str, list[str]]:
         else:
             found = {
                 assets[name]: {old.lower(): new for old, new in copy.rename.items()}.get(column.lower(), column)
-                for name, copy in project.with_declared().copies.items()
+                for name, copy in copies.items()
                 if name.lower() == table.lower()
                 or any(f".{side}".lower().endswith(f".{table.lower()}") for side in (copy.source, copy.target))
             }
