@@ -221,3 +221,19 @@ import pyiceberg.catalog.sql
 print([name for name in sys.modules.keys() - loaded if name.startswith("sqlalchemy.orm")])"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr
+
+
+def test_a_table_or_an_asset_may_have_a_name_that_dagster_refuses_for_an_input(project, instance):
+    names = ["order items", "class", "config", "größe$", "a-b", "a_b"]
+    project.sql("create schema live; create schema raw")
+    for name in names:
+        project.sql(f'create table live."{name}" as select 1 id; create table raw."{name}" as select 1 id')
+    project.sql('update raw."order items" set id = 2')
+    project.configure(copies={"all": {"source": "db.live.*", "copy": "db.raw.*"}})
+    project.app(None).wildcards.expand()
+    below = [dg.asset(key=key, deps=["orders"])(lambda: None) for key in (["x", "y"], "x_y")]
+    defs = project.guard(dg.Definitions(below))
+    job = defs.resolve_implicit_global_asset_job_def()
+    results = job.execute_in_process(instance=instance).get_asset_check_evaluations()
+    rows = {each.asset_key.path[0]: each.passed for each in results if each.check_name == "sentinel_rows"}
+    assert rows == dict.fromkeys([*names, "orders"], True) | {"order items": False}

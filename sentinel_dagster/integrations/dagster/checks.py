@@ -35,6 +35,14 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", lambda match: f"_{ord(match[0]):x}_", name)
 
 
+def _placeholder(key: dg.AssetKey) -> dg.AssetKey:
+    """Dagster names a check's input and output by its asset's key, and refuses `order items` or `class` as a name.
+
+    So checks are defined on this key, and then moved to their own.
+    """
+    return dg.AssetKey(["asset", identifier(name_of(key))])
+
+
 class CopyChecks(NamedTuple):
     asset: dg.AssetKey
     aspects: dict[str, str]
@@ -72,7 +80,7 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
     about = SOURCE_CHECKS if name.startswith(SOURCE_CHECK) else CHECKS
     specs = [
         dg.AssetCheckSpec(
-            check, asset=key, description=f"Checks whether t{about[a][1:]} {_NOT_BLOCKING}", blocking=True
+            check, asset=_placeholder(key), description=f"Checks whether t{about[a][1:]} {_NOT_BLOCKING}", blocking=True
         )
         for check, a in aspects.items()
     ]
@@ -96,7 +104,7 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
             with suppress(SentinelError):  # unmarked, it is scanned again
                 app.recorder.mark_shown(name, scanned.sequence)
 
-    return scan
+    return scan.with_attributes(asset_key_replacements={_placeholder(key): key})
 
 
 def _check_of(app: App, name: str) -> Check[CheckResult]:
@@ -114,7 +122,8 @@ def announce_published(instance: dg.DagsterInstance, scanned: Scanned[Any]) -> N
 def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
     """They only show what the ledger says, and a sensor keeps them current. The hold itself is in the asset's step."""
     about = "Warns while an incident upstream reaches this asset."
-    specs = [dg.AssetCheckSpec(HOLD_CHECK, asset=key, description=about) for key in keys]
+    placeholders = {_placeholder(key): key for key in keys}
+    specs = [dg.AssetCheckSpec(HOLD_CHECK, asset=key, description=about) for key in placeholders]
 
     @dg.multi_asset_check(name="sentinel_show_holds", specs=specs, can_subset=True)
     def show(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
@@ -128,4 +137,4 @@ def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
             status = hold_status(each, app.settings)
             yield dg.AssetCheckResult(asset_key=selected[each.asset], check_name=HOLD_CHECK, **status)
 
-    return internals.without_inputs(show)
+    return internals.without_inputs(show.with_attributes(asset_key_replacements=placeholders))
