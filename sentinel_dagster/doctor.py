@@ -10,6 +10,7 @@ from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.probes import Probe, probe, probe_datahub
 from sentinel_dagster.config import Settings, TableName
+from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.diagnosis import claude
 from sentinel_dagster.engines import Connectors
 from sentinel_dagster.engines.abilities import AccessProbe, QueryHistory, SelfTest
@@ -50,12 +51,14 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
         yield probe("Protected columns", lambda: _protected(settings, columns))
     if settings.dbt:
         yield probe("dbt manifest", lambda: f"{len(project.dbt_manifest().get('nodes', ())):,} nodes.")
+    if ledger.state != "failing" and writable.exists and project.knows_dagster():
+        yield probe("Assets", lambda: _assets(project))
     yield probe("Claude", lambda: _claude(settings))
     if settings.datahub:
         urns = {name: Names(settings).of_table(copy.target) for name, copy in settings.copies.items()}
         with suppress(SentinelError):
             names = names_of(project)
-            urns = {name: names.of_asset(project.asset_of(name)) for name in settings.copies}
+            urns = {name: names.of_asset(asset_of(names.graph, name, copy)) for name, copy in settings.copies.items()}
         yield from probe_datahub(catalog, settings.datahub, urns)
     else:
         yield probe("Local catalog", lambda: f"{len([*catalog.store.search()]):,} datasets. DataHub is not set up.")
@@ -114,6 +117,17 @@ def _ledger(project: Project, ledger: WritableLedger) -> Probe | str:
         detail = f"Machines share this ledger, and each would make its own {' and '.join(unset)}."
         return Probe("Ledger", "warn", detail, "Set the same value on each. `openssl rand -hex 32` makes one.")
     return f"{held:,} holds."
+
+
+def _assets(project: Project) -> Probe | str:
+    """Raises for a copy that matches several."""
+    known = project.graph(roughly=True).nodes
+    if unmatched := [name for name, asset in project.assets_of_copies().items() if asset not in known]:
+        detail = (
+            f"{len(unmatched):,} copies match no asset, so a fault in them holds nothing. The first: {unmatched[0]}."
+        )
+        return Probe("Assets", "warn", detail, "If an asset loads it or stands for it, name that with `asset:`.")
+    return "Each copy matches an asset."
 
 
 def _listing(connectors: Connectors, connection: str, columns: set[str]) -> str:

@@ -140,3 +140,13 @@ def test_a_missing_extra_names_its_install_command(project, sentinel, monkeypatc
     monkeypatch.setitem(sys.modules, absent, None)
     project.configure(**settings)
     assert f'pip install ".[{extra}]"' in sentinel("doctor", code=1)
+
+
+def test_doctor_names_a_copy_that_matches_no_asset_or_several(project, sentinel):
+    project.app().scan("orders")
+    assert "Each copy matches an asset" in sentinel("doctor")
+    project.sql("create table refunds as from orders")
+    project.configure(copies={"refunds": {"source": "db.main.live_orders", "copy": "db.main.refunds"}})
+    assert "holds nothing. The first: refunds" in sentinel("doctor")
+    project.app({"a/refunds": "select 1", "b/refunds": "select 1"}).scan("orders")
+    assert "could be a/refunds or b/refunds" in sentinel("doctor", code=1)
