@@ -18,6 +18,8 @@ os.environ |= {
     "DO_NOT_TRACK": "1",
     # Spark ends before an optimizing compiler would pay off.
     "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    # Without one, importing `sling` downloads its program. No test runs it.
+    "SLING_BINARY": "sling",
     "SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true",
 }
 for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "DATAHUB_GMS_", "DAGSTER_HOME"))]:

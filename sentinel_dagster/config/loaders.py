@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
-LoaderName = Literal["dlt", "fivetran", "airbyte", "debezium"]
+LoaderName = Literal["dlt", "fivetran", "airbyte", "debezium", "sling"]
 LiveRows = Literal["are_null", "are_true", "are_not_true"]
 
 
@@ -80,6 +80,12 @@ LOADERS: dict[LoaderName, Loader] = {
         {"__deleted": "are_not_true"},
         qualifies_tables=True,
         writes_times_as_numbers=True,
+    ),
+    "sling": Loader(
+        ("_sling_*",),
+        ("_sling_loaded_at", "_sling_synced_at", "_sling_deleted_at"),
+        (),
+        {"_sling_deleted_at": "are_null"},
     ),
 }
 

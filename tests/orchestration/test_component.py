@@ -4,6 +4,7 @@ import sys
 
 import dagster as dg
 import pytest
+import yaml
 
 ASSETS = """
 import dagster as dg
@@ -57,3 +58,33 @@ def test_a_loaders_asset_is_found_by_the_name_that_it_gives_its_table(project):
     loaded = dg.AssetSpec("dlt_erp_SalesOrder", metadata={"dagster/table_name": "SalesOrder"})
     checks = project.guard(dg.Definitions([loaded])).resolve_asset_graph().asset_check_keys
     assert loaded.key in {check.asset_key for check in checks}
+
+
+@pytest.mark.parametrize(
+    ("defaults", "stream", "asset", "table"),
+    [
+        ({"object": "raw.{stream_table}"}, None, "target/public/sales", "sales"),
+        ({"object": "{target_schema}.{stream_schema}_{stream_table_lower}"}, {}, "target/public/sales", "public_sales"),
+        ({"object": "raw.{stream_name}"}, {"meta": {"dagster": {"asset_key": "loaded"}}}, "loaded", "public_sales"),
+        ({"object": "other.{stream_table}"}, {"object": "raw.sales"}, "target/raw/sales", "sales"),
+    ],
+)
+def test_a_sling_asset_is_found_by_the_table_that_its_stream_loads(
+    project, load, launch, defaults, stream, asset, table
+):
+    project.sql("create schema public; create table public.sales as select 1 id")
+    project.sql(f"create schema raw; create table raw.{table} as select 2 id")
+    project.configure(copies={"sales": {"source": "db.public.sales", "copy": f"db.raw.{table}"}})
+    replication = {"source": "APP", "target": "DB", "defaults": defaults, "streams": {"public.sales": stream}}
+    component = {"replications": [{"path": "replication.yaml"}]}
+    defs = load(
+        {
+            "load/defs.yaml": f"type: dagster_sling.SlingReplicationCollectionComponent\nattributes: {component}",
+            "load/replication.yaml": yaml.safe_dump(replication),
+            "shop.py": f"{ASSETS}\n@dg.asset(deps=[{asset.split('/')}])\ndef margin(): ...",
+            "guard/defs.yaml": COMPONENT,
+        }
+    )
+    built = {event.asset_key.path[0] for event in launch(defs, "margin", "totals").get_asset_materialization_events()}
+    assert built == {"totals"}
+    assert [finding.asset for finding in project.read("findings")] == [asset]

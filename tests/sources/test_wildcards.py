@@ -72,6 +72,7 @@ TIMES = "timestamptz '2026-01-02 03:04:05.678901+00' created_at, date '1969-12-3
     [
         ("dlt", TIMES, "'x' _dlt_id, if(id = 2, now(), null) _dlt_valid_to"),
         ("fivetran", TIMES, "now() _fivetran_synced, id = 2 _fivetran_deleted"),
+        ("sling", TIMES, "1 _sling_loaded_at, if(id = 2, '2026-01-03', null) _sling_deleted_at"),
         ("airbyte", TIMES, "'x' _airbyte_raw_id, if(id = 2, '2026-01-03', null) _ab_cdc_deleted_at"),
         ("debezium", "1767323045678901 created_at, -1 due", "(id = 2)::varchar __deleted, 'u' __op"),
     ],

@@ -16,6 +16,7 @@ from sentinel_dagster.config import Settings
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.runs import runs_at_home
+from sentinel_dagster.integrations.dagster.sling import sling_tables
 from sentinel_dagster.lineage import Graph, Node, dbt_nodes
 from sentinel_dagster.masking import scrub
 from sentinel_dagster.project import Project
@@ -33,7 +34,8 @@ def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple
     """Say what these definitions hold. Returns Dagster's graph of them, and Sentinel's."""
     assets = internals.asset_graph(defs)
     specs = [(spec, each) for each in assets.assets_defs for spec in each.specs if ADDED not in spec.metadata]
-    nodes = [_node(spec, is_executable=each.is_materializable) for spec, each in specs]
+    loaded = sling_tables(spec for spec, _ in specs)
+    nodes = [_node(spec, loaded.get(spec.key, ()), is_executable=each.is_materializable) for spec, each in specs]
     nodes += _dbt_nodes(app.project, [spec for spec, _ in specs])
     nodes.sort(key=lambda node: (node.name, node.unique_id or ""))
     app.graphs.describe("dagster", nodes, is_fresh=is_fresh)
@@ -42,14 +44,15 @@ def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple
     return assets, graph
 
 
-def _node(spec: dg.AssetSpec, *, is_executable: bool) -> Node:
+def _node(spec: dg.AssetSpec, relation: tuple[str, ...], *, is_executable: bool) -> Node:
+    """`relation` counts unless its metadata names a table."""
     metadata = {name: getattr(value, "value", value) for name, value in spec.metadata.items()}
     table = metadata.get("dagster/table_name")
     return Node(
         name_of(spec.key),
         "table" if is_executable else "external",
         parents=tuple(sorted(name_of(dep.asset_key) for dep in spec.deps)),
-        relation=tuple(part.strip('"') for part in table.split(".")) if isinstance(table, str) else (),
+        relation=tuple(part.strip('"') for part in table.split(".")) if isinstance(table, str) else relation,
         column_lineage=column_lineage_in(spec.metadata),
         owners=tuple(spec.owners),
         criticality=spec.tags.get("sentinel/criticality"),
