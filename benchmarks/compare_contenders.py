@@ -65,7 +65,7 @@ def floor(folder, *sides):
         for side in sides or ("source", "copy"):
             url, _, table = side.rpartition("#")
             if url.startswith("postgres"):
-                with psycopg.connect(url, options="-c jit=off -c max_parallel_workers_per_gather=0") as server:
+                with psycopg.connect(url, options="-c max_parallel_workers_per_gather=0") as server:
                     server.execute(f"SELECT {on_a_server} FROM {table}").fetchall()
             elif url:
                 from tests.standins.mysql import connect

@@ -168,3 +168,17 @@ def test_scans_of_a_connection_take_turns(project, monkeypatch):
     with ThreadPoolExecutor(3) as pool:
         scanned = pool.map(project.app().scan, ["orders", "second", "third"])
     assert [each.result.verdict for each in scanned] == ["in_sync"] * 3
+
+
+@SERVERS
+def test_postgres_compiles_the_hash_of_a_large_table_and_gets_the_same_sums(site, monkeypatch):
+    from sentinel_dagster.engines.postgres import engine
+
+    rows = table([{"whole": -1, "double": 0.1, "text": "é" * 300, "day": date(1, 1, 1), "moment": instant(1)}, {}])
+    source, copy = site.put("postgres", rows), site.put("duckdb", rows)
+    is_compiled = {"where": "current_setting('jit') = 'on'"}
+    assert site.compare(source, copy, **is_compiled).source_rows == 0
+    monkeypatch.setattr(engine, "_FEWEST_COMPILED_ROWS", 0)
+    monkeypatch.setenv("PGOPTIONS", "-c jit_above_cost=0 -c jit_inline_above_cost=0 -c jit_optimize_above_cost=0")
+    found = site.compare(source, copy, **is_compiled)
+    assert found.source_rows == 2 and found.contents[0] == found.contents[1]

@@ -101,6 +101,8 @@ _SIZE = """
 """
 _MIRRORED = "postgres UTF8 -4852155109145801072"
 _ATTEMPTS = 5
+_FEWEST_COMPILED_ROWS, _MOST_COMPILED_COLUMNS = 1_000_000, 200
+"""Postgres's JIT takes about 10 ms to compile a column's hash, which then runs a third faster."""
 
 
 def _is_here(name: TableName, session: Session) -> bool:
@@ -166,6 +168,8 @@ class PostgresTable(Table):
         self._session.execute(f"SELECT FROM {self.sql} LIMIT 0")
         self._oid, (self.fields, key) = oid, _columns(oid, self._session, {})
         [(self.estimated_rows, is_inherited, self.hash_family)] = self._session.execute(_SIZE, {"oid": oid})
+        if self.estimated_rows >= _FEWEST_COMPILED_ROWS and len(self.fields) <= _MOST_COMPILED_COLUMNS:
+            self._session.execute("SET LOCAL jit TO DEFAULT")
         self.primary_key = () if is_inherited else key
         for _, snapshot, doubt in self._session.execute(_PROOFS, [[oid]]):
             self.proof = _proof(self.name, snapshot, doubt)

@@ -6,6 +6,7 @@ integer, a double or a text, for which they are sound. Each of these inputs is h
 
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import count
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,21 +33,26 @@ class _Input(NamedTuple):
     kind: Literal["integer", "double", "text"]
     sql: str
     condition: str = ""
-    """Where it does not hold, the input counts as NULL."""
-
-    def where(self, sql: str) -> str:
-        return f"CASE WHEN {self.condition} THEN {sql} END" if self.condition else sql
+    """A column has one input, or two. The first of two counts where this holds, and the second where it does not."""
 
 
 def native_hash(dialect: Dialect, terms: Sequence[Term]) -> str:
-    inputs = [each for term in terms for each in _inputs(dialect, term)]
-    hashes = [each.where(_FUNCTIONS[each.kind].format(f"({each.sql})", _seed(n))) for n, each in enumerate(inputs)]
+    seeds, hashes = map(_seed, count()), []
+    for term in terms:
+        inputs = _inputs(dialect, term)
+        usual, *other = (_FUNCTIONS[each.kind].format(f"({each.sql})", next(seeds)) for each in inputs)
+        hashes.append(f"CASE WHEN {inputs[0].condition} THEN {usual} ELSE {other[0]} END" if other else usual)
     # Hashed again, as the seed: two rows that trade a value would otherwise cancel in a sum.
     return f"(hashint4extended(1, {_combined(['1', *(f'COALESCE({each}, 0)' for each in hashes)])}) & {_BITS})"
 
 
 def mirror(terms: Sequence[Term]) -> Mirror:
-    inputs = [each for term in terms for each in _inputs(WORKSPACE, term)]
+    inputs, selected = [], []
+    for term in terms:
+        usual, *other = _inputs(WORKSPACE, term)
+        inputs += [usual, *other]
+        selected.append(f"CASE WHEN {usual.condition} THEN {usual.sql} END" if other else usual.sql)
+        selected += [f"CASE WHEN NOT ({usual.condition}) THEN {each.sql} END" for each in other]
 
     def hashes(columns: Sequence[pa.Array], rows: int) -> lookup3.Hashes:
         combined = np.ones(rows, np.uint64)
@@ -58,7 +64,7 @@ def mirror(terms: Sequence[Term]) -> Mirror:
                 combined[is_there] ^= _hashed(each, column.drop_null(), number)
         return lookup3.of_words(np.ones(rows, np.uint32), combined) & np.uint64(_BITS)
 
-    return Mirror([each.where(each.sql) for each in inputs], hashes)
+    return Mirror(selected, hashes)
 
 
 def _hashed(each: _Input, column: pa.Array, number: int) -> lookup3.Hashes:
@@ -88,15 +94,12 @@ def _inputs(dialect: Dialect, term: Term) -> list[_Input]:
         is_usual = f"{value} BETWEEN '1700-01-01' AND '2240-01-01'"
         seconds = f"epoch_us({value}) / 1e6" if is_local else f"date_part('epoch', {value})"
         usual = _Input("integer", f"{value} - DATE '1970-01-01'") if kind is Kind.DATE else _Input("double", seconds)
-        return [usual._replace(condition=is_usual), _Input("text", text, f"NOT {is_usual}")]
+        return [usual._replace(condition=is_usual), _Input("text", text)]
     if term.form.type.family in (Family.NESTED, Family.BINARY):
         return [_Input("text", f"md5({text})")]
     if term.form.type.family is Family.TEXT:
         size = f"{'strlen' if is_local else 'octet_length'}({text})"
-        return [
-            _Input("text", text, f"{size} <= {_LONGEST_TEXT}"),
-            _Input("text", f"md5({text})", f"{size} > {_LONGEST_TEXT}"),
-        ]
+        return [_Input("text", text, f"{size} <= {_LONGEST_TEXT}"), _Input("text", f"md5({text})")]
     return [_Input("text", text)]
 
 

@@ -82,7 +82,7 @@ _SETTINGS = {
     "IntervalStyle": "postgres",
     "extra_float_digits": "3",
     "standard_conforming_strings": "on",
-    # Compiling an expression over hundreds of columns takes longer than running it.
+    # The server would compile a hash of many columns for so few rows that it is slower. A large table undoes this.
     "jit": "off",
     # The sums' groups fit in this. With less, the server would write most rows to disk.
     "work_mem": "32MB",
