@@ -104,7 +104,7 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
             with suppress(SentinelError):  # unmarked, it is scanned again
                 app.recorder.mark_shown(name, scanned.sequence)
 
-    return scan.with_attributes(asset_key_replacements={_placeholder(key): key})
+    return internals.moved(scan, {_placeholder(key): key})
 
 
 def _check_of(app: App, name: str) -> Check[CheckResult]:
@@ -137,4 +137,4 @@ def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
             status = hold_status(each, app.settings)
             yield dg.AssetCheckResult(asset_key=selected[each.asset], check_name=HOLD_CHECK, **status)
 
-    return internals.without_inputs(show.with_attributes(asset_key_replacements=placeholders))
+    return internals.moved(show, placeholders, with_inputs=False)

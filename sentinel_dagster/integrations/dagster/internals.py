@@ -152,16 +152,21 @@ def evaluation(key: dg.AssetKey, check: str, result: dg.AssetCheckResult, target
     )
 
 
-def without_inputs(checks: dg.AssetsDefinition) -> dg.AssetsDefinition:
-    """Checks that don't wait for their assets, and so aren't skipped along with a held one."""
-    op = checks.op.with_replaced_properties(checks.op.name, ins={})
-    detached: dg.AssetsDefinition = dg.AssetChecksDefinition.create(
-        keys_by_input_name={},
-        node_def=op,
-        check_specs_by_output_name=checks.check_specs_by_output_name,
+def moved(
+    checks: dg.AssetsDefinition, keys: Mapping[dg.AssetKey, dg.AssetKey], *, with_inputs: bool = True
+) -> dg.AssetsDefinition:
+    """The same checks on other assets. Without inputs they don't wait for those, nor are skipped with a held one."""
+    specs = checks.check_specs_by_output_name
+    inputs = checks.node_keys_by_input_name if with_inputs else {}
+    created: dg.AssetsDefinition = dg.AssetChecksDefinition.create(
+        keys_by_input_name={name: keys[key] for name, key in inputs.items()},
+        node_def=checks.op if with_inputs else checks.op.with_replaced_properties(checks.op.name, ins={}),
+        check_specs_by_output_name={
+            name: spec._replace(asset_key=keys[spec.asset_key]) for name, spec in specs.items()
+        },
         can_subset=True,
     )
-    return detached
+    return created
 
 
 def intercept(assets_def: dg.AssetsDefinition, run: Callable[["Step"], Iterator[Any]]) -> None:
