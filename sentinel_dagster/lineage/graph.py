@@ -50,8 +50,15 @@ class Graph:
         """The asset that is this warehouse table: by its relation, or else by a `guess` from its name."""
         found = self._tables.find(parts)
         if guess and not found:
-            found = [name for name in self.nodes if name.rpartition("/")[2].lower() == parts[-1].lower()]
+            found = self._by_last_part.get(parts[-1].lower(), [])
         return _only(".".join(parts), found) if found else None
+
+    @cached_property
+    def _by_last_part(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self.nodes:
+            found[name.rpartition("/")[2].lower()].append(name)
+        return found
 
     def children(self, name: str) -> Sequence[str]:
         return self._children.get(name, ())
