@@ -15,7 +15,7 @@ from sentinel_dagster.compare.lag import LagFinder
 from sentinel_dagster.compare.loaded import as_loaded, with_times
 from sentinel_dagster.compare.memory import Memory
 from sentinel_dagster.compare.movement import Judge
-from sentinel_dagster.compare.plan import Pair, make_plan
+from sentinel_dagster.compare.plan import make_plan
 from sentinel_dagster.compare.policies import check_policies
 from sentinel_dagster.compare.repeats import cost_of_counting, repeated_keys
 from sentinel_dagster.compare.result import Comparison, Movement, Stats, Versions
@@ -26,10 +26,9 @@ from sentinel_dagster.compare.suggestions import for_schema
 from sentinel_dagster.compare.sums import SHAPES, WIDE
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings
-from sentinel_dagster.engines import Family, Kind, Table
+from sentinel_dagster.engines import Table
 from sentinel_dagster.engines.abilities import Cluster, DataFiles, Distributed, Past, TimeTravel, WriteHistory
 from sentinel_dagster.engines.cost import Cost, metered
-from sentinel_dagster.engines.datatypes import FLOATS
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import Masker, Misspelt
 from sentinel_dagster.model import Clock, Progress, Unknown, Verdict, now, quietly
@@ -233,7 +232,7 @@ def _differences(lag: LagFinder, finder: RowFinder, close: Callable[[], None]) -
         past = lag.find(lambda side: side.sums.digest == copy.sums.digest) if is_hashed else None
         for side in (source, copy):
             side.table.policies()  # while it is open
-    is_loose = any(_is_loose(pair, source.native) for pair in source.plan.pairs)
+    is_loose = any(pair.is_loose(source.native) for pair in source.plan.pairs)
     needs_history = finder.judge and finder.judge.last and isinstance(source.table, TimeTravel)
     if not (is_loose or source.plan.watermark or needs_history):
         finder = replace(finder, on_fetched=close)
@@ -252,14 +251,6 @@ def _clusters(options: CopySettings, source: Table, copy: Table) -> list[Cluster
     if not any(found) or (options.query and found[0]):
         raise SentinelError("`engine: spark` needs an Iceberg table, and can't run `query`. Remove one of them.")
     return found
-
-
-def _is_loose(pair: Pair, native: bool) -> bool:
-    """Whether equal values may have unequal checksums."""
-    has_float = pair.source.type.kind in FLOATS or pair.copy.type.kind in FLOATS
-    is_respelled = pair.form.type.family is Family.NESTED or pair.form.type.kind is Kind.INTERVAL
-    is_respelled |= pair.source.type.has_exponent or pair.copy.type.has_exponent
-    return bool(pair.tolerance) or is_respelled or (has_float and not native)
 
 
 def _suggestions(

@@ -130,6 +130,10 @@ class Judge:
         new = found[~is_known]
         keys = new["k"].astype(np.int64)
         in_copy = self._copy_suspects.may_hold(keys)
+        plan = self.source.plan
+        if self._moved_in_copy.filled and any(plan.pairs[n].is_loose(self.source.native) for n in plan.identity):
+            # These have the source's `k`. The copy may have changed them under another.
+            in_copy |= new["source"] != 0
         in_source = ~in_copy
         in_source[in_copy] = self._has_source_moved(keys[in_copy], before)
         in_source |= self._may_have_come_back(new, ~in_source, copy_marks[~is_known])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sentinel_dagster.compare.result import Column, SchemaChange
 from sentinel_dagster.config import Allowance, CopySettings
 from sentinel_dagster.engines import DataType, Family, Field, Form, Kind
-from sentinel_dagster.engines.datatypes import are_comparable, common
+from sentinel_dagster.engines.datatypes import FLOATS, are_comparable, common
 from sentinel_dagster.errors import SentinelError, suggest
 
 EarlierName = Callable[[str], tuple[str, str] | None]
@@ -35,6 +35,13 @@ class Pair(NamedTuple):
     form: Form
     is_key: bool
     tolerance: Allowance | None
+
+    def is_loose(self, native: bool) -> bool:
+        """Whether equal values may have unequal checksums."""
+        has_float = self.source.type.kind in FLOATS or self.copy.type.kind in FLOATS
+        is_respelled = self.form.type.family is Family.NESTED or self.form.type.kind is Kind.INTERVAL
+        is_respelled |= self.source.type.has_exponent or self.copy.type.has_exponent
+        return bool(self.tolerance) or is_respelled or (has_float and not native)
 
 
 class Plan(NamedTuple):

@@ -156,3 +156,17 @@ def test_a_new_column_in_both_tables_turns_no_lag_into_drift(live):
     scan = live()
     scan("insert into ours values (200, 0, now())")
     assert scan("alter table ours add note text; alter table theirs add note text").verdict == "lagging"
+
+
+@pytest.mark.parametrize("key", [None, "body"])
+@pytest.mark.parametrize("fault", ["delete from theirs where id < 40", "update theirs set n = -1 where id = 5"])
+def test_a_fault_is_drift_where_the_tables_spell_their_keys_differently(site, key, fault):
+    site.duckdb("create table ours as select i id, i n, json_object('a', i, 'b', 1) body from range(50) t(i)")
+    site.duckdb("create table theirs as select id, n, json_object('b', 1, 'a', id) body from ours")
+    assert site.compare("duckdb.ours", "duckdb.theirs", key=key, max_lag="1h").verdict == "in_sync"
+    site.duckdb("delete from ours where id = 49; insert into ours values (50, 0, '{}'), (51, 0, '[]')")
+    assert told(site.again()) == ("lagging", "source", "scans")
+    site.duckdb("insert into theirs from ours where id = 50; insert into ours values (52, 0, '[1]')")
+    assert site.again().verdict == "lagging"
+    site.duckdb(fault)
+    assert told(site.again()) == ("drifted", "copy", "scans")
