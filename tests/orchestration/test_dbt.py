@@ -144,3 +144,17 @@ def test_the_scaffolded_project_is_guarded_by_the_documented_lines(project):
     assert project.held() == {name for name in models if not name.startswith("discounts")}
     assert subprocess.run([BIN / "sentinel", "scan"], cwd=project.root, capture_output=True).returncode == 1
     assert len(project.read("graphs")) == 1
+
+
+def test_a_job_that_selects_downstream_of_a_copy_runs_though_a_dashboard_is_there(project, instance):
+    folder = write_dbt(project, {"large": "select id from orders where amount > 100"})
+    exposure = {"name": "sales", "type": "dashboard", "owner": {"name": "finance"}, "depends_on": ["ref('large')"]}
+    (folder / "models/exposures.yml").write_text(yaml.safe_dump({"exposures": [exposure]}))
+    subprocess.run([BIN / "dbt", "parse", "--quiet"], cwd=folder, check=True)
+    defs = guarded(project, folder, dg.asset(name="orders")(lambda: None))
+    defs = dg.Definitions.merge(defs, dg.Definitions(jobs=[dg.define_asset_job("below", 'key:"orders"+')]))
+    assert built(defs.resolve_job_def("below").execute_in_process(instance=instance)) == {"orders", "large"}
+    project.corrupt()
+    result = defs.resolve_job_def("below").execute_in_process(instance=instance)
+    assert (built(result), set(held(result))) == ({"orders"}, {"large"})
+    assert defs.resolve_asset_graph().get(dg.AssetKey("sales")).parent_keys == {dg.AssetKey("large")}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -117,6 +117,24 @@ def announce_published(instance: dg.DagsterInstance, scanned: Scanned[Any]) -> N
         instance.report_runless_asset_event(
             dg.AssetMaterialization(asset.split("/"), "Sentinel published a checked state.")
         )
+
+
+def dashboard_assets(specs: Sequence[dg.AssetSpec]) -> dg.AssetsDefinition:
+    """Dagster refuses a selection such as `orders+` if it reaches an asset that can't run. So these do, as a no-op."""
+    keys = {_placeholder(key): key for spec in specs for key in (spec.key, *(dep.asset_key for dep in spec.deps))}
+    placed = [
+        spec.replace_attributes(
+            key=_placeholder(spec.key), deps=[_placeholder(dep.asset_key) for dep in spec.deps], skippable=True
+        )
+        for spec in specs
+    ]
+
+    def observe() -> Iterator[dg.ObserveResult]:
+        yield from ()
+
+    define = dg.multi_observable_source_asset(name="sentinel_dashboards", specs=placed, can_subset=True)
+    assets: dg.AssetsDefinition = define(observe)
+    return assets.with_attributes(asset_key_replacements=keys)
 
 
 def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:

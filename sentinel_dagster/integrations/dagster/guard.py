@@ -15,7 +15,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.catalog_sensor import catalog_definitions
 from sentinel_dagster.integrations.dagster.check_order import order_checks
-from sentinel_dagster.integrations.dagster.checks import copy_checks, hold_checks, name_checks
+from sentinel_dagster.integrations.dagster.checks import copy_checks, dashboard_assets, hold_checks, name_checks
 from sentinel_dagster.integrations.dagster.holding import GuardedStep
 from sentinel_dagster.integrations.dagster.holds_sensor import holds_definitions
 from sentinel_dagster.integrations.dagster.incident_sensor import incident_definitions
@@ -74,8 +74,11 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
     }
     flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
 
+    shown = [spec for spec in added if "dashboard" in spec.kinds]
+    tables = [spec for spec in added if "dashboard" not in spec.kinds]
     parts = [
-        dg.Definitions(assets=added, asset_checks=[hold_checks(app, flagged.values())] if flagged else []),
+        dg.Definitions(assets=[*tables, dashboard_assets(shown)] if shown else tables),
+        dg.Definitions(asset_checks=[hold_checks(app, flagged.values())] if flagged else []),
         holds_definitions(app, assets, own, flagged, keys if checks else own, lambda: guarded),
     ]
     if checks:
