@@ -133,7 +133,7 @@ class App:
 
         with suppress(SentinelError):  # The probes of its connections say why.
             self.wildcards.expand()
-        return examine(self.project, self._ledger, self.catalog)
+        return examine(self.project, self._ledger, self.catalog, self.wildcards)
 
     @cached_property
     def catalog(self) -> "Catalog":

@@ -9,6 +9,7 @@ from functools import partial
 from sentinel_dagster.catalog import Catalog
 from sentinel_dagster.catalog.names import Names
 from sentinel_dagster.catalog.probes import Probe, probe, probe_datahub
+from sentinel_dagster.checks.wildcards import Wildcards
 from sentinel_dagster.config import Settings, TableName
 from sentinel_dagster.containment.graphs import asset_of
 from sentinel_dagster.diagnosis import claude
@@ -29,7 +30,7 @@ _ABSENT = re.compile(r"does not exist|doesn't exist|has no table|no such|not fou
 _SHARED = ("SENTINEL_SALT", "SENTINEL_SIGNING_KEY")
 
 
-def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Iterator[Probe]:
+def examine(project: Project, writable: WritableLedger, catalog: Catalog, wildcards: Wildcards) -> Iterator[Probe]:
     yield (ledger := probe("Ledger", lambda: _ledger(project, writable)))
     settings = project.with_declared() if ledger.state != "failing" else project.settings
     connectors, columns = Connectors(settings), set[str]()
@@ -47,6 +48,10 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog) -> Ite
         if own and settings.find_phantoms and connectors.can(own[0], QueryHistory):
             title = f"Query history of {name}"
             yield _probe_engine(settings, title, partial(_history, connectors, own[0], title))
+    if settings.wildcards and ledger.state != "failing":
+        yield probe("Wildcards", lambda: _wildcards(wildcards))
+    if settings.dagster and not (path := settings.dagster.definitions).is_file():
+        yield Probe("Dagster definitions", "failing", f"{path} does not exist.", "Correct `dagster.definitions`.")
     if settings.protected or any(copy.protected for copy in settings.copies.values()):
         yield probe("Protected columns", lambda: _protected(settings, columns))
     if settings.dbt:
@@ -117,6 +122,13 @@ def _ledger(project: Project, ledger: WritableLedger) -> Probe | str:
         detail = f"Machines share this ledger, and each would make its own {' and '.join(unset)}."
         return Probe("Ledger", "warn", detail, "Set the same value on each. `openssl rand -hex 32` makes one.")
     return f"{held:,} holds."
+
+
+def _wildcards(wildcards: Wildcards) -> Probe | str:
+    if not (notes := wildcards.notes()):
+        return "Nothing is reported as unmatched."
+    more = f" `sentinel plan` lists {len(notes) - 1:,} more." if notes[1:] else ""
+    return Probe("Wildcards", "warn", notes[0].summary + more, notes[0].clears_when)
 
 
 def _assets(project: Project) -> Probe | str:

@@ -1,6 +1,6 @@
 """Finds the tables that each wildcard entry stands for, and keeps them in the ledger for every process to see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from fnmatch import fnmatchcase
@@ -11,14 +11,14 @@ from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.config.loaders import LOADERS
 from sentinel_dagster.containment import Recorder
 from sentinel_dagster.engines import Listing
-from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.errors import SentinelError, suggest
 from sentinel_dagster.ledger.records import DeclaredCopy, TaskRun
 from sentinel_dagster.ledger.writer import WritableLedger
 from sentinel_dagster.model import Finding, Severity
 
 NO_COPY = "no_copy"
 _EVERY, _EVERY_IF_BILLED = timedelta(seconds=25), timedelta(hours=1)
-_CURE = "Load it, or list it under `exclude`."
+_CURE = "Load it, or list it under `exclude` by the source's name for it."
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Wildcards:
         return problems
 
     def notes(self) -> list[Finding]:
-        """The source tables that have no copy, and the entries that match nothing."""
+        """The source tables that have no copy, and the entries and options that match nothing."""
         if not self.settings.wildcards:
             return []
         with self.ledger.read() as tx:
@@ -82,6 +82,11 @@ class Wildcards:
             for stem, t in sources.items()
             if stem in copies
         }
+        columns = {column.lower() for facts in members.values() for column in facts["columns"]}
+        if misspelt := [column for column in entry.protected if column.lower() not in columns]:
+            for facts in members.values():
+                facts["misspelt"] = misspelt
+        idle = dict(_idle_options(name, entry, [t.name for t, _ in matched], copies, columns)) if members else {}
         present = {str(t.name) for t in (*ours, *theirs)}
         with self.recorder.recording() as recording:
             tx = recording.tx
@@ -100,7 +105,7 @@ class Wildcards:
                 if tx.declared_copies.get(name=member) != (new := DeclaredCopy(member, entry.pattern, facts, name)):
                     tx.declared_copies.put(new)
             checked = {facts["source"] for facts in members.values()}
-            found = {
+            found = idle | {
                 str(t.name): (f"{t.name} has no copy in {entry.target}, so nothing checks it.", _CURE)
                 for t in sources.values()
                 if str(t.name) not in checked
@@ -118,6 +123,20 @@ class Wildcards:
 
 def _origin(name: str) -> str:
     return f"wildcard:{name}"
+
+
+def _idle_options(
+    name: str, entry: CopySettings, sources: Sequence[TableName], copies: dict[str, Listing], columns: set[str]
+) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each option that names what none of the entry's tables has, with the warning and its cure."""
+    named = {option: [*getattr(entry, option)] for option in ("key", "ignore", "tolerance", "rename")}
+    named |= {option: [column] for option in ("watermark", "partition_by") if (column := getattr(entry, option))}
+    tables = {table.parts[-1].lower() for table in (*sources, *(copy.name for copy in copies.values()))}
+    for option, names in (*named.items(), ("tables", [*entry.tables])):
+        kind, known = ("table", tables) if option == "tables" else ("column", columns)
+        for each in (each for each in names if each.lower() not in known):
+            said = f'copies.{name}.{option} names "{each}", and the entry has no such {kind}, so it has no effect.'
+            yield f"copies.{name}.{option}.{each}", (said, suggest(each, known) or "Correct it, or remove it.")
 
 
 def _stem(pattern: TableName, table: TableName) -> str | None:

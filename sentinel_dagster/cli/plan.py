@@ -20,7 +20,7 @@ def plan(names: tuple[str, ...], config: Path, as_json: bool) -> None:
     Exits 2 if a table can't be opened.
     """
     app, connections, problems = load_app(config), [], []
-    problems += app.wildcards.expand()
+    problems += [*app.wildcards.expand(), *(finding.summary for finding in app.wildcards.notes())]
     checks = list(app.copies.checks(*names).values())
     with progress("Reading the tables' metadata"):
         copies = [forecast.of_copy(check) for check in checks]

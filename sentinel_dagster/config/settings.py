@@ -136,6 +136,8 @@ class Settings(Section):
             shared[option] = name if (name := getattr(entry, option)) and name.lower() in columns else None
         for option in ("ignore", "protected"):
             shared[option] = tuple(name for name in getattr(entry, option) if name.lower() in columns)
+        # A protected name that no table has stays, so that every value is masked until it is corrected.
+        shared["protected"] += tuple(facts.get("misspelt", ()))
         for option in ("tolerance", "rename"):
             shared[option] = {name: value for name, value in getattr(entry, option).items() if name.lower() in columns}
         own = [options for name, options in entry.tables.items() if name.lower() in map(str.lower, names)]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from sentinel_dagster.config import CopySettings
+from sentinel_dagster.config.loaders import LOADERS
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage.graph import Graph
 from sentinel_dagster.lineage.impact import listing
@@ -23,11 +24,17 @@ def locate(target: str, project: Project) -> tuple[str, list[str], str | None]:
     if len(below) != 1 or any(graph.nodes[own].sql or graph.nodes[own].column_lineage for own in below):
         return asset, columns, None
     [(own, copy)] = below.items()
-    renamed = {old.lower(): new for old, new in copy.rename.items()}
     note = f"The fault is followed from {own}, the copy of {asset}."
     if others := sorted(set(graph.children(asset)) - {own}):
         note += f" {listing(others)} read the source itself: list it under `sources:` to follow both."
-    return own, [renamed.get(column.lower(), column) for column in columns], note
+    return own, [_in_copy(column, copy, graph, own) for column in columns], note
+
+
+def _in_copy(column: str, copy: CopySettings, graph: Graph, asset: str) -> str:
+    """The copy's name for a column of its source."""
+    known = graph.nodes[asset].columns if asset in graph.nodes else ()
+    renamed = LOADERS[copy.loader].renamed([column], known) if copy.loader else {}
+    return {old.lower(): new for old, new in (renamed | copy.rename).items()}.get(column.lower(), column)
 
 
 def undeclared_gaps(project: Project) -> list[ProjectGap]:
@@ -49,7 +56,7 @@ def _named(
             found = {graph.resolve(table): column}
         else:
             found = {
-                assets[name]: {old.lower(): new for old, new in copy.rename.items()}.get(column.lower(), column)
+                assets[name]: _in_copy(column, copy, graph, assets[name])
                 for name, copy in copies.items()
                 if name.lower() == table.lower()
                 or any(f".{side}".lower().endswith(f".{table.lower()}") for side in (copy.source, copy.target))

@@ -21,6 +21,10 @@ def scan(project, entry=None, **top):
     return {each["name"]: (each["verdict"], each["changed"]) for each in report["copies"]}, report["warnings"]
 
 
+def run(project, *arguments):
+    return CliRunner().invoke(main, [*arguments, "--config", str(project.config)]).output
+
+
 def add(project, name, copy="{0}"):
     project.sql(
         f"create schema if not exists app; create schema if not exists raw;"
@@ -59,6 +63,28 @@ def test_a_tables_options_win_over_the_entrys_and_those_over_the_defaults(projec
 
 def test_an_entry_that_matches_nothing_says_so(project):
     assert "matches no table" in scan(project)[1][0]
+    for command in ("doctor", "plan"):
+        assert "matches no table" in run(project, command)
+
+
+def test_an_option_that_matches_no_table_says_so_and_a_protected_one_masks_every_value(project):
+    add(project, "a")
+    project.sql("update raw.a set n = 4242")
+    _, warnings = scan(project, {"watermark": "updatd", "tables": {"b": {"trim": True}}, "protected": "m"})
+    assert all(
+        any(f'{option} names "{name}"' in each for each in warnings)
+        for option, name in [("watermark", "updatd"), ("tables", "b")]
+    )
+    assert "every value is masked" in (shown := run(project, "diff")) and "4242" not in shown
+
+
+def test_impact_takes_a_column_by_the_name_that_it_had_before_its_loader(project):
+    project.sql('create schema app; create table app.orders as select id, amount "netAmount" from live_orders')
+    project.sql("create schema raw; create table raw.orders as select id, amount net_amount from live_orders")
+    scan(project, {"loader": "dlt"})
+    project.app({"net": "select net_amount from orders", "ids": "select id from orders"}).scan("erp.orders")
+    report = json.loads(run(project, "impact", "app.orders.netAmount", "--json"))
+    assert {each["name"]: each["decision"] for each in report["assets"]} == {"net": "hold", "ids": "continue"}
 
 
 SOURCE = """select 1 id, 5 "totalCents", timestamp '2026-01-02 03:04:05.678901' "createdAt", date '1969-12-31' due,
