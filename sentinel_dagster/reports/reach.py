@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sentinel_dagster.config import CopySettings
+from sentinel_dagster.config import CopySettings, TableName
 from sentinel_dagster.config.loaders import LOADERS
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.lineage.graph import Graph
@@ -28,6 +28,11 @@ def locate(target: str, project: Project) -> tuple[str, list[str], str | None]:
     if others := sorted(set(graph.children(asset)) - {own}):
         note += f" {listing(others)} read the source itself: list it under `sources:` to follow both."
     return own, [_in_copy(column, copy, graph, own) for column in columns], note
+
+
+def _ends_with(table: TableName, typed: str) -> bool:
+    """With or without the quotes that its name needs in SQL."""
+    return ".".join(["", table.connection, *table.parts]).lower().endswith("." + typed.replace('"', "").lower())
 
 
 def _in_copy(column: str, copy: CopySettings, graph: Graph, asset: str) -> str:
@@ -58,8 +63,7 @@ def _named(
             found = {
                 assets[name]: _in_copy(column, copy, graph, assets[name])
                 for name, copy in copies.items()
-                if name.lower() == table.lower()
-                or any(f".{side}".lower().endswith(f".{table.lower()}") for side in (copy.source, copy.target))
+                if name.lower() == table.lower() or any(_ends_with(side, table) for side in copy.ends)
             }
         if not found and (asset := graph.find_table(tuple(parts[:length]), guess=False)):
             found = {asset: column}

@@ -85,6 +85,9 @@ def test_impact_takes_a_column_by_the_name_that_it_had_before_its_loader(project
     project.app({"net": "select net_amount from orders", "ids": "select id from orders"}).scan("erp.orders")
     report = json.loads(run(project, "impact", "app.orders.netAmount", "--json"))
     assert {each["name"]: each["decision"] for each in report["assets"]} == {"net": "hold", "ids": "continue"}
+    project.configure({"source": 'db.app."orders"', "copy": "db.raw.orders", "loader": "dlt"})
+    project.app({"net": "select net_amount from orders"}).scan("orders")
+    assert json.loads(run(project, "impact", "db.app.orders.netAmount", "--json"))["assets"][0]["decision"] == "hold"
 
 
 SOURCE = """select 1 id, 5 "totalCents", timestamp '2026-01-02 03:04:05.678901' "createdAt", date '1969-12-31' due,
