@@ -33,7 +33,15 @@ class LagFinder:
         if self.copy.sums.rows == 0:
             # An overwrite leaves an empty snapshot in the history, which no copy was made from.
             return None
-        return next((past for past, side in self._candidates(self.copy.sums.rows) if equals_copy(side)), None)
+        for past, side in self._candidates(self.copy.sums.rows):
+            try:
+                if equals_copy(side):
+                    return past
+            except SentinelError:
+                if self.now - past.since >= self.max_lag:
+                    return None  # its files may have been cleaned up since its sums were cached
+                raise
+        return None
 
     def moved_since(self, sums: Sums, keys: Numbers) -> Flags | None:
         """Which of the keys the source has changed since it had those sums, if that version can still be read."""

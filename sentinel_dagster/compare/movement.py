@@ -21,6 +21,8 @@ from sentinel_dagster.signing import digest
 
 Flags = NDArray[np.bool_]
 Columns = dict[str, NDArray[np.generic]]
+_END_OF_A_DATE = 36 * 3600
+"""Seconds from its midnight in UTC until it has ended in every time zone."""
 
 
 @dataclass
@@ -110,10 +112,12 @@ class Judge:
         )
         # least() and greatest() pass over NULL.
         ours, theirs = f"if(mark IS NULL, NULL, {ours})", f"if(copy_mark IS NULL, NULL, {theirs})"
-        tick = pairs[0].form.tick
+        tick, mark = pairs[0].form.tick, self.source.carried.get("mark")
+        later = _END_OF_A_DATE if mark and mark.type.kind is Kind.DATE else 0
         return database.execute(
             f"SELECT k, {', '.join(hashes)}, bool_or(doubled) AS doubled, "
-            f"COALESCE(min({ours}) / 1e6, 'NaN') AS mark, COALESCE(min({theirs}) / 1e6, 'NaN') AS copy_mark, "
+            f"COALESCE(min({ours}) / 1e6 + {later}, 'NaN') AS mark, "
+            f"COALESCE(min({theirs}) / 1e6 + {later}, 'NaN') AS copy_mark, "
             f"COALESCE(min(sign({ours} // {tick} - {theirs} // {tick})), 1) AS ahead FROM diff GROUP BY k"
         ).fetchnumpy()  # type: ignore[return-value]
 
@@ -123,7 +127,7 @@ class Judge:
     def _by_scans(self, found: Records, before: Baseline, copy_marks: NDArray[np.generic]) -> None:
         is_known = np.isin(found["k"], before.records["k"])
         earlier = before.records[np.searchsorted(before.records["k"], found["k"][is_known])]
-        found[is_known] = _followed(earlier, found[is_known])
+        found[is_known] = _followed(earlier, found[is_known], self._source_suspects, self._copy_suspects)
         if not before.is_complete:
             found["state"][~is_known] = State.NO_EVIDENCE if before.summary.has_fault else State.BOTH_MOVED
             return
@@ -216,10 +220,13 @@ class Judge:
         return Baseline(summary, self.source.strata, self.copy.sums, records[np.argsort(records["k"], kind="stable")])
 
 
-def _followed(earlier: Records, found: Records) -> Records:
+def _followed(earlier: Records, found: Records, source: Suspects, copy: Suspects) -> Records:
     """Keys that differed at the last scan too. A deadline moves only when the copy does, and then only as far as the
     source's latest change to that key."""
-    in_source, in_copy = found["source"] != earlier["source"], found["copy"] != earlier["copy"]
+    # A record covers only the rows that differ. Where a key has several rows, the sums tell which table changed them.
+    keys = found["k"].astype(np.int64)
+    in_source = np.isin(keys, source.keys) | ((found["source"] != earlier["source"]) & source.may_hold(keys))
+    in_copy = np.isin(keys, copy.keys) | (found["copy"] != earlier["copy"])
     moved_at = np.where(in_source, found["moved_at"], earlier["moved_at"])
     was_lag = earlier["state"] < State.NO_EVIDENCE
     has_progressed = in_copy & (was_lag | (moved_at > earlier["since"]))

@@ -170,3 +170,23 @@ def test_a_fault_is_drift_where_the_tables_spell_their_keys_differently(site, ke
     assert site.again().verdict == "lagging"
     site.duckdb(fault)
     assert told(site.again()) == ("drifted", "copy", "scans")
+
+
+@pytest.mark.parametrize("options", [{"ignore": ["id", "n"]}, {"ignore": "id", "tolerance": {"n": 0.1}}])
+def test_with_no_key_rows_that_are_alike_show_which_table_changed(live, options):
+    scan = live(key=None, **options)
+    for step in range(3):
+        grow = f"create or replace table theirs as from ours; insert into ours values (0, {500 + step}, '2020-01-01')"
+        assert scan(grow, minutes=6).verdict == "lagging"
+    scan("create or replace table theirs as from ours")
+    assert told(scan("insert into ours values (0, 900, '2020-01-01')")) == ("lagging", "source", "scans")
+    assert not scan("delete from theirs where id > 0").movement.proven
+    assert scan(minutes=10).verdict == "drifted"
+
+
+def test_a_date_as_watermark_does_not_count_from_its_midnight(site):
+    site.duckdb("create table ours as select 1 id, date '2020-01-01' seen; create table theirs as from ours")
+    site.duckdb(f"insert into ours values (2, '{datetime.now(UTC) - timedelta(hours=11):%F}')")
+    assert site.compare("duckdb.ours", "duckdb.theirs", watermark="seen", max_lag="10s").verdict == "lagging"
+    site.skipped += MINUTE
+    assert site.again().verdict == "drifted"

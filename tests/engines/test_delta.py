@@ -99,3 +99,12 @@ def test_a_table_on_s3(site, program):
         site.connections["delta"] = {"type": "delta", "path": f"s3://{BUCKET}/lake", "storage_options": options}
         assert counts(against(site, ORDERS.format(0, 9))) == ("drifted", 1, 0, 0)
         assert [str(each.name) for each in Connectors(site.settings()).list_tables("delta")] == ["delta.shop.orders"]
+
+
+def test_a_vacuumed_version_past_max_lag_is_not_needed_for_a_verdict(site, write):
+    table, select = write("select i id, 1.5::double v from range(10) t(i)"), "select i id, {} v from range(10) t(i)"
+    assert against(site, select.format("1.5::double"), tolerance={"v": 0.01}).verdict == "in_sync"
+    table.update({"v": "2"}, predicate="id = 1")
+    table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+    found = against(site, select.format("if(i in (1, 5), 2, 1.5)::double"), tolerance={"v": 0.01})
+    assert counts(found) == ("drifted", 0, 0, 1)
