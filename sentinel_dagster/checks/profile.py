@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from ctypes import c_float
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -21,6 +22,7 @@ from sentinel_dagster.errors import SentinelError
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CLOCKS_MAY_DIFFER_BY = timedelta(days=1)
+_LARGEST_FLOAT = Decimal("3.4e38")
 
 
 class ColumnRule(NamedTuple):
@@ -53,7 +55,9 @@ def rules_for(column: Field, rules: ColumnRules) -> list[ColumnRule]:
         raise SentinelError(f'The column "{column.name}" can\'t be read: {column.unreadable}. Remove its rules.')
     for bound in (ColumnRule(column, "min", rules.min), ColumnRule(column, "max", rules.max)):
         if bound.limit is not None:
-            if family is not (wanted := Family.TIME if isinstance(bound.limit, datetime) else Family.NUMBER):
+            wanted = Family.TIME if isinstance(bound.limit, datetime) else Family.NUMBER
+            # A copy may have a boolean for its source's tinyint(1).
+            if wanted is not (Family.NUMBER if family is Family.BOOLEAN else family):
                 raise SentinelError(f'The `{bound.kind}` of "{column.name}" is a {wanted}, and the column is {family}.')
             found.append(bound)
     if rules.values:
@@ -138,38 +142,54 @@ def _proven(rule: ColumnRule, known: ColumnStatistics, rows: int) -> int | None:
     if rule.kind == "values" or known.low is None or known.high is None:
         return None
     limit = _micros(rule.limit) if isinstance(rule.limit, datetime) else rule.limit
-    if rule.column.type.kind is Kind.FLOAT:
-        return None  # SQL would compare it with the limit at another width.
-    limit = float(limit) if rule.column.type.kind is Kind.DOUBLE else limit
+    if rule.column.type.kind in FLOATS:
+        limit = _as_stored(rule.limit, rule.column.type)
     return int(known.low < limit if rule.kind == "min" else known.high > limit)
 
 
 def _breaks(dialect: Dialect, rule: ColumnRule) -> str:
     column = rule.column
     if rule.kind == "not_null":
-        return f"{column.sql} IS NULL"
+        # MySQL's zero date counts as NULL.
+        return f"({dialect.text(_term(column)) if column.type.family is Family.TIME else column.sql}) IS NULL"
     if rule.kind == "values":
         return _is_unlisted(dialect, column, rule.limit)
     operator = "<" if rule.kind == "min" else ">"
     if isinstance(rule.limit, datetime):
         return f"{_time(dialect, column)} {operator} {_micros(rule.limit)}"
-    test = f"{column.sql} {operator} {rule.limit:f}"
+    if column.type.kind is Kind.DECIMAL and abs(rule.limit) >= 10 ** (column.type.precision - column.type.scale):
+        # Beyond the column's range, no decimal type may hold both.
+        return f"{column.sql} IS NOT NULL" if (rule.limit > 0) == (rule.kind == "min") else "1 = 0"
+    test = f"{dialect.number(column)} {operator} {_literal(dialect, rule.limit, column.type)}"
     may_be_nan = column.type.kind in (*FLOATS, Kind.NUMERIC)
     return f"{test} AND LOWER({dialect.cast(column.sql, 'VARCHAR')}) NOT IN ('nan', '-nan')" if may_be_nan else test
 
 
 def _is_unlisted(dialect: Dialect, column: Field, values: Sequence[str]) -> str:
-    if column.type.family is Family.NUMBER:
+    if column.type.family in (Family.NUMBER, Family.BOOLEAN):
+        if column.type.family is Family.BOOLEAN or column.type.may_be_boolean:
+            values = [{"true": "1", "false": "0"}.get(value.lower(), value) for value in values]
         try:
-            numbers = [f"{number:f}" for number in map(Decimal, values) if number.is_finite()]
+            numbers = [_literal(dialect, n, column.type) for n in map(Decimal, values) if n.is_finite()]
         except ArithmeticError:
             numbers = []
         if len(numbers) < len(values):
-            raise SentinelError(f'The `values` of "{column.name}" must be numbers, as the column is.')
-        return f"{column.sql} NOT IN ({', '.join(numbers)})"
-    texts = [value.lower() if column.type.family is Family.BOOLEAN else value for value in values]
-    listed = ", ".join(exp.Literal.string(text).sql(dialect.name) for text in texts)
-    return f"{dialect.text(_term(column))} NOT IN ({listed})"
+            raise SentinelError(f'The `values` of "{column.name}" must be {column.type.family}s, as the column is.')
+        return f"{dialect.number(column)} NOT IN ({', '.join(numbers)})"
+    listed, term = ", ".join(exp.Literal.string(value).sql(dialect.name) for value in values), _term(column)
+    if column.type.kind is Kind.PRINTED:  # such as a char(n), which is padded
+        term = replace(term, form=replace(term.form, trim=True))
+    return f"{dialect.text(term)} NOT IN ({listed})"
+
+
+def _literal(dialect: Dialect, number: Decimal, of: DataType) -> str:
+    return dialect.cast(f"'{_as_stored(number, of)!r}'", "DOUBLE") if of.kind in FLOATS else f"{number:f}"
+
+
+def _as_stored(number: Decimal, of: DataType) -> float:
+    """The 0.1 that a column of floats holds is not the 0.1 of a double."""
+    is_single = of.kind is Kind.FLOAT and abs(number) <= _LARGEST_FLOAT
+    return c_float(float(number)).value if is_single else float(number)
 
 
 def _term(column: Field) -> Term:

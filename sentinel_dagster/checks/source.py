@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from sentinel_dagster.checks.copy import Copies, fingerprint_of, next_due, options_digest
 from sentinel_dagster.compare.result import Versions
 from sentinel_dagster.config import ConnectionConfig, Settings, TableName
+from sentinel_dagster.config.loaders import LOADERS
 from sentinel_dagster.config.sources import SOURCE_CHECK, SourceSettings
 from sentinel_dagster.containment.graphs import source_asset_of
 from sentinel_dagster.containment.rules import is_needed
 from sentinel_dagster.engines import Family, Field, Table, Version
 from sentinel_dagster.engines.abilities import WriteHistory
 from sentinel_dagster.engines.cost import Cost
+from sentinel_dagster.engines.table import short_hash
 from sentinel_dagster.errors import SentinelError, counted, in_words, suggest
 from sentinel_dagster.lineage import Graph
 from sentinel_dagster.model import (
@@ -135,7 +137,7 @@ class SourceCheck:
         fresh_at, deadline = seen.newest if self.source.watermark else changed_at, None
         if self.source.fresh_within and fresh_at and now < fresh_at + self.source.fresh_within:
             deadline = fresh_at + self.source.fresh_within
-        elif self.source.fresh_within and (not self.source.watermark or self.source.watermark.lower() in columns):
+        elif self.source.fresh_within and (not self.source.watermark or self._has_watermark(columns)):
             found.append(self._stalled(asset, changed_at))
         is_whole = not any(finding.kind == "volume" and finding.severity is Severity.ERROR for finding in found)
         state = TableState(
@@ -163,6 +165,10 @@ class SourceCheck:
             changed_at=None if self.source.watermark else changed_at,
         )
 
+    def _has_watermark(self, columns: Mapping[str, Field]) -> bool:
+        watermark = columns.get((self.source.watermark or "").lower())
+        return bool(watermark and watermark.type.family is Family.TIME)
+
     def _profile(self, table: Table, columns: Mapping[str, Field], before: TableState, now: datetime) -> "Profile":
         from sentinel_dagster.checks.profile import profile
         from sentinel_dagster.compare.selection import Selection
@@ -173,6 +179,9 @@ class SourceCheck:
             if name.lower() not in columns and name.lower() not in known:
                 hint = suggest(name, [field.name for field in columns.values()])
                 raise SentinelError(f'sources.{self.name} names the column "{name}", which {table.name} lacks. {hint}')
+        # One that has changed kind is a finding of its schema too.
+        expected = {name.lower(): family for name, family in before.families.items()}
+        columns = {name: f for name, f in columns.items() if expected.get(name, f.type.family) == f.type.family}
         watermark = columns.get((self.source.watermark or "").lower())
         if watermark and watermark.type.family is not Family.TIME:
             raise SentinelError(f'`watermark` needs a date or a timestamp, and "{watermark.name}" is not one.')
@@ -187,19 +196,28 @@ class SourceCheck:
 
     def _changed_at(self, table: Table, version: Version, before: TableState, now: datetime) -> tuple[datetime, str]:
         """By the table's own record, or else by when a check first saw it as it is. With what tells that next time."""
-        from sentinel_dagster.engines.states import state_of
-
         if not self.source.fresh_within or self.source.watermark:
             return now, ""
+        hint, (last_hint, _, last_state) = short_hash(version.hint), before.content.partition(" ")
+        state = last_state if version.hint and hint == last_hint else self._state(table, version)
+        content = f"{hint} {state}"
         if isinstance(table, WriteHistory):
             commits = table.history().commits
-            changes = (c.at for c in commits if c.operation != "replace" and (c.added or c.deleted))
-            if at := next(changes, commits[-1].at if commits else None):
-                return at, ""
-        content = version.hint or state_of(table)
-        if before.changed_at and content == before.content:
+            if at := next((c.at for c in commits if c.operation != "replace" and (c.added or c.deleted)), None):
+                return at, content
+        if before.changed_at and state == last_state:
             return before.changed_at, content
+        if isinstance(table, WriteHistory) and commits:
+            return commits[-1].at, content
         return min(table.written_at or now, now), content
+
+    def _state(self, table: Table, version: Version) -> str:
+        """A version also changes with a failed write, or with maintenance. It has to do where a pass is billed."""
+        from sentinel_dagster.engines.states import state_of
+        from sentinel_dagster.engines.workspace.table import WorkspaceTable
+
+        is_hash_of_rows = isinstance(table, WorkspaceTable) and not table.is_versioned
+        return version.hint if version.hint and (is_hash_of_rows or self.billed_connections) else state_of(table)
 
     def _finding(self, asset: str, kind: str, summary: str, cure: str, *faults: Fault) -> Finding:
         return Finding(asset, self.id, kind, self.source.severity, summary, cure, faults)
@@ -268,14 +286,18 @@ class SourceCheck:
     ) -> tuple[str, str, list[Fault]] | None:
         """Whether a table that holds the rows of that copy has one of these kinds of fault: which, how, and where."""
         from sentinel_dagster.checks.profile import profile
-        from sentinel_dagster.compare.loaded import as_loaded
+        from sentinel_dagster.compare.loaded import as_loaded, with_times
         from sentinel_dagster.compare.selection import Selection
 
         copy = self.settings.copies[name]
         if copy.query:
             return None
-        fields = {field.name.lower(): field for field in table.fields}
-        options = as_loaded(copy, [Field(column, table.fields[0].type, "") for column in self.source.rules], table)
+        originals: Sequence[Field] = [Field(column, table.fields[0].type, "") for column in self.source.rules]
+        if copy.loader and LOADERS[copy.loader].writes_times_as_numbers:
+            with self.copies.versions.connectors.open(self.source.table) as source:
+                originals = source.fields
+        options = as_loaded(copy, originals, table)
+        fields = {field.name.lower(): field for field in with_times(options, originals, table)}
         renamed = {old.lower(): new.lower() for old, new in options.rename.items()}
         columns = {c.lower(): f for c in self.source.rules if (f := fields.get(renamed.get(c.lower(), c.lower())))}
         rules = self._rules_on(columns) if "rules" in kinds else []

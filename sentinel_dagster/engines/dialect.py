@@ -157,6 +157,10 @@ class Dialect(ABC):
         """What to group by, so that equal values fall together."""
         return term.sql if term.form.type.kind is Kind.INTEGER else self.text(term)
 
+    def number(self, field: Field) -> str:
+        """A column of numbers or booleans, as it compares with a literal number."""
+        return self.cast(field.sql, "INT") if field.type.kind is Kind.BOOLEAN else field.sql
+
     def float_text(self, double: str) -> str:
         special = {"'0'": "0", "'NaN'": "nan", "'inf'": "inf", "'-inf'": "-inf"}
         cases = " ".join(f"WHEN {double} = {self.cast(x, 'DOUBLE')} THEN '{text}'" for x, text in special.items())

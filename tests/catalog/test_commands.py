@@ -55,7 +55,7 @@ def test_doctor_finds_a_sound_setup_working_and_writes_nothing(hub, sentinel):
     hub.connect(poll_events=True)
     found = states(sentinel)
     assert found.pop("Claude") == "absent"
-    assert set(found.values()) == {"working"} and len(found) == 18 and hub.writes == []
+    assert set(found.values()) == {"working"} and len(found) == 19 and hub.writes == []
 
 
 @pytest.mark.parametrize(

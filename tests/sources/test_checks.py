@@ -129,3 +129,61 @@ def test_options_that_cannot_work_are_refused(project, options, message):
     project.configure(sources={"live": {"table": "db.main.live_orders", **options}})
     with pytest.raises(SentinelError, match=message):
         load_settings(project.config)
+
+
+def run(site, engine, sql):
+    getattr(site, engine)(sql)
+
+
+@engines("postgres", "mysql")
+def test_maintenance_and_a_write_that_was_rolled_back_make_no_table_fresh(site, engine):
+    table = site.put(engine, "select 1 id")
+    name = table.rpartition(".")[2]
+    assert kinds(scan(site, table, fresh_within="1h")) == []
+    site.skipped += timedelta(hours=2)
+    if engine == "postgres":
+        site.postgres(f"begin; insert into {name} values (2); rollback")
+    run(site, engine, f"vacuum full {name}" if engine == "postgres" else f"alter table {name} modify id bigint")
+    assert kinds(scan(site, table, fresh_within="1h")) == ["stalled"]
+    site.put(engine, "select 2::smallint id", table)
+    assert kinds(scan(site, table, fresh_within="1h")) == []
+
+
+@pytest.mark.parametrize("options", [{"rules": {"n": {"min": 0}}}, {"fresh_within": "3d", "watermark": "seen"}])
+def test_a_column_that_a_rule_needs_and_that_turns_into_text_fails_the_schema(site, options):
+    table = site.put("duckdb", "select 1 n, now() seen")
+    assert kinds(scan(site, table, **options)) == []
+    assert kinds(scan(site, site.put("duckdb", "select 'a' n, 'b' seen", table), **options)) == ["schema"]
+
+
+@engines("duckdb", "postgres", "mysql")
+def test_rules_take_a_value_as_its_column_stores_it(site, engine):
+    cases = [
+        ("float4", "0.1", {"min": 0.1, "max": 0.1, "values": [0.1]}, {"max": 0.09}),
+        ("float4", "0.7", {"min": 0.7, "max": 1e300}, {"min": 0.71}),
+        ("char(5)", "'ab'", {"values": ["ab"]}, {"values": ["a"]}),
+        ("decimal(38, 30)", "0.1", {"min": -(10**10), "max": 10**10}, {"min": 10**10}),
+        ("boolean", "true", {"values": [1], "max": 1}, {"values": [False]}),
+    ]
+    if engine == "postgres":
+        cases.append(("money", "5", {"min": 5, "values": [5]}, {"max": 4}))
+    if engine == "mysql":
+        cases += [("year", "1990", {"min": 50}, {"max": 99}), ("date", "0", {"unique": True}, {"not_null": True})]
+    site.connection(engine)
+    name, columns = site.name(), [f"c{number}" for number in range(len(cases))]
+    types, values, kept, broken = zip(*cases, strict=True)
+    run(site, engine, f"create table {name} ({', '.join(map(' '.join, zip(columns, types, strict=True)))})")
+    run(site, engine, f"insert into {name} values ({', '.join(values)})")
+    assert kinds(scan(site, f"{engine}.{name}", rules=dict(zip(columns, kept, strict=True)))) == []
+    [finding] = scan(site, f"{engine}.{name}", rules=dict(zip(columns, broken, strict=True))).findings
+    assert [*finding.evidence["changed_columns"]] == columns
+
+
+def test_a_corrected_copy_passes_though_its_loader_stores_times_as_numbers(project):
+    project.sql("create or replace table orders as select * replace (epoch_us(day) as day) from live_orders")
+    rules = {"amount": {"min": 0}, "day": {"min": "2026-01-01"}}
+    project.configure({"loader": "debezium"}, sources={"live": {"table": "db.main.live_orders", "rules": rules}})
+    for amount, held in [(-5, {"totals", "large"}), (30, set())]:
+        for table in ("live_orders", "orders"):
+            project.sql(f"update {table} set amount = {amount} where id = 3")
+        assert (check(project)[0].result.error, project.held()) == (None, held)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sentinel_dagster.engines.datatypes import FLOATS, Family, Kind
+from sentinel_dagster.engines.datatypes import FLOATS, Family, Field, Kind
 from sentinel_dagster.engines.dialect import DAY, Term
 from sentinel_dagster.engines.server_dialect import ServerDialect
 
@@ -62,6 +62,10 @@ class MySQLDialect(ServerDialect):
     def export(self, term: Term) -> str:
         exported = super().export(term)
         return exported if term.type.kind in FLOATS else f"CONVERT({exported} USING utf8mb4)"
+
+    def number(self, field: Field) -> str:
+        """Beside a YEAR, 50 would stand for 2050."""
+        return f"({field.sql} + 0)"
 
     def single(self, double: str) -> str:
         return f"CAST(CAST({double} AS FLOAT) AS DOUBLE)"

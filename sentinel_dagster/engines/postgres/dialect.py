@@ -54,6 +54,9 @@ class PostgresDialect(ServerDialect):
                 return _json(sql, have)
         return f"CAST({sql} AS TEXT)"
 
+    def number(self, field: Field) -> str:
+        return f"CAST({field.sql} AS NUMERIC)" if field.type.name == "money" else super().number(field)
+
     def single(self, double: str) -> str:
         return f"CAST(CAST({double} AS REAL) AS DOUBLE PRECISION)"
 
