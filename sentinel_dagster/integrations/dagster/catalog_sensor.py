@@ -6,7 +6,7 @@ from sentinel_dagster.app import App
 from sentinel_dagster.discovery.phantoms import PHANTOM
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster.internals import location_of
-from sentinel_dagster.integrations.dagster.runs import ON, unfinished
+from sentinel_dagster.integrations.dagster.runs import IN_PROCESS, ON, unfinished
 from sentinel_dagster.markdown import escape
 
 
@@ -27,7 +27,7 @@ def catalog_definitions(app: App) -> dg.Definitions:
         if problems:
             raise dg.Failure(" ".join(problems))
 
-    @dg.job(name="sentinel_undeclared", executor_def=dg.in_process_executor)
+    @dg.job(name="sentinel_undeclared", **IN_PROCESS)
     def job() -> None:
         """Looks for copies that nobody has declared."""
         find_phantoms()

@@ -17,7 +17,7 @@ def order_checks(settings: Settings, assets: internals.AssetGraph) -> None:
     children: dict[str, set[str]] = defaultdict(set)
     definitions = {str(id(each)): each for each in assets.assets_defs if each.is_executable}
     for step, definition in definitions.items():
-        for parent in set(definition.dependency_keys) - definition.keys:
+        for parent in {*definition.dependency_keys, *_also_read(definition)} - definition.keys:
             children[_step_of(assets, parent)].add(step)
     count = 0
     for step, definition in definitions.items():
@@ -34,6 +34,13 @@ def order_checks(settings: Settings, assets: internals.AssetGraph) -> None:
     if count and "failed_checks_hold" not in settings.model_fields_set:
         checks = "1 non-blocking check holds" if count == 1 else f"{count} non-blocking checks hold"
         warn_once(f"Under the default `failed_checks_hold: all`, {checks} assets on failure. Set it, to say which do.")
+
+
+def _also_read(definition: dg.AssetsDefinition) -> set[dg.AssetKey]:
+    """What one of its checks waits for, other than its own asset."""
+    checked = {spec.asset_key for spec in definition.check_specs}
+    named = {dep.asset_key for spec in definition.check_specs for dep in spec.additional_deps}
+    return named | checked if len(checked) > 1 and not definition.can_subset else named
 
 
 def _step_of(assets: internals.AssetGraph, key: dg.AssetKey) -> str:

@@ -74,7 +74,7 @@ def with_declared(app: App, defined: Mapping[str, CopyChecks]) -> dict[str, Copy
     return {name: own for name, own in named.items() if name in names}
 
 
-def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
+def copy_checks(app: App, name: str, own: CopyChecks, *, is_added: bool) -> dg.AssetsDefinition:
     """For a run that builds the copy, or that a person starts from its checks. One scan answers all three."""
     key, aspects = own.asset, own.aspects
     about = SOURCE_CHECKS if name.startswith(SOURCE_CHECK) else CHECKS
@@ -104,7 +104,7 @@ def copy_checks(app: App, name: str, own: CopyChecks) -> dg.AssetsDefinition:
             with suppress(SentinelError):  # unmarked, it is scanned again
                 app.recorder.mark_shown(name, scanned.sequence)
 
-    return internals.moved(scan, {_placeholder(key): key})
+    return internals.moved(scan, {_placeholder(key): key}, with_inputs=not is_added)
 
 
 def _check_of(app: App, name: str) -> Check[CheckResult]:
@@ -119,8 +119,8 @@ def announce_published(instance: dg.DagsterInstance, scanned: Scanned[Any]) -> N
         )
 
 
-def dashboard_assets(specs: Sequence[dg.AssetSpec]) -> dg.AssetsDefinition:
-    """Dagster refuses a selection such as `orders+` if it reaches an asset that can't run. So these do, as a no-op."""
+def runnable_assets(specs: Sequence[dg.AssetSpec]) -> dg.AssetsDefinition:
+    """Dagster refuses a selection such as `orders+` if it has an asset that can't run. So these run, and do nothing."""
     keys = {_placeholder(key): key for spec in specs for key in (spec.key, *(dep.asset_key for dep in spec.deps))}
     placed = [
         spec.replace_attributes(
@@ -132,7 +132,7 @@ def dashboard_assets(specs: Sequence[dg.AssetSpec]) -> dg.AssetsDefinition:
     def observe() -> Iterator[dg.ObserveResult]:
         yield from ()
 
-    define = dg.multi_observable_source_asset(name="sentinel_dashboards", specs=placed, can_subset=True)
+    define = dg.multi_observable_source_asset(name="sentinel_added_assets", specs=placed, can_subset=True)
     assets: dg.AssetsDefinition = define(observe)
     return assets.with_attributes(asset_key_replacements=keys)
 

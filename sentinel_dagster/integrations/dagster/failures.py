@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import dagster as dg
 
 from sentinel_dagster.containment.failures import RUN, Reports, failed_check, failed_run
-from sentinel_dagster.integrations.dagster.internals import AssetGraph, blocks, latest_evaluations
+from sentinel_dagster.integrations.dagster.internals import AssetGraph, blocks, failing_partitions, latest_evaluations
 from sentinel_dagster.integrations.dagster.project import DBT_ID, name_of
 from sentinel_dagster.model import Finding, Severity
 
@@ -25,15 +27,23 @@ _JUDGE_ONE_VALUE = ("not_null", "accepted_values", "relationships", "accepted_ra
 def check_results(
     instance: dg.DagsterInstance, assets: AssetGraph, specs: Iterable[dg.AssetCheckSpec], holding: str
 ) -> Reports:
-    """Each check's latest result: a finding, or None where it passed. `holding` is `failed_checks_hold`."""
+    """Each check's latest result: a finding, or None where it passed, in every partition if it has any.
+
+    `holding` is `failed_checks_hold`.
+    """
     by_key = {spec.key: spec for spec in specs}
     results: dict[tuple[str, str], Finding | None] = {}
     for key, evaluation in latest_evaluations(instance, by_key).items():
-        holds = holding == "all" or (holding == "blocking" and blocks(by_key[key]))
-        severity = Severity.ERROR if holds and evaluation.severity == dg.AssetCheckSeverity.ERROR else Severity.WARN
-        columns = () if evaluation.passed else _columns(assets, by_key[key], evaluation)
-        finding = failed_check(name_of(key.asset_key), key.name, severity, columns)
-        results[finding.asset, finding.origin] = None if evaluation.passed else finding
+        spec = by_key[key]
+        by_partition = failing_partitions(instance, spec) if spec.partitions_def and evaluation.partition else {}
+        failed = [*by_partition.values()] or ([] if evaluation.passed else [evaluation])
+        holds = holding == "all" or (holding == "blocking" and blocks(spec))
+        is_error = holds and any(each.severity == dg.AssetCheckSeverity.ERROR for each in failed)
+        named = [_columns(assets, spec, each) for each in failed]
+        columns = [*dict.fromkeys(chain(*named))] if all(named) else []
+        finding = failed_check(name_of(key.asset_key), key.name, Severity.ERROR if is_error else Severity.WARN, columns)
+        finding = replace(finding, partitions=tuple(sorted(by_partition)) or None)
+        results[finding.asset, finding.origin] = finding if failed else None
     return results
 
 

@@ -15,7 +15,7 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.integrations.dagster import internals
 from sentinel_dagster.integrations.dagster.catalog_sensor import catalog_definitions
 from sentinel_dagster.integrations.dagster.check_order import order_checks
-from sentinel_dagster.integrations.dagster.checks import copy_checks, dashboard_assets, hold_checks, name_checks
+from sentinel_dagster.integrations.dagster.checks import copy_checks, hold_checks, name_checks, runnable_assets
 from sentinel_dagster.integrations.dagster.holding import GuardedStep
 from sentinel_dagster.integrations.dagster.holds_sensor import holds_definitions
 from sentinel_dagster.integrations.dagster.incident_sensor import incident_definitions
@@ -74,10 +74,13 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
     }
     flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
 
-    shown = [spec for spec in added if "dashboard" in spec.kinds]
-    tables = [spec for spec in added if "dashboard" not in spec.kinds]
+    # Automation would wait for observations of a published table that could be observed.
+    external = [spec for spec in added if name_of(spec.key) in published]
+    runnable = [spec for spec in added if name_of(spec.key) not in published]
+    if internals.goes_by_children(defs):
+        runnable = [spec.replace_attributes(deps=[]) for spec in runnable]
     parts = [
-        dg.Definitions(assets=[*tables, dashboard_assets(shown)] if shown else tables),
+        dg.Definitions(assets=[*external, runnable_assets(runnable)] if runnable else external),
         dg.Definitions(asset_checks=[hold_checks(app, flagged.values())] if flagged else []),
         holds_definitions(app, assets, own, flagged, keys if checks else own, lambda: guarded),
     ]
@@ -87,7 +90,12 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
         if named or app.settings.datahub or app.settings.wildcards:
             job = scan_job(app, named)
             parts += [
-                dg.Definitions(asset_checks=[copy_checks(app, name, each) for name, each in named.items()]),
+                dg.Definitions(
+                    asset_checks=[
+                        copy_checks(app, name, each, is_added=not assets.has(each.asset))
+                        for name, each in named.items()
+                    ]
+                ),
                 dg.Definitions(jobs=[job], schedules=scan_schedules(app, job), sensors=[scan_sensor(app, job, named)]),
             ]
         others = [sensor.name for part in parts for sensor in part.sensors or ()]

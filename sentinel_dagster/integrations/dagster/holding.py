@@ -186,7 +186,8 @@ class GuardedStep:
     ) -> None:
         # Dagster skips the steps below too, and those never reach their gates.
         below = {name for key in held for name in self._graph.downstream(name_of(key))}
-        left_out = {*held, *(key for key in self._selected if name_of(key) in below)}
+        buildable = self._selected & self._assets.materializable_asset_keys
+        left_out = {*held, *(key for key in buildable if name_of(key) in below)}
         try:
             self._app.recorder.finish_build(
                 started,

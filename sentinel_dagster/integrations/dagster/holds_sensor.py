@@ -17,7 +17,7 @@ from sentinel_dagster.integrations.dagster import failures
 from sentinel_dagster.integrations.dagster.checks import HOLD_CHECK
 from sentinel_dagster.integrations.dagster.internals import AssetGraph, latest_evaluations, location_of
 from sentinel_dagster.integrations.dagster.presentation import hold_status
-from sentinel_dagster.integrations.dagster.runs import ON, unfinished
+from sentinel_dagster.integrations.dagster.runs import IN_PROCESS, ON, unfinished
 from sentinel_dagster.integrations.dagster.showing import changed_notices, notices
 from sentinel_dagster.ledger import Transaction
 
@@ -52,25 +52,28 @@ def holds_definitions(
         for note in plan.notes:
             context.log.warning(note)
         repository = context.repository_def if context.run.job_code_origin else guarded().get_repository_def()
-        batches = groupby(plan.rebuilds, lambda each: (each.partition, assets.get(own[each.asset]).partitions_def))
+        batches = groupby(plan.rebuilds, lambda each: _batch_of(assets, own[each.asset], each.partition))
         failed: list[str] = []
-        for (partition, _), batch in batches:
+        for (partition, *_), batch in batches:
             names = [each.asset for each in batch if not graph.upstream(each.asset).intersection(failed)]
-            keys = [own[name] for name in names]
-            if keys and (run := repository.get_implicit_job_def_for_assets(keys)):
+            keys, checks = _runnable(repository.asset_graph, [own[name] for name in names])
+            if keys and (everything := repository.get_implicit_job_def_for_assets(keys)):
                 context.log.info(f"Rebuilding {', '.join(names)} {partition}")
-                result = run.execute_in_process(
-                    instance=context.instance,
-                    asset_selection=keys,
-                    partition_key=partition or None,
-                    raise_on_error=False,
-                )
-                failed += [] if result.success else names
+                try:
+                    run = everything.get_subset(asset_selection=keys, asset_check_selection=checks)
+                    is_built = run.execute_in_process(
+                        instance=context.instance, partition_key=partition or None, raise_on_error=False
+                    ).success
+                except dg.DagsterError as error:
+                    cure = "Materialize it yourself, or drop the need with `sentinel release ASSET`."
+                    context.log.error(f"Dagster refuses to run {', '.join(names)} {partition}. {cure} {error}")
+                    is_built = False
+                failed += [] if is_built else names
         context.add_output_metadata({"assets": [each.asset for each in plan.rebuilds], "notes": list(plan.notes)})
         if failed:
-            raise dg.Failure(f"The rebuild of {', '.join(failed)} failed. See the runs that this one launched.")
+            raise dg.Failure(f"The rebuild of {', '.join(failed)} failed. See this log, and the runs that it launched.")
 
-    @dg.job(name="sentinel_rebuild", executor_def=dg.in_process_executor)
+    @dg.job(name="sentinel_rebuild", **IN_PROCESS)
     def job() -> None:
         """Rebuilds, parents first, the released assets that a hold skipped or that were built from bad data."""
         rebuild.alias("rebuild")()
@@ -108,6 +111,21 @@ def holds_definitions(
         return dg.SensorResult(run_requests=requests, asset_events=events, cursor=json.dumps(cursor))
 
     return dg.Definitions(jobs=[job], sensors=[sensor])
+
+
+def _batch_of(assets: AssetGraph, key: dg.AssetKey, partition: str) -> tuple[Any, ...]:
+    """An asset that needs config can't be run without it, and goes alone so that it stops no other."""
+    definition = assets.get(key).assets_def
+    needs_config = any(op.config_field and op.config_field.is_required for op in definition.node_def.iterate_op_defs())
+    return partition, assets.get(key).partitions_def, needs_config and id(definition)
+
+
+def _runnable(assets: AssetGraph, wanted: Sequence[dg.AssetKey]) -> tuple[set[dg.AssetKey], set[dg.AssetCheckKey]]:
+    """With the assets that share a step with those, and without the checks that share one with other assets' checks."""
+    together = assets.get_execution_set_asset_and_check_keys
+    keys = {key for each in wanted for key in together(each) if isinstance(key, dg.AssetKey)}
+    checks = {check for key in keys for check in assets.get(key).check_keys}
+    return keys, {check for check in checks if together(check) <= keys | checks}
 
 
 def _catch_up(instance: dg.DagsterInstance, recorder: Recorder, name: str, key: dg.AssetKey) -> None:

@@ -13,7 +13,7 @@ from sentinel_dagster.diagnosis import claude
 from sentinel_dagster.errors import unexpected
 from sentinel_dagster.integrations.dagster.checks import CopyChecks, with_declared
 from sentinel_dagster.integrations.dagster.internals import location_of
-from sentinel_dagster.integrations.dagster.runs import ON, runs_in, unfinished
+from sentinel_dagster.integrations.dagster.runs import IN_PROCESS, ON, runs_in, unfinished
 from sentinel_dagster.integrations.dagster.showing import update_failed_checks
 from sentinel_dagster.reports.views import five_lines
 
@@ -76,7 +76,7 @@ def incident_definitions(app: App, checks: Mapping[str, CopyChecks]) -> dg.Defin
         if failures:
             raise dg.Failure(" ".join(["The holds are in place.", *failures]))
 
-    @dg.job(name="sentinel_incident", executor_def=dg.in_process_executor)
+    @dg.job(name="sentinel_incident", **IN_PROCESS)
     def job() -> None:
         """Diagnoses an incident, tells its owners and the catalog, and confirms its holds."""
         contain.alias("contain")(write_back.alias("write_back")(diagnose.alias("diagnose")()))

@@ -21,12 +21,14 @@ try:
     from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
     from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
     from dagster._core.definitions.partitions.context import partition_loading_context
+    from dagster._core.event_api import PartitionKeyFilter
     from dagster._core.execution.context.compute import current_execution_context
     from dagster._core.execution.context.system import StepExecutionContext
     from dagster._core.execution.plan.compute import gen_from_async_gen
     from dagster._core.execution.plan.compute_generator import validate_and_coerce_op_result_to_iterator
     from dagster._core.execution.plan.outputs import StepOutputData, StepOutputHandle
     from dagster._core.launcher.sync_in_memory_run_launcher import SyncInMemoryRunLauncher
+    from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
     from dagster.components.definitions import LazyDefinitions
     from dagster_shared.record import replace
 except ImportError:
@@ -36,6 +38,8 @@ __all__ = ["AssetGraph"]
 
 Key = dg.AssetKey | dg.AssetCheckKey
 _ORDERED = "sentinel/runs_before_children"
+_MOST_FAILURES = 10_000
+"""Of one check, that are searched for partitions that still fail."""
 
 
 def definitions_among(names: Mapping[str, Any]) -> dg.Definitions | None:
@@ -73,11 +77,8 @@ def other_components(context: dg.ComponentLoadContext) -> dg.Definitions:
 
 def asset_graph(defs: dg.Definitions) -> AssetGraph:
     """All assets and checks, also those that only a schedule, sensor or job brings along."""
-    automations: list[Any] = [*(defs.schedules or ()), *(defs.sensors or ())]
     assets: list[Any] = [*(defs.assets or ()), *(defs.asset_checks or ())]
-    for automation in automations:
-        targets: Any = getattr(automation, "targets", None) or [getattr(automation, "target", None)]
-        assets += [asset for target in targets if target for asset in target.assets_defs]
+    assets += [asset for target in _targets(defs) for asset in target.assets_defs]
     for asset in assets:
         if not isinstance(asset, dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset):
             raise SentinelError(
@@ -112,6 +113,36 @@ def latest_evaluations(
     summaries = instance.event_log_storage.get_asset_check_summary_records(list(keys)) if keys else {}
     records = {key: summary.last_completed_check_execution_record for key, summary in summaries.items()}
     return {key: record.evaluation for key, record in records.items() if record and record.evaluation}
+
+
+def failing_partitions(instance: dg.DagsterInstance, spec: dg.AssetCheckSpec) -> dict[str, dg.AssetCheckEvaluation]:
+    """The result for each partition that still exists, and whose latest finished check failed."""
+    storage, found, status = instance.event_log_storage, {}, AssetCheckExecutionRecordStatus
+    history = functools.partial(storage.get_asset_check_execution_history, spec.key)
+    failed = {record.partition for record in history(_MOST_FAILURES, status={status.FAILED}) if record.partition}
+    for info in storage.get_asset_check_partition_info([spec.key], partition_keys=sorted(failed)) if failed else ():
+        if not (info.partition_key and spec.partitions_def) or info.latest_execution_status is status.SUCCEEDED:
+            continue
+        with partition_loading_context(dynamic_partitions_store=instance):
+            exists = spec.partitions_def.has_partition_key(info.partition_key)
+        only = PartitionKeyFilter(key=info.partition_key)
+        [latest] = history(1, status={status.FAILED, status.SUCCEEDED}, partition_filter=only)
+        if exists and latest.evaluation and not latest.evaluation.passed:
+            found[info.partition_key] = latest.evaluation
+    return found
+
+
+def goes_by_children(defs: dg.Definitions) -> bool:
+    """Whether a new child of its assets could change what a job builds, or make two automation sensors overlap."""
+    automations = [each for each in defs.sensors or () if isinstance(each, dg.AutomationConditionSensorDefinition)]
+    jobs = [*(defs.jobs or ()), *(target.resolvable_to_job for target in _targets(defs))]
+    return len(automations) > 1 or any("SinksAssetSelection" in repr(getattr(job, "selection", "")) for job in jobs)
+
+
+def _targets(defs: dg.Definitions) -> Iterator[Any]:
+    automations: list[Any] = [*(defs.schedules or ()), *(defs.sensors or ())]
+    for automation in automations:
+        yield from filter(None, getattr(automation, "targets", None) or [getattr(automation, "target", None)])
 
 
 def evaluate(

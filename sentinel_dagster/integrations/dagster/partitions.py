@@ -26,7 +26,9 @@ def held(
         root = dg.AssetKey.from_user_string(finding.asset)
         if finding.partitions is None or not assets.has(root):
             return None
-        at_root = _partitions_of(assets.get(root).partitions_def, finding.partitions, instance)
+        at_root: set[str] | None = set(finding.partitions)
+        if finding.kind != "failed_check":  # That has the partitions' own keys, and a scan has a column's values.
+            at_root = _partitions_of(assets.get(root).partitions_def, finding.partitions, instance)
         if at_root is None:
             raise UnmatchedError(
                 f"The partition_by column of {finding.origin} can't be matched to the partitions of {finding.asset}. "

@@ -7,6 +7,7 @@ import dagster as dg
 from sentinel_dagster import markdown
 from sentinel_dagster.app import App
 from sentinel_dagster.errors import SentinelError
+from sentinel_dagster.integrations.dagster.runs import IN_PROCESS
 from sentinel_dagster.ledger import Action
 from sentinel_dagster.model import Progress
 
@@ -38,7 +39,7 @@ def repair_job(app: App) -> dg.JobDefinition:
         if given.get("execute") and found[0].state != "applied":
             raise dg.Failure(found[0].reason, allow_retries=False)
 
-    @dg.job(name="sentinel_repair", executor_def=dg.in_process_executor)
+    @dg.job(name="sentinel_repair", **IN_PROCESS)
     def job() -> None:
         """Rehearses an incident's repairs, or approves, rejects or applies one. Choose in the launchpad."""
         step.alias("repair")()

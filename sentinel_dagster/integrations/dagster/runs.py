@@ -13,6 +13,11 @@ from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.masking import gist
 from sentinel_dagster.model import now
 
+IN_PROCESS: dict[str, Any] = {
+    "executor_def": dg.in_process_executor,
+    "resource_defs": {"io_manager": dg.mem_io_manager},
+}
+"""For Sentinel's own jobs. The project's I/O manager may take only its own kind of value, or need config."""
 ON: dict[str, Any] = {"default_status": dg.DefaultSensorStatus.RUNNING, "minimum_interval_seconds": 10}
 """The options of each sensor."""
 _MOST = 5

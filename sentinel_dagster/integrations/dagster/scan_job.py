@@ -13,6 +13,7 @@ from sentinel_dagster.checks.idle import put_off_idle
 from sentinel_dagster.errors import SentinelError
 from sentinel_dagster.health import waiting_since
 from sentinel_dagster.integrations.dagster.checks import CopyChecks, identifier, with_declared
+from sentinel_dagster.integrations.dagster.runs import IN_PROCESS
 from sentinel_dagster.integrations.dagster.scanning import evaluations
 
 HEARTBEAT_SECONDS = 10
@@ -45,7 +46,7 @@ def scan_job(app: App, defined: Mapping[str, CopyChecks]) -> dg.JobDefinition:
             raise dg.Failure(f"{len(failures):,} of {len(names):,} scans were not recorded. {failures[0]}")
 
     # Ahead of other runs in the queue, since their gates would each have to scan for themselves.
-    @dg.job(name="sentinel_scan", executor_def=dg.in_process_executor, tags={"dagster/priority": "3"})
+    @dg.job(name="sentinel_scan", **IN_PROCESS, tags={"dagster/priority": "3"})
     def job() -> None:
         """Compares copies with their sources, and holds or releases what is downstream."""
         scan.alias("scan")()
