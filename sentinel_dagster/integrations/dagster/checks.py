@@ -1,6 +1,7 @@
 """The asset checks that Sentinel adds: three on each copy, and one on each asset below that shows its hold."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -132,9 +133,10 @@ def runnable_assets(specs: Sequence[dg.AssetSpec]) -> dg.AssetsDefinition:
     def observe() -> Iterator[dg.ObserveResult]:
         yield from ()
 
-    define = dg.multi_observable_source_asset(name="sentinel_added_assets", specs=placed, can_subset=True)
-    assets: dg.AssetsDefinition = define(observe)
-    return assets.with_attributes(asset_key_replacements=keys)
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # The project can do nothing about it.
+        define = dg.multi_observable_source_asset(name="sentinel_added_assets", specs=placed, can_subset=True)
+        assets: dg.AssetsDefinition = define(observe)
+        return assets.with_attributes(asset_key_replacements=keys)
 
 
 def hold_checks(app: App, keys: Iterable[dg.AssetKey]) -> dg.AssetsDefinition:
