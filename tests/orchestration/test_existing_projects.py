@@ -116,3 +116,20 @@ def test_a_rebuild_takes_whole_steps_and_goes_on_past_an_asset_that_needs_config
         run(defs, "sentinel_scan", instance)
     assert not run(defs, "sentinel_rebuild", instance).success
     assert [each.asset for each in project.read("rebuilds")] == ["e"]
+
+
+def test_a_table_that_another_code_location_may_build_is_not_observable(project):
+    defs = project.guard(dg.Definitions([asset("weather")], jobs=[dg.define_asset_job("job", "*")]))
+    assert not defs.resolve_asset_graph().get(dg.AssetKey("orders")).is_observable
+
+
+def test_no_automatic_rebuild_runs_a_step_that_also_builds_an_asset_that_opts_out(project, instance, tick):
+    project.configure(rebuild="auto")
+    specs = [dg.AssetSpec("a", deps=["orders"]), dg.AssetSpec("b", tags={"sentinel/rebuild": "false"})]
+    defs = project.guard(dg.Definitions([dg.multi_asset(name="pair", specs=specs)(lambda: None)]))
+    dg.materialize([each for each in defs.assets if getattr(each, "is_materializable", False)], instance=instance)
+    for change in (project.corrupt, project.refresh):
+        change()
+        run(defs, "sentinel_scan", instance)
+    assert [each.asset for each in project.read("rebuilds")] == ["a"]
+    assert not tick(defs, "sentinel_holds").run_requests

@@ -35,14 +35,16 @@ def check_results(
     results: dict[tuple[str, str], Finding | None] = {}
     for key, evaluation in latest_evaluations(instance, by_key).items():
         spec = by_key[key]
-        by_partition = failing_partitions(instance, spec) if spec.partitions_def and evaluation.partition else {}
-        failed = [*by_partition.values()] or ([] if evaluation.passed else [evaluation])
+        by_partition = failing_partitions(instance, spec) if spec.partitions_def else {}
+        # A run of a range of partitions names none.
+        is_whole = not (evaluation.passed or (spec.partitions_def and evaluation.partition))
+        failed = [*by_partition.values(), evaluation] if is_whole else [*by_partition.values()]
         holds = holding == "all" or (holding == "blocking" and blocks(spec))
         is_error = holds and any(each.severity == dg.AssetCheckSeverity.ERROR for each in failed)
         named = [_columns(assets, spec, each) for each in failed]
         columns = [*dict.fromkeys(chain(*named))] if all(named) else []
         finding = failed_check(name_of(key.asset_key), key.name, Severity.ERROR if is_error else Severity.WARN, columns)
-        finding = replace(finding, partitions=tuple(sorted(by_partition)) or None)
+        finding = replace(finding, partitions=None if is_whole else tuple(sorted(by_partition)))
         results[finding.asset, finding.origin] = finding if failed else None
     return results
 

@@ -74,9 +74,13 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
     }
     flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
 
-    # Automation would wait for observations of a published table that could be observed.
-    external = [spec for spec in added if name_of(spec.key) in published]
-    runnable = [spec for spec in added if name_of(spec.key) not in published]
+    # Automation waits for observations of an asset that can be observed, even if another code location builds it.
+    others = {*published, *dashboards}
+    tables = [spec for spec in added if name_of(spec.key) not in others]
+    selected = internals.selected_by_jobs(defs, tables) & {spec.key for spec in tables}
+    selected |= {keys[name] for name in dashboards}
+    external = [spec for spec in added if spec.key not in selected]
+    runnable = [spec for spec in added if spec.key in selected]
     if internals.goes_by_children(defs):
         runnable = [spec.replace_attributes(deps=[]) for spec in runnable]
     parts = [
@@ -98,8 +102,8 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
                 ),
                 dg.Definitions(jobs=[job], schedules=scan_schedules(app, job), sensors=[scan_sensor(app, job, named)]),
             ]
-        others = [sensor.name for part in parts for sensor in part.sensors or ()]
-        parts.append(dg.Definitions(sensors=[watch_sensor(app, others, named)]))
+        sensors = [sensor.name for part in parts for sensor in part.sensors or ()]
+        parts.append(dg.Definitions(sensors=[watch_sensor(app, sensors, named)]))
     guarded = dg.Definitions.merge(defs, *parts)
     return dg.Definitions.merge(*parts), guarded
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,7 @@ try:
     from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
     from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
     from dagster._core.definitions.partitions.context import partition_loading_context
+    from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
     from dagster._core.event_api import PartitionKeyFilter
     from dagster._core.execution.context.compute import current_execution_context
     from dagster._core.execution.context.system import StepExecutionContext
@@ -135,8 +136,20 @@ def failing_partitions(instance: dg.DagsterInstance, spec: dg.AssetCheckSpec) ->
 def goes_by_children(defs: dg.Definitions) -> bool:
     """Whether a new child of its assets could change what a job builds, or make two automation sensors overlap."""
     automations = [each for each in defs.sensors or () if isinstance(each, dg.AutomationConditionSensorDefinition)]
+    return len(automations) > 1 or any("SinksAssetSelection" in repr(each) for each in _job_selections(defs))
+
+
+def selected_by_jobs(defs: dg.Definitions, added: Sequence[dg.AssetSpec]) -> set[dg.AssetKey]:
+    """The assets that its jobs would select, with those beside its own."""
+    if not (added and (selections := _job_selections(defs))):
+        return set()
+    graph = asset_graph(dg.Definitions.merge(defs, dg.Definitions(added)))
+    return {key for selection in selections for key in selection.resolve(graph, allow_missing=True)}
+
+
+def _job_selections(defs: dg.Definitions) -> list[dg.AssetSelection]:
     jobs = [*(defs.jobs or ()), *(target.resolvable_to_job for target in _targets(defs))]
-    return len(automations) > 1 or any("SinksAssetSelection" in repr(getattr(job, "selection", "")) for job in jobs)
+    return [job.selection for job in jobs if isinstance(job, UnresolvedAssetJobDefinition)]
 
 
 def _targets(defs: dg.Definitions) -> Iterator[Any]:

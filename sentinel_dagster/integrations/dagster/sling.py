@@ -31,7 +31,7 @@ def _table(stream: Mapping[str, Any], replication: Mapping[str, Any]) -> tuple[s
     values = {"stream_name": "_".join(parts), "stream_table": parts[-1]}
     if len(parts) > 1:
         values["stream_schema"] = parts[-2]
-    name = options.get("object", "").replace('"', "")
+    name = str(options.get("object") or "").replace('"', "")
     for variable, value in values.items():
         for case in ("", "_lower", "_upper"):  # Tables are matched in any case.
             name = name.replace(f"{{{variable}{case}}}", value)
