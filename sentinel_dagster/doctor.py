@@ -52,7 +52,7 @@ def examine(project: Project, writable: WritableLedger, catalog: Catalog, wildca
         yield probe("Wildcards", lambda: _wildcards(wildcards))
     if settings.dagster and not (path := settings.dagster.definitions).is_file():
         yield Probe("Dagster definitions", "failing", f"{path} does not exist.", "Correct `dagster.definitions`.")
-    if settings.protected or any(copy.protected for copy in settings.copies.values()):
+    if settings.protected or any(c.protected for c in (*settings.copies.values(), *settings.wildcards.values())):
         yield probe("Protected columns", lambda: _protected(settings, columns))
     if settings.dbt:
         yield probe("dbt manifest", lambda: f"{len(project.dbt_manifest().get('nodes', ())):,} nodes.")
@@ -151,7 +151,8 @@ def _listing(connectors: Connectors, connection: str, columns: set[str]) -> str:
 
 
 def _protected(settings: Settings, columns: set[str]) -> Probe | str:
-    named = {*settings.protected, *(name for c in settings.copies.values() if not c.query for name in c.protected)}
+    entries = (*settings.copies.values(), *settings.wildcards.values())
+    named = {*settings.protected, *(name for c in entries if not c.query for name in c.protected)}
     for name in sorted(named):
         if name.lower() not in columns:
             detail = f'`protected` names the column "{name}", which no listed table has.'

@@ -1,6 +1,6 @@
 """The check of a table by itself: its freshness, schema, volume and columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -179,20 +179,26 @@ class SourceCheck:
             if name.lower() not in columns and name.lower() not in known:
                 hint = suggest(name, [field.name for field in columns.values()])
                 raise SentinelError(f'sources.{self.name} names the column "{name}", which {table.name} lacks. {hint}')
-        # One that has changed kind is a finding of its schema too.
+        # One that has changed kind is a finding of its schema too, and keeps the rules that fit any kind.
         expected = {name.lower(): family for name, family in before.families.items()}
-        columns = {name: f for name, f in columns.items() if expected.get(name, f.type.family) == f.type.family}
-        watermark = columns.get((self.source.watermark or "").lower())
+        retyped = {name for name, f in columns.items() if expected.get(name, f.type.family) != f.type.family}
+        name = (self.source.watermark or "").lower()
+        watermark = None if name in retyped else columns.get(name)
         if watermark and watermark.type.family is not Family.TIME:
             raise SentinelError(f'`watermark` needs a date or a timestamp, and "{watermark.name}" is not one.')
-        return profile(Selection(table), self._rules_on(columns), watermark, self.copies.versions.cache, now)
+        return profile(Selection(table), self._rules_on(columns, retyped), watermark, self.copies.versions.cache, now)
 
-    def _rules_on(self, columns: Mapping[str, Field]) -> "list[ColumnRule]":
+    def _rules_on(self, columns: Mapping[str, Field], retyped: Container[str] = ()) -> "list[ColumnRule]":
         """`columns` go by the source's names, in lower case."""
         from sentinel_dagster.checks.profile import rules_for
 
-        named = ((columns.get(name.lower()), rules) for name, rules in self.source.rules.items())
-        return [rule for column, rules in named if column for rule in rules_for(column, rules)]
+        found = []
+        for name, rules in self.source.rules.items():
+            if name.lower() in retyped:
+                rules = rules.model_copy(update={"min": None, "max": None, "values": ()})
+            if column := columns.get(name.lower()):
+                found += rules_for(column, rules)
+        return found
 
     def _changed_at(self, table: Table, version: Version, before: TableState, now: datetime) -> tuple[datetime, str]:
         """By the table's own record, or else by when a check first saw it as it is. With what tells that next time."""
@@ -269,6 +275,8 @@ class SourceCheck:
             tuple(name for name, _, now in changes if bool(now) is is_there) for is_there in (False, True)
         )
         faults = [fault for fault in (Fault(Change.DROPPED, dropped), Fault(Change.VALUES, retyped)) if fault.columns]
+        if any(name.lower() == (self.source.watermark or "").lower() for name, _, _ in changes):
+            faults.append(Fault(Change.ROWS))  # Nothing tells any more whether it has stopped.
         summary = f"In the source {self.source.table}, {'; '.join(said for _, said, _ in changes)}."
         cure = f"Restore the column, or take it out of the assets that need it. {_ACCEPTING}"
         finding = self._finding(asset, "schema", summary, cure, *faults)

@@ -9,6 +9,7 @@ from sentinel_dagster.checks.budgets import Budgets
 from sentinel_dagster.compare.versions import VersionReader
 from sentinel_dagster.config import CopySettings, Settings, TableName
 from sentinel_dagster.config.loaders import LOADERS
+from sentinel_dagster.config.sections import CopyOptions
 from sentinel_dagster.containment import Recorder
 from sentinel_dagster.engines import Listing
 from sentinel_dagster.errors import SentinelError, suggest
@@ -83,6 +84,7 @@ class Wildcards:
             if stem in copies
         }
         columns = {column.lower() for facts in members.values() for column in facts["columns"]}
+        columns |= {column.lower() for _, column in _named_columns(self.settings.defaults)}  # Those may be another's.
         if misspelt := [column for column in entry.protected if column.lower() not in columns]:
             for facts in members.values():
                 facts["misspelt"] = misspelt
@@ -129,14 +131,22 @@ def _idle_options(
     name: str, entry: CopySettings, sources: Sequence[TableName], copies: dict[str, Listing], columns: set[str]
 ) -> Iterator[tuple[str, tuple[str, str]]]:
     """Each option that names what none of the entry's tables has, with the warning and its cure."""
-    named = {option: [*getattr(entry, option)] for option in ("key", "ignore", "tolerance", "rename")}
-    named |= {option: [column] for option in ("watermark", "partition_by") if (column := getattr(entry, option))}
     tables = {table.parts[-1].lower() for table in (*sources, *(copy.name for copy in copies.values()))}
-    for option, names in (*named.items(), ("tables", [*entry.tables])):
+    for option, each in (*_named_columns(entry), *(("tables", table) for table in entry.tables)):
         kind, known = ("table", tables) if option == "tables" else ("column", columns)
-        for each in (each for each in names if each.lower() not in known):
-            said = f'copies.{name}.{option} names "{each}", and the entry has no such {kind}, so it has no effect.'
+        if each.lower() not in known:
+            effect = "every value is masked" if option == "protected" else "it has no effect"
+            said = f'copies.{name}.{option} names "{each}", and the entry has no such {kind}, so {effect}.'
             yield f"copies.{name}.{option}.{each}", (said, suggest(each, known) or "Correct it, or remove it.")
+
+
+def _named_columns(options: CopySettings | CopyOptions | None) -> Iterator[tuple[str, str]]:
+    """Each with the option that names it."""
+    for option in ("key", "ignore", "protected", "tolerance", "rename"):
+        yield from ((option, column) for column in getattr(options, option, ()))
+    for option in ("watermark", "partition_by"):
+        if column := getattr(options, option, None):
+            yield option, column
 
 
 def _stem(pattern: TableName, table: TableName) -> str | None:

@@ -149,11 +149,20 @@ def test_maintenance_and_a_write_that_was_rolled_back_make_no_table_fresh(site, 
     assert kinds(scan(site, table, fresh_within="1h")) == []
 
 
-@pytest.mark.parametrize("options", [{"rules": {"n": {"min": 0}}}, {"fresh_within": "3d", "watermark": "seen"}])
-def test_a_column_that_a_rule_needs_and_that_turns_into_text_fails_the_schema(site, options):
+@pytest.mark.parametrize(
+    ("options", "expected", "changes"),
+    [
+        ({"rules": {"n": {"min": 0}}}, ["schema"], {"values"}),
+        ({"rules": {"n": {"min": 0, "unique": True}}}, ["rules", "schema"], {"values", "rows"}),
+        ({"fresh_within": "3d", "watermark": "seen"}, ["schema"], {"values", "rows"}),
+    ],
+)
+def test_a_column_that_a_rule_needs_and_that_turns_into_text_fails_the_schema(site, options, expected, changes):
     table = site.put("duckdb", "select 1 n, now() seen")
     assert kinds(scan(site, table, **options)) == []
-    assert kinds(scan(site, site.put("duckdb", "select 'a' n, 'b' seen", table), **options)) == ["schema"]
+    found = scan(site, site.put("duckdb", "select 'a' n, 'b' seen from range(2)", table), **options)
+    assert kinds(found) == expected
+    assert {fault.change for finding in found.findings for fault in finding.faults} == changes
 
 
 @engines("duckdb", "postgres", "mysql")

@@ -76,6 +76,8 @@ def test_an_option_that_matches_no_table_says_so_and_a_protected_one_masks_every
         for option, name in [("watermark", "updatd"), ("tables", "b")]
     )
     assert "every value is masked" in (shown := run(project, "diff")) and "4242" not in shown
+    assert scan(project, defaults={"protected": "email", "ignore": "notes"})[1] == []
+    assert "4242" in run(project, "diff")
 
 
 def test_impact_takes_a_column_by_the_name_that_it_had_before_its_loader(project):
