@@ -35,7 +35,11 @@ def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple
     assets = internals.asset_graph(defs)
     specs = [(spec, each) for each in assets.assets_defs for spec in each.specs if ADDED not in spec.metadata]
     loaded = sling_tables(spec for spec, _ in specs)
-    nodes = [_node(spec, loaded.get(spec.key, ()), each) for spec, each in specs]
+    never_rebuilt = {key for each in assets.assets_defs for key in _never_rebuilt(each)}
+    nodes = [
+        _node(spec, loaded.get(spec.key, ()), is_built=each.is_materializable, rebuild=spec.key not in never_rebuilt)
+        for spec, each in specs
+    ]
     nodes += _dbt_nodes(app.project, [spec for spec, _ in specs])
     nodes.sort(key=lambda node: (node.name, node.unique_id or ""))
     app.graphs.describe("dagster", nodes, is_fresh=is_fresh)
@@ -44,20 +48,27 @@ def describe(app: App, defs: dg.Definitions, *, is_fresh: bool = False) -> tuple
     return assets, graph
 
 
-def _node(spec: dg.AssetSpec, relation: tuple[str, ...], definition: dg.AssetsDefinition) -> Node:
+def _never_rebuilt(definition: dg.AssetsDefinition) -> set[dg.AssetKey]:
+    """Its assets that opt out, and any that can't be built without one of those."""
+    opted_out = {spec.key for spec in definition.specs if spec.tags.get("sentinel/rebuild") == "false"}
+    if opted_out and definition.is_materializable and not definition.can_subset:
+        return {spec.key for spec in definition.specs}
+    return opted_out
+
+
+def _node(spec: dg.AssetSpec, relation: tuple[str, ...], *, is_built: bool, rebuild: bool) -> Node:
     """`relation` counts unless its metadata names a table."""
     metadata = {name: getattr(value, "value", value) for name, value in spec.metadata.items()}
     table = metadata.get("dagster/table_name")
-    built_together = [spec] if definition.can_subset or not definition.is_materializable else definition.specs
     return Node(
         name_of(spec.key),
-        "table" if definition.is_materializable else "external",
+        "table" if is_built else "external",
         parents=tuple(sorted(name_of(dep.asset_key) for dep in spec.deps)),
         relation=tuple(part.strip('"') for part in table.split(".")) if isinstance(table, str) else relation,
         column_lineage=column_lineage_in(spec.metadata),
         owners=tuple(spec.owners),
         criticality=spec.tags.get("sentinel/criticality"),
-        rebuild=all(each.tags.get("sentinel/rebuild") != "false" for each in built_together),
+        rebuild=rebuild,
         labels=(f"group:{spec.group_name}", *(f"tag:{t}" for k, v in spec.tags.items() for t in (k, f"{k}={v}"))),
     )
 
