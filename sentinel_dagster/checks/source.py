@@ -207,13 +207,12 @@ class SourceCheck:
         hint, (last_hint, _, last_state) = short_hash(version.hint), before.content.partition(" ")
         state = last_state if version.hint and hint == last_hint else self._state(table, version)
         content = f"{hint} {state}"
-        if isinstance(table, WriteHistory):
-            commits = table.history().commits
-            if at := next((c.at for c in commits if c.operation != "replace" and (c.added or c.deleted)), None):
-                return at, content
+        commits = table.history().commits if isinstance(table, WriteHistory) else ()
+        if at := next((c.at for c in commits if c.operation != "replace" and (c.added or c.deleted)), None):
+            return at, content
         if before.changed_at and state == last_state:
             return before.changed_at, content
-        if isinstance(table, WriteHistory) and commits:
+        if commits:
             return commits[-1].at, content
         return min(table.written_at or now, now), content
 

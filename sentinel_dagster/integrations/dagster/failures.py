@@ -37,14 +37,15 @@ def check_results(
         spec = by_key[key]
         by_partition = failing_partitions(instance, spec) if spec.partitions_def else {}
         # A run of a range of partitions names none.
-        is_whole = not (evaluation.passed or (spec.partitions_def and evaluation.partition))
-        failed = [*by_partition.values(), evaluation] if is_whole else [*by_partition.values()]
+        is_of_one_partition = bool(spec.partitions_def and evaluation.partition)
+        fails_whole_asset = not evaluation.passed and not is_of_one_partition
+        failed = [*by_partition.values(), evaluation] if fails_whole_asset else [*by_partition.values()]
         holds = holding == "all" or (holding == "blocking" and blocks(spec))
         is_error = holds and any(each.severity == dg.AssetCheckSeverity.ERROR for each in failed)
         named = [_columns(assets, spec, each) for each in failed]
         columns = [*dict.fromkeys(chain(*named))] if all(named) else []
         finding = failed_check(name_of(key.asset_key), key.name, Severity.ERROR if is_error else Severity.WARN, columns)
-        finding = replace(finding, partitions=None if is_whole else tuple(sorted(by_partition)))
+        finding = replace(finding, partitions=None if fails_whole_asset else tuple(sorted(by_partition)))
         results[finding.asset, finding.origin] = finding if failed else None
     return results
 

@@ -74,17 +74,8 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
     }
     flagged = {name: keys[name] for name in sorted({*dashboards, *(below & own.keys())})}
 
-    # Automation waits for observations of an asset that can be observed, even if another code location builds it.
-    others = {*published, *dashboards}
-    tables = [spec for spec in added if name_of(spec.key) not in others]
-    selected = internals.selected_by_jobs(defs, tables) & {spec.key for spec in tables}
-    selected |= {keys[name] for name in dashboards}
-    external = [spec for spec in added if spec.key not in selected]
-    runnable = [spec for spec in added if spec.key in selected]
-    if internals.goes_by_children(defs):
-        runnable = [spec.replace_attributes(deps=[]) for spec in runnable]
     parts = [
-        dg.Definitions(assets=[*external, runnable_assets(runnable)] if runnable else external),
+        _define(added, defs, {keys[name] for name in dashboards}, {keys[name] for name in published}),
         dg.Definitions(asset_checks=[hold_checks(app, flagged.values())] if flagged else []),
         holds_definitions(app, assets, own, flagged, keys if checks else own, lambda: guarded),
     ]
@@ -106,6 +97,23 @@ def additions(app: App, defs: dg.Definitions, *, checks: bool) -> tuple[dg.Defin
         parts.append(dg.Definitions(sensors=[watch_sensor(app, sensors, named)]))
     guarded = dg.Definitions.merge(defs, *parts)
     return dg.Definitions.merge(*parts), guarded
+
+
+def _define(
+    added: list[dg.AssetSpec], defs: dg.Definitions, dashboards: set[dg.AssetKey], published: set[dg.AssetKey]
+) -> dg.Definitions:
+    """The added assets. Dashboards can run, and so can an unpublished table that one of the project's jobs selects.
+
+    The others stay external: automation waits for observations of an asset that can be observed, even if another code
+    location builds it.
+    """
+    tables = [spec for spec in added if spec.key not in dashboards and spec.key not in published]
+    selected = dashboards | (internals.selected_by_jobs(defs, tables) - published)
+    external = [spec for spec in added if spec.key not in selected]
+    runnable = [spec for spec in added if spec.key in selected]
+    if internals.goes_by_children(defs):
+        runnable = [spec.replace_attributes(deps=[]) for spec in runnable]
+    return dg.Definitions(assets=[*external, runnable_assets(runnable)] if runnable else external)
 
 
 def _copy_tables(app: App, graph: Graph) -> dict[str, list[TableName]]:

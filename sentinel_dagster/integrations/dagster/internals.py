@@ -197,7 +197,7 @@ def evaluation(key: dg.AssetKey, check: str, result: dg.AssetCheckResult, target
 
 
 def moved(
-    checks: dg.AssetsDefinition, keys: Mapping[dg.AssetKey, dg.AssetKey], *, with_inputs: bool = True
+    checks: dg.AssetsDefinition, keys: Mapping[dg.AssetKey, dg.AssetKey], *, with_inputs: bool
 ) -> dg.AssetsDefinition:
     """The same checks on other assets. Without inputs they don't wait for those, nor are skipped with a held one."""
     specs = checks.check_specs_by_output_name
